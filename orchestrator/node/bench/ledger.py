@@ -1,0 +1,129 @@
+"""The account of a run: which requests are open, how each ended, and how long things have been quiet."""
+
+from __future__ import annotations
+
+import heapq
+import time
+from time import perf_counter
+from typing import Any, Callable
+
+from .metrics import Metrics
+from .reply import Reply
+
+_TEXT_CHARACTERS = 200
+_ERROR_CHARACTERS = 1000
+_QUIETEST = 5
+
+
+class Request:
+    """A request that has been sent. Indexes run on from the warm-up into the main phase."""
+
+    def __init__(self, index: int, phase: str, prompt_tokens: int) -> None:
+        self.index, self.phase, self.prompt_tokens = index, phase, prompt_tokens
+        self.restart()
+
+    def restart(self) -> None:
+        self.unix_start = time.time()
+        self.reply = Reply(perf_counter())
+
+
+class Ledger:
+    """Passes each ended request to `on_record`, with `secret` blanked out, and keeps the totals."""
+
+    def __init__(self, total: int, secret: str | None, on_record: Callable[[dict[str, Any]], None]) -> None:
+        self.phase = "prepare"
+        self.notes: list[str] = []
+        self.failed = {"warmup": 0, "main": 0}
+        self.first_error: dict[str, Any] | None = None
+        self.metrics = Metrics()
+        self._total, self._secret, self._on_record = total, secret, on_record
+        self._open: dict[int, Request] = {}
+        self._sent = self._completed = self._chunks = 0
+        self._max_ttft = self._max_gap = 0.0
+        self._active = perf_counter()
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def step(self) -> None:
+        """Record a sign of life other than a token."""
+        self._active = perf_counter()
+
+    def open(self, prompt_tokens: int) -> Request:
+        if not self._open:
+            self.step()  # The server owed nothing until now.
+        self._sent += 1
+        request = self._open[self._sent] = Request(self._sent, self.phase, prompt_tokens)
+        if self.phase == "main" and self.metrics.origin is None:
+            self.metrics.origin = request.reply.start
+        return request
+
+    def close(self, request: Request, error: str | None, **flags: bool) -> None:
+        del self._open[request.index]
+        self.step()
+        reply = request.reply
+        self._chunks += reply.chunks
+        self._max_ttft = max(self._max_ttft, reply.ttft or 0.0)
+        self._max_gap = max(self._max_gap, reply.max_gap)
+        prompt_tokens = reply.usage.get("prompt_tokens", request.prompt_tokens)
+        record = {
+            "index": request.index,
+            "phase": request.phase,
+            "ok": error is None,
+            "error": error and self._redact(error)[:_ERROR_CHARACTERS],
+            "status": reply.http.status,
+            "start": request.unix_start,
+            "ttft": reply.ttft,
+            "latency": (reply.last if error is None else self._active) - reply.start,
+            "prompt_tokens": prompt_tokens,
+            "output_tokens": reply.output_tokens,
+            "max_gap": reply.max_gap,
+            "finish_reason": reply.finish_reason,
+            "text": self._redact(reply.text)[:_TEXT_CHARACTERS],
+            **{flag: True for flag, value in flags.items() if value},
+        }
+        self._on_record(record)
+        if error is None:
+            self._completed += 1
+            if request.phase == "main":
+                self.metrics.add(reply.start, reply.times, reply.counts, prompt_tokens, reply.output_tokens)
+            return
+        self.failed[request.phase] += 1
+        if self.first_error is None:
+            self.first_error = {key: record[key] for key in ("index", "phase", "error")}
+            self.first_error["client_error"] = flags.get("client_error", False)
+
+    def abandon_open(self) -> None:
+        for request in list(self._open.values()):
+            silent = perf_counter() - request.reply.last
+            error = (
+                f"unfinished when the run was stopped: {request.reply.chunks} chunks, then silent for {silent:.1f} s"
+            )
+            self.close(request, error, unfinished=True)
+
+    def progress(self) -> dict[str, Any]:
+        now = perf_counter()
+        replies = [request.reply for request in self._open.values()]
+        active = max([self._active, *(reply.last for reply in replies if reply.chunks)])
+        quietest = heapq.nsmallest(_QUIETEST, self._open.values(), key=lambda request: request.reply.last)
+        return {
+            "phase": self.phase,
+            "total": self._total,
+            "sent": self._sent,
+            "completed": self._completed,
+            "failed": sum(self.failed.values()),
+            "open": len(replies),
+            "chunks": self._chunks + sum(reply.chunks for reply in replies),
+            "idle_s": now - active if replies or self.phase == "prepare" else 0.0,
+            "quietest": [
+                {"index": r.index, "phase": r.phase, "silent_s": now - r.reply.last, "chunks": r.reply.chunks}
+                for r in quietest
+            ],
+            # Only waits that have ended count, or a hang would raise the bar that it is measured against.
+            "max_ttft_s": max([self._max_ttft, *(reply.ttft or 0.0 for reply in replies)]),
+            "max_gap_s": max([self._max_gap, *(reply.max_gap for reply in replies)]),
+        }
+
+    def _redact(self, text: str) -> str:
+        return text.replace(self._secret, "[redacted]") if self._secret else text

@@ -1,0 +1,38 @@
+"""The files that a run leaves."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+
+class Output:
+    """Writes to the output folder so that a reader, or a kill, never meets half a document."""
+
+    def __init__(self, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
+        self._folder = folder
+        if os.path.exists(stale := os.path.join(folder, "bench.json")):
+            os.remove(stale)
+        self._requests = open(os.path.join(folder, "requests.jsonl"), "w", encoding="utf-8")  # noqa: SIM115
+        # Kept in reserve, so that progress is still reported when sockets have taken every descriptor.
+        self._spare = os.open(os.devnull, os.O_RDONLY)
+
+    def append_request(self, record: dict[str, Any]) -> None:
+        self._requests.write(json.dumps(record) + "\n")
+        self._requests.flush()
+
+    def replace(self, name: str, document: dict[str, Any]) -> None:
+        path = os.path.join(self._folder, name)
+        os.close(self._spare)
+        try:
+            with open(f"{path}.tmp", "w", encoding="utf-8") as file:
+                file.write(json.dumps(document, allow_nan=False) + "\n")
+        finally:
+            self._spare = os.open(os.devnull, os.O_RDONLY)
+        os.replace(f"{path}.tmp", path)
+
+    def close(self) -> None:
+        os.close(self._spare)
+        self._requests.close()

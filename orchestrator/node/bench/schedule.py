@@ -1,0 +1,35 @@
+"""The lengths and arrival times of requests. They depend on the seed alone, so that cells are comparable."""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate
+from random import Random
+
+from .spec import Spec
+
+
+def lengths(spec: Spec, phase: str, count: int) -> list[tuple[int, int]]:
+    """Each request's prompt length, shared prefix included, and output length."""
+    random = Random(f"lengths {spec.seed} {phase}")
+
+    def around(length: int) -> int:
+        low, high = length * (1 - spec.random_range_ratio), length * (1 + spec.random_range_ratio)
+        return random.randint(max(math.floor(low), min(length, 1)), math.ceil(high))
+
+    return [
+        (max(spec.random_prefix_len + around(spec.random_input_len), 1), around(spec.random_output_len))
+        for _ in range(count)
+    ]
+
+
+def arrivals(spec: Spec) -> list[float]:
+    """Seconds from the start to each request's release: gamma-distributed gaps, scaled to end at N / rate."""
+    count = spec.num_prompts
+    if math.isinf(spec.request_rate) or not count:
+        return [0.0] * count
+    if math.isinf(spec.burstiness):
+        return [(i + 1) / spec.request_rate for i in range(count)]
+    random = Random(f"arrivals {spec.seed}")
+    times = list(accumulate(random.gammavariate(spec.burstiness, 1.0) for _ in range(count)))
+    return [time / (times[-1] or 1.0) * count / spec.request_rate for time in times]

@@ -1,0 +1,109 @@
+"""Sends prompts on schedule and decides how each request ended."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+from collections.abc import Iterable
+from time import perf_counter
+from typing import Any
+
+from .client import Client
+from .ledger import Ledger, Request
+from .prompts import Prompt
+from .reply import Reply, ReplyError, error_message
+from .spec import Spec
+from .wire import WireError
+
+_OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.ENOBUFS, errno.ENOMEM)
+_OPTIONAL_FIELDS = ("ignore_eos", "stream_options")
+_BURST = 256  # requests released between two turns of the event loop
+
+
+class Sender:
+    def __init__(self, spec: Spec, model: str, client: Client, ledger: Ledger) -> None:
+        self._spec, self._client, self._ledger = spec, client, ledger
+        optional = {"temperature": spec.temperature, "top_p": spec.top_p, "top_k": spec.top_k}
+        self._fields: dict[str, Any] = {
+            "model": model,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **({"ignore_eos": True} if spec.ignore_eos else {}),
+            **{name: value for name, value in optional.items() if value is not None},
+            **spec.extra_body,
+        }
+
+    async def send_all(self, prompts: list[Prompt], arrivals: Iterable[float]) -> None:
+        """Release each prompt at its time, or once a slot is free, and wait for all of them to end."""
+        start = perf_counter()
+        slots = self._spec.max_concurrency or len(prompts)
+        running: set[asyncio.Task[None]] = set()
+        ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+
+        def reap(task: asyncio.Task[None]) -> None:
+            running.remove(task)
+            task.result()  # Our own failure, such as a full disk, ends the run.
+
+        try:
+            for number, (prompt, arrival) in enumerate(zip(prompts, arrivals), 1):
+                delay = start + arrival - perf_counter()
+                if delay > 0 or number % _BURST == 0:
+                    await asyncio.sleep(delay)
+                while len(running) >= slots or not ended.empty():
+                    reap(await ended.get())
+                task = asyncio.ensure_future(self._send(prompt))
+                task.add_done_callback(ended.put_nowait)
+                running.add(task)
+            while running:
+                reap(await ended.get())
+        finally:
+            for task in running:
+                task.cancel()
+
+    async def _send(self, prompt: Prompt) -> None:
+        request = self._ledger.open(prompt.tokens)
+        own = False
+        try:
+            error = await self._exchange(request, prompt)
+        except (WireError, ReplyError) as failure:
+            error = str(failure)
+        except OSError as failure:
+            own = failure.errno in _OWN_ERRORS
+            cause = os.strerror(failure.errno) if failure.errno and failure.errno > 0 else str(failure)
+            error = f"{'the load generator ran out of resources' if own else 'connection error'}: {cause}"
+        if request.reply.http.status not in (None, 200):
+            error = f"HTTP {request.reply.http.status}: {error_message(request.reply.error_body) or 'no message'}"
+        self._ledger.close(request, error, client_error=own)
+
+    async def _exchange(self, request: Request, prompt: Prompt) -> str | None:
+        while True:
+            body, reply = self._body(prompt), request.reply
+            await self._client.stream(self._spec.path, body, reply.http, reply.feed)
+            if not self._drop_refused_fields(reply, body):
+                break
+            request.restart()
+        reply.close()
+        asked = body.get("max_completion_tokens") or body["max_tokens"] if body.get("ignore_eos") else None
+        error = reply.fault(asked, self._spec.strict_length)
+        if error is None:
+            if asked is not None and reply.output_tokens < asked:
+                self._ledger.note("The server ignores ignore_eos, so some replies are shorter than asked.")
+            if "completion_tokens" not in reply.usage:
+                self._ledger.note("The server reports no usage, so each chunk counts as one output token.")
+        return error
+
+    def _body(self, prompt: Prompt) -> dict[str, Any]:
+        text = {"messages": [{"role": "user", "content": prompt.text}]} if self._spec.chat else {"prompt": prompt.text}
+        return {**text, "max_tokens": prompt.output_tokens, **self._fields}
+
+    def _drop_refused_fields(self, reply: Reply, body: dict[str, Any]) -> bool:
+        """Stop sending the optional fields that the server names in a refusal, and say if there were any."""
+        if self._spec.strict_length or reply.http.status not in (400, 422):
+            return False
+        complaint = error_message(reply.error_body)
+        refused = [field for field in _OPTIONAL_FIELDS if field in body and field in complaint]
+        for field in refused:
+            self._fields.pop(field, None)
+            self._ledger.note(f"The server refuses {field}, so requests go without it.")
+        return bool(refused)

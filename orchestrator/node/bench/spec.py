@@ -1,0 +1,52 @@
+"""What the controller asks of one benchmark run."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+
+class Spec(NamedTuple):
+    """The target server, and the settings under the flag names of `vllm bench serve`."""
+
+    host: str
+    port: int
+    model: str | None
+    salt: str
+    strict_length: bool
+    backend: str
+    endpoint: str | None
+    num_prompts: int
+    request_rate: float
+    burstiness: float
+    max_concurrency: int | None
+    random_input_len: int
+    random_output_len: int
+    random_range_ratio: float
+    random_prefix_len: int
+    seed: int
+    num_warmups: int
+    ignore_eos: bool
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    extra_body: dict[str, Any]
+    metric_percentiles: list[float]
+
+    @property
+    def chat(self) -> bool:
+        return self.backend == "openai-chat"
+
+    @property
+    def path(self) -> str:
+        return self.endpoint or ("/v1/chat/completions" if self.chat else "/v1/completions")
+
+
+def load(path: str) -> Spec:
+    """Read a spec file. The controller has validated it; keys that mean nothing here are ignored."""
+    with open(path, encoding="utf-8") as file:
+        document = json.load(file)
+    values = {"strict_length": False, **document["settings"], **document}
+    for key in ("request_rate", "burstiness"):
+        values[key] = float(values[key])
+    return Spec(*(values[key] for key in Spec._fields))

@@ -1,0 +1,100 @@
+"""The shapes of vLLM's HTTP API that the product relies on. The fake and real vLLM must both pass."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+_TEXT = "The quick brown fox jumps over the lazy dog."
+_MESSAGES = [{"role": "user", "content": _TEXT}]
+_LENGTH = 8
+_METRICS = (
+    "num_requests_running",
+    "num_requests_waiting",
+    "prompt_tokens_total",
+    "generation_tokens_total",
+    "iteration_tokens_total_count",
+    "request_success_total",
+    "prefix_cache_queries_total",
+    "prefix_cache_hits_total",
+)
+
+
+def check(base_url: str, model: str, chat: bool = True) -> None:
+    """Raise AssertionError at the first difference. Pass `chat=False` for a model with no chat template."""
+    assert fetch(base_url, "/health") == (200, "")
+    assert _json(base_url, "/v1/models")["data"][0]["id"] == model
+
+    plain = _json(base_url, "/tokenize", {"model": model, "prompt": _TEXT, "add_special_tokens": False})
+    assert plain["count"] == len(plain["tokens"]) > 0, plain
+    assert plain["max_model_len"] > 0, plain
+    assert _json(base_url, "/detokenize", {"model": model, "tokens": plain["tokens"]})["prompt"].strip() == _TEXT
+
+    _check_stream(base_url, "/v1/completions", {"model": model, "prompt": _TEXT})
+    if chat:
+        _check_stream(base_url, "/v1/chat/completions", {"model": model, "messages": _MESSAGES})
+
+    status, text = fetch(base_url, "/v1/completions", {"model": f"not-{model}", "prompt": _TEXT, "stream": True})
+    assert status == 404, (status, text)
+    assert isinstance(json.loads(text)["error"]["message"], str), text
+
+    values = metrics(base_url)
+    assert not [name for name in _METRICS if name not in values], sorted(values)
+    assert values["generation_tokens_total"] > 0, values
+
+
+def metrics(base_url: str) -> dict[str, float]:
+    """The `vllm:` metrics by their short names, summed over labels."""
+    status, text = fetch(base_url, "/metrics")
+    assert status == 200, (status, text)
+    values: dict[str, float] = {}
+    for name, value in re.findall(r"^vllm:(\w+)\{.*\} (\S+)$", text, re.MULTILINE):
+        values[name] = values.get(name, 0.0) + float(value)
+    return values
+
+
+def fetch(base_url: str, path: str, body: Any = None) -> tuple[int, str]:
+    """GET, or POST `body`, past any proxy; return the status and the text."""
+    headers = {"Content-Type": "application/json"}
+    if key := os.environ.get("VLLM_API_KEY"):
+        headers["Authorization"] = f"Bearer {key}"
+    connection = http.client.HTTPConnection(urlsplit(base_url).netloc, timeout=120)
+    try:
+        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    finally:
+        connection.close()
+
+
+def _json(base_url: str, path: str, body: Any = None) -> Any:
+    status, text = fetch(base_url, path, body)
+    assert status == 200, (path, status, text)
+    return json.loads(text)
+
+
+def _check_stream(base_url: str, path: str, prompt: dict[str, Any]) -> None:
+    options = {"max_tokens": _LENGTH, "ignore_eos": True, "temperature": 0, "stream_options": {"include_usage": True}}
+    status, text = fetch(base_url, path, {**prompt, **options, "stream": True})
+    assert status == 200, (path, status, text)
+    *events, done, rest = text.split("\n\n")
+    assert (done, rest) == ("data: [DONE]", ""), text
+    assert all(event.startswith("data: {") for event in events), text
+    *chunks, last = (json.loads(event[6:]) for event in events)
+
+    assert last["choices"] == [], last
+    assert last["usage"]["completion_tokens"] == _LENGTH, last
+    assert last["usage"]["prompt_tokens"] == _json(base_url, "/tokenize", prompt)["count"], last
+
+    choices = [chunk["choices"][0] for chunk in chunks]
+    assert [choice.get("finish_reason") for choice in choices] == [None] * (len(choices) - 1) + ["length"], text
+    if "messages" in prompt:
+        assert choices[0]["delta"]["role"] == "assistant", text
+        fields = ("content", "reasoning_content", "reasoning")
+        assert any(choice["delta"].get(field) for choice in choices for field in fields), text
+    else:
+        assert "".join(choice["text"] for choice in choices), text

@@ -1,0 +1,58 @@
+"""The server's life: start, serve or idle, and stop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import resource
+import signal
+import socket
+from functools import partial
+
+from . import faults
+from .log import log
+from .options import Options
+from .routes import VERSION, Routes
+from .web import serve_connection
+
+
+def main(argv: list[str]) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    asyncio.run(_run(Options(argv)))
+
+
+async def _run(options: Options) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, _shut_down)
+    log(f"vLLM API server version {VERSION}")
+    log(f"argv: {json.dumps(options.argv)}")
+    listener = None if options.headless else _bind(options)
+    await faults.apply_at_start(options)
+    log("GPU KV cache size: 1,048,576 tokens", process="EngineCore", source="kv_cache_utils.py:1")
+    if listener is None:
+        log("Launching vLLM in headless mode", source="serve.py:1")
+        await asyncio.Event().wait()
+        return
+    server = await asyncio.start_server(partial(serve_connection, Routes(options).handle), sock=listener, backlog=4096)
+    log(f"Starting vLLM server on http://{options.host}:{listener.getsockname()[1]}")
+    log("Application startup complete.")
+    await server.serve_forever()
+
+
+def _bind(options: Options) -> socket.socket:
+    """As vLLM does, take the port before the model loads and listen only afterwards."""
+    listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind((options.host, options.port))
+    return listener
+
+
+def _shut_down() -> None:
+    try:
+        log("Shutting down FastAPI HTTP server.", source="launcher.py:1")
+    finally:
+        os._exit(0)

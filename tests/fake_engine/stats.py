@@ -1,0 +1,43 @@
+"""The counters behind /metrics, and the prefix cache that two of them describe."""
+
+from __future__ import annotations
+
+import json
+
+BLOCK = 16
+
+
+class Stats:
+    def __init__(self) -> None:
+        self.requests = self.running = self.succeeded = 0
+        self.prompt_tokens = self.generated_tokens = self.cache_hits = 0
+        self._blocks: set[int] = set()
+
+    def prefill(self, prompt: list[int]) -> None:
+        """Cache the prompt's whole blocks. As in vLLM, its last token is never a hit."""
+        self.prompt_tokens += len(prompt)
+        chain = 0
+        for end in range(BLOCK, len(prompt) + 1, BLOCK):
+            chain = hash((chain, *prompt[end - BLOCK : end]))
+            if chain in self._blocks and end < len(prompt):
+                self.cache_hits += BLOCK
+            self._blocks.add(chain)
+
+    def prometheus(self, model: str) -> str:
+        labels = f'engine="0",model_name={json.dumps(model)}'
+        values = {
+            "num_requests_running": self.running,
+            "num_requests_waiting": 0,
+            "kv_cache_usage_perc": 0,
+            "num_preemptions_total": 0,
+            "prompt_tokens_total": self.prompt_tokens,
+            "generation_tokens_total": self.generated_tokens,
+            "iteration_tokens_total_count": self.generated_tokens,
+            "request_success_total": self.succeeded,
+            "prefix_cache_queries_total": self.prompt_tokens,
+            "prefix_cache_hits_total": self.cache_hits,
+        }
+        return "".join(
+            f"# TYPE vllm:{name} {'counter' if '_total' in name else 'gauge'}\nvllm:{name}{{{labels}}} {value:.1f}\n"
+            for name, value in values.items()
+        )
