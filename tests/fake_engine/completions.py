@@ -92,7 +92,7 @@ class Completion:
     def _chunk(self, text: str, finish_reason: str | None) -> str:
         content = {"delta": {"content": text}} if self._chat else {"text": text}
         choice = {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason, "token_ids": None}
-        return compact({**self._envelope, "choices": [choice], **({} if self._chat else {"usage": None})})
+        return compact({**self._envelope, "choices": [choice]})
 
     def _usage(self) -> dict[str, int]:
         prompt = len(self._prompt)

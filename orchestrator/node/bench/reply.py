@@ -45,7 +45,7 @@ class Reply:
         self._events = EventParser()
         self._bookends = 0  # chunks that only open or close the reply
         self._text = bytearray()  # the start of the text, as the inside of a JSON string
-        self._before = self._after = b"\n\n"  # no event holds this
+        self._layout = b"", slice(0), b""  # what precedes a chunk's text, where the text is, and what follows it
         self._layouts = 0
 
     @property
@@ -72,16 +72,17 @@ class Reply:
     def take(self, events: list[bytes], now: float) -> None:
         """Account for the events that arrived together at `now`."""
         count, text = 0, self._text
+        before, inside, after = self._layout
         try:
             for event in events:
-                if event.startswith(self._before) and event.endswith(self._after):
-                    piece = event[len(self._before) : -len(self._after)]
-                    if piece and _is_string(piece):
-                        count += 1
-                        if len(text) < _TEXT_BYTES:
-                            text += piece
-                        continue
-                count += self._decode(event)
+                piece = event[inside]
+                if piece and event == before + piece + after and (piece.lstrip(b" ").isalnum() or _is_string(piece)):
+                    count += 1
+                    if len(text) < _TEXT_BYTES:
+                        text += piece
+                else:
+                    count += self._decode(event)
+                    before, inside, after = self._layout
         finally:
             if count:
                 if self.chunks and now - self.last > self.max_gap:
@@ -148,7 +149,7 @@ class Reply:
             before, after = event[: field.start(1)], event[field.end(1) :]
             probe = json.loads((before + rb"\u0000probe" + after).decode(errors="replace"))
             if _text_of(probe["choices"][0]) == "\0probe":
-                self._before, self._after = before, after
+                self._layout = before, slice(len(before), -len(after)), after
 
 
 def _text_of(choice: dict[str, Any]) -> str:
