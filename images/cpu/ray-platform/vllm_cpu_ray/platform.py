@@ -1,0 +1,9 @@
+"""vLLM's CPU platform, with a Ray resource to schedule on."""
+
+from vllm.platforms.cpu import CpuPlatform
+
+
+class RayCpuPlatform(CpuPlatform):
+    """Each worker takes one logical `GPU`, which a node offers with `ray start --num-gpus N`."""
+
+    ray_device_key = "GPU"

@@ -1,0 +1,1 @@
+"""Builds what the nodes run: environments, images and models."""
