@@ -13,6 +13,12 @@ class OrchestratorError(Exception):
         super().__init__("\n".join(self.problems))
 
 
+class EngineError(OrchestratorError):
+    """The engine did not do what was expected of it."""
+
+    exit_status = 1
+
+
 class InputError(OrchestratorError):
     """Bad input. Nothing was touched."""
 

@@ -1,0 +1,34 @@
+"""The command line: wiring, progress and exit statuses.
+
+Commands import what they use when they run, so that `--help` loads none of it.
+"""
+
+import os
+import sys
+
+from orchestrator import interrupt
+from orchestrator.cli import cluster, matrix, playbook
+from orchestrator.cli.app import app
+from orchestrator.cli.output import report_error
+from orchestrator.errors import OrchestratorError
+
+__all__ = ["cluster", "main", "matrix", "playbook"]
+
+
+def main() -> None:
+    interrupt.install()
+    try:
+        app(prog_name="orchestrator")
+    except OrchestratorError as error:
+        report_error(error)
+        sys.exit(error.exit_status)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        print(f"{error.filename or 'orchestrator'}: {error.strerror or error}", file=sys.stderr)
+        sys.exit(3)
+    except Exception:
+        # Python's own status would be 1, which means that the engine failed.
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+        os._exit(3)

@@ -1,0 +1,38 @@
+"""The application, and the options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator import __version__
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+TopologyArgument = Annotated[str, typer.Argument(metavar="TOPOLOGY", help="A file, or a shipped topology's name.")]
+PlaybookArgument = Annotated[str, typer.Argument(metavar="PLAYBOOK", help="A file, or a shipped playbook's name.")]
+TopologyOption = Annotated[str | None, typer.Option("--topology", help="Use this topology instead of the playbook's.")]
+Hosts = Annotated[str, typer.Option("--hosts", metavar="A,B", help="Replace the topology's ssh destinations.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
+
+
+def split(hosts: str) -> list[str]:
+    return [host.strip() for host in hosts.split(",") if host.strip()]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"orchestrator {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A test bed for multi-node LLM serving.
+
+    Exit status: 0 as expected, 1 an expectation is unmet, 2 bad input, 3 the test bed failed, 130 interrupted.
+    """

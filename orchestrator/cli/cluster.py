@@ -1,0 +1,156 @@
+"""`up`, `status`, `logs`, `exec` and `down`."""
+
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.app import Hosts, Json, TopologyArgument, Wait, app, split
+from orchestrator.cli.output import printable, progress, show, show_json, show_table, tell
+
+if TYPE_CHECKING:
+    from orchestrator.spec.topology import Topology
+
+NodeOption = Annotated[str | None, typer.Option("--node", "-n", help="Only this node.")]
+
+
+def _topology(argument: str, hosts: str) -> "Topology":
+    from orchestrator.spec.topology import load_topology
+
+    return load_topology(argument, split(hosts)).topology
+
+
+@app.command()
+def up(
+    topology: TopologyArgument,
+    serve: Annotated[str | None, typer.Option(metavar="PLAYBOOK", help="Also start this playbook's server.")] = None,
+    cell: Annotated[
+        str | None, typer.Option(metavar="ID", help="Serve this cell instead of the playbook's base.")
+    ] = None,
+    hosts: Hosts = "",
+    wait: Wait = False,
+    json: Json = False,
+) -> None:
+    """Start a cluster that stays up. Run twice, it changes nothing."""
+    from orchestrator.cluster.up import up
+    from orchestrator.hosts.pool import Pool
+    from orchestrator.plan.commands import cell_to_serve
+    from orchestrator.spec.playbook import load_playbook
+
+    chosen = cell_to_serve(load_playbook(serve, topology, split(hosts)), cell) if serve else None
+    cluster = chosen.topology if chosen else _topology(topology, hosts)
+    with progress() as reporter, Pool() as pool:
+        standing = up(pool, cluster, chosen, wait, reporter)
+    server, head = standing.server, cluster.nodes[cluster.head]
+    url = server and f"http://{server.host}:{server.port}"
+    if json:
+        nodes = [{"name": name, "state": "up", "address": standing.sites[name]["address"]} for name in cluster.nodes]
+        served = server and {"url": url, "node": cluster.head, "model": server.model}
+        show_json({"topology": cluster.name, "changed": standing.changed, "nodes": nodes, "server": served})
+        return
+    listed = ", ".join(f"{name} ({standing.sites[name]['address']})" for name in cluster.nodes)
+    show(f"{cluster.name} is {'up' if standing.changed else 'already up'}: {listed}")
+    if server:
+        show(f"Serving at {url}" + (f" on {cluster.head}" if head.ssh else ""))
+        if head.ssh:
+            show(f"From here: {cluster.tunnel_command(server.host, server.port)}")
+    show(f"End it with: orchestrator down {topology}" + (f" --hosts {hosts}" if hosts else ""))
+
+
+@app.command()
+def status(topology: TopologyArgument, hosts: Hosts = "", json: Json = False) -> None:
+    """Show each node's state, and what Ray counts."""
+    from orchestrator.cluster.inspect import status
+    from orchestrator.hosts.pool import Pool
+
+    with Pool() as pool:
+        report = status(pool, _topology(topology, hosts))
+    if json:
+        show_json(report)
+    else:
+        rows = [
+            [node["name"], node["state"], node["address"] or "-", node["problem"] or _jobs(node["jobs"])]
+            for node in report["nodes"]
+        ]
+        show_table(["node", "state", "address", "jobs"], rows)
+        show(f"Ray: {report['ray']['alive']} nodes alive")
+        if report["server"]:
+            show(f"Server: {report['server']['url']}")
+        for one in report["clusters"]:
+            state = "live" if one["live"] else "ended, and `down` fetches its logs"
+            show(f"Started by {one['owner']} with `{one['kind']}` at {one['since']}: {state}")
+    raise typer.Exit(3 if any(node["state"] == "unreachable" for node in report["nodes"]) else 0)
+
+
+def _jobs(jobs: dict[str, str]) -> str:
+    return ", ".join(f"{name} {state}" for name, state in jobs.items()) or "-"
+
+
+@app.command()
+def logs(
+    topology: TopologyArgument,
+    node: NodeOption = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    hosts: Hosts = "",
+) -> None:
+    """Print the logs of Ray and the server, from every node."""
+    from orchestrator.cluster.inspect import read_logs, select_nodes
+    from orchestrator.hosts.pool import Pool
+
+    def emit(name: str, line: bytes) -> None:
+        print(f"[{name}] {printable(line.decode(errors='replace'))}", flush=follow)
+
+    with Pool() as pool:
+        read_logs(select_nodes(pool, _topology(topology, hosts), node), follow, emit)
+
+
+@app.command("exec")
+def execute(
+    topology: TopologyArgument,
+    command: Annotated[list[str], typer.Argument(metavar="[NODE] -- COMMAND...")],
+    node: Annotated[str | None, typer.Option("--node", "-n", help="The node. Default: the head.")] = None,
+    everywhere: Annotated[bool, typer.Option("--all", help="Run on every node in turn.")] = False,
+    hosts: Hosts = "",
+) -> None:
+    """Run a command in a node's environment, and exit with its status."""
+    from orchestrator.cli.terminal import run_attached
+    from orchestrator.cluster.inspect import select_nodes
+    from orchestrator.hosts.pool import Pool
+
+    cluster = _topology(topology, hosts)
+    if node is None and len(command) > 1 and command[0] in cluster.nodes and sys.argv[-len(command)] == "--":
+        node, *command = command
+    worst = 0
+    with Pool() as pool:
+        for one in select_nodes(pool, cluster, None if everywhere else node or cluster.head):
+            if everywhere:
+                tell(f"[{one.name}]")
+            worst = run_attached(one, command, with_input=not everywhere) or worst
+    raise typer.Exit(worst)
+
+
+@app.command()
+def down(
+    topology: TopologyArgument,
+    grace: Annotated[float, typer.Option(min=0, max=3600, help="Seconds between SIGTERM and SIGKILL.")] = 10,
+    hosts: Hosts = "",
+    json: Json = False,
+) -> None:
+    """Save the logs, end all that this account runs under the topology's name, and verify it."""
+    from orchestrator.cluster.down import down
+    from orchestrator.hosts.pool import Pool
+
+    cluster = _topology(topology, hosts)
+    with Pool() as pool:
+        removal = down(pool, cluster, grace)
+    for problem in removal.problems:
+        tell(problem)
+    if json:
+        show_json(asdict(removal))
+    else:
+        for folder in removal.logs:
+            show(f"The logs are in {folder}")
+        if not removal.problems:
+            show(f"{cluster.name} is down" + ("" if removal.removed else ": nothing was running"))
+    raise typer.Exit(3 if removal.problems else 0)

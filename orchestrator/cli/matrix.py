@@ -1,0 +1,68 @@
+"""`matrix run`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, Wait, app
+from orchestrator.cli.output import progress, show, show_json, show_table, tell
+from orchestrator.cli.playbook import load
+
+matrix = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a serve-plus-bench matrix.")
+app.add_typer(matrix, name="matrix")
+
+_COLUMNS = {
+    "req/s": "request_throughput",
+    "out tok/s": "output_throughput",
+    "TTFT p50 ms": "median_ttft_ms",
+    "TTFT p99 ms": "p99_ttft_ms",
+    "TPOT p50 ms": "median_tpot_ms",
+}
+
+
+@matrix.command()
+def run(
+    playbook: PlaybookArgument,
+    out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/<time>-<playbook>.")] = None,
+    topology: TopologyOption = None,
+    hosts: Hosts = "",
+    wait: Wait = False,
+    json: Json = False,
+) -> None:
+    """Start the cluster, serve and bench every cell, keep the evidence, and clean up."""
+    from orchestrator.hosts.pool import Pool
+    from orchestrator.matrix.run import Options, run_matrix
+
+    loaded, cells = load(playbook, topology, hosts)
+    with progress() as reporter, Pool() as pool:
+        summary = run_matrix(pool, loaded, cells, Options(out, wait), reporter)
+    for problem in summary["problems"]:
+        tell(problem)
+    show_json(summary) if json else _show_results(summary)
+    raise typer.Exit(summary["exit_status"])
+
+
+def _show_results(summary: dict[str, Any]) -> None:
+    cells = summary["cells"]
+    show("")
+    show_table(["cell", "outcome", "requests", *_COLUMNS], [_row(cell) for cell in cells], numbers_from=2)
+    for cell in cells:
+        notes = [cell["reason"], cell["root_cause"], *(cell["unmet"] if cell["folder"] else [])]
+        if lines := "\n".join(filter(None, [*notes, *cell["metrics"].get("notes", [])])).splitlines():
+            show("\n  ".join([f"\n{cell['id']}:", *lines]))
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(cell["outcome"] for cell in cells).items())
+    ending = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
+    show(f"\n{counts}: {ending[summary['exit_status']]}. The evidence is in {summary['folder']}")
+
+
+def _row(cell: dict[str, Any]) -> list[str]:
+    metrics = cell["metrics"]
+    expected = " (expected)" if cell["outcome"] == cell["expected"] != "pass" and not cell["unmet"] else ""
+    requests = f"{metrics['completed']}/{metrics['num_prompts']}" if metrics else "-"
+    # The figures of a broken run would invite comparison.
+    figures = [
+        f"{metrics[key]:.2f}" if cell["outcome"] == "pass" and key in metrics else "-" for key in _COLUMNS.values()
+    ]
+    return [cell["id"], cell["outcome"] + expected, requests, *figures]

@@ -1,0 +1,80 @@
+"""`plan` and `build`."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, app, split
+from orchestrator.cli.output import progress, show, show_json, tell
+
+if TYPE_CHECKING:
+    from orchestrator.plan.cells import Cell
+    from orchestrator.spec.playbook import Playbook
+
+
+def load(argument: str, topology: str | None, hosts: str) -> "tuple[Playbook, list[Cell]]":
+    from orchestrator.plan.cells import unmatched
+    from orchestrator.plan.commands import plan_cells
+    from orchestrator.spec.playbook import load_playbook
+
+    playbook = load_playbook(argument, topology, split(hosts))
+    cells = plan_cells(playbook)
+    for warning in unmatched(playbook, cells):
+        tell(f"warning: {warning}")
+    return playbook, cells
+
+
+@app.command()
+def plan(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hosts = "", json: Json = False) -> None:
+    """Show the cells, the images and each node's exact commands. Touches no host."""
+    from orchestrator.plan.describe import describe
+
+    document = describe(load(playbook, topology, hosts)[1])
+    if json:
+        show_json(document)
+        return
+    for image in document["images"]:
+        show(f"image {image['name']}: {image['platform']}, CUDA archs: {' '.join(image['cuda_archs']) or 'none'}")
+    first_user: dict[str, str] = {}
+    shown_env: dict[str, Any] = {}
+    for cell in document["cells"]:
+        show(
+            f"\ncell {cell['id']}: "
+            + (f"skipped: {cell['reason']}" if cell["reason"] else f"expects {cell['expected']}")
+        )
+        for key, value in cell["axes"].items():
+            show(f"  {key}: {value}")
+        if first_user.setdefault(cell["server"], cell["id"]) != cell["id"] and cell["nodes"]:
+            show(f"  shares the server of {first_user[cell['server']]}")
+            continue
+        for node in cell["nodes"]:
+            show(f"  on {node['name']}:")
+            if shown_env.get(node["name"]) == node["env"]:
+                show("    # environment as above")
+            else:
+                show("    export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in node["env"].items()))
+            shown_env[node["name"]] = node["env"]
+            for argv in node["commands"]:
+                show(f"    {shlex.join(argv)}")
+
+
+@app.command()
+def build(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hosts = "", json: Json = False) -> None:
+    """Build the images or environments, and put them and the model on every node."""
+    from orchestrator.hosts.pool import Pool
+    from orchestrator.imaging.software import provide
+    from orchestrator.matrix.run import grouped
+
+    cells = [cell for cell in load(playbook, topology, hosts)[1] if not cell.skip_reason]
+    built = []
+    with progress() as reporter, Pool() as pool:
+        for group in grouped(cells, lambda cell: cell.cluster_key):
+            cluster = group[0].topology
+            software = provide(cluster, pool.reach(cluster).unwrap(), group, reporter)
+            built.append(
+                {"topology": cluster.name, "image": software.image, "pythons": software.pythons, **software.lock}
+            )
+    if json:
+        show_json({"format": 1, "built": built})
+        return
+    for one in built:
+        show(f"{one['topology']}: {one['image'] or ', '.join(dict.fromkeys(one['pythons'].values()))} is ready")

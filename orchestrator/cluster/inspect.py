@@ -1,0 +1,118 @@
+"""`status`, `logs` and `exec`: look into a cluster without holding it."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from orchestrator.cluster import ray
+from orchestrator.cluster.borrow import memo_of
+from orchestrator.cluster.find import Found, find_clusters
+from orchestrator.cluster.node import Node
+from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.link import SupervisorGoneError
+from orchestrator.hosts.pool import Pool
+from orchestrator.spec.model import suggest
+from orchestrator.spec.topology import Topology
+
+_LOGS = ["jobs/ray-*.log", "jobs/serve-*.log", "ray/session_2*/logs/worker-*"]
+
+
+def status(pool: Pool, topology: Topology) -> dict[str, Any]:
+    reached = pool.reach(topology)
+    clusters = find_clusters(reached.values)
+    found = clusters[0] if clusters else Found("")
+    memo = memo_of(found)
+    nodes = []
+    for name in topology.nodes:
+        hello, error = found.hellos.get(name), reached.errors.get(name) or found.silent.get(name)
+        jobs = {job: _job_state(state) for job, state in hello["jobs"].items()} if hello else {}
+        nodes.append(
+            {
+                "name": name,
+                "state": "up" if hello else "unreachable" if error else "down",
+                "address": memo.get("sites", {}).get(name, {}).get("address"),
+                "jobs": jobs,
+                "problem": error and str(error),
+            }
+        )
+    runs_ray = "ray" in found.hellos.get(topology.head, {}).get("jobs", {})
+    counted = ray.state(found.nodes[topology.head]) if runs_ray else None
+    server = memo.get("server")
+    return {
+        "topology": topology.name,
+        "nodes": nodes,
+        "ray": counted or {"alive": 0},
+        "server": server and {"url": f"http://{server['host']}:{server['port']}", "model": server["model"]},
+        "clusters": [
+            {"id": one.id, "live": bool(one.hellos), **{key: one.record[key] for key in ("kind", "owner", "since")}}
+            for one in clusters
+        ],
+    }
+
+
+def _job_state(job: dict[str, Any]) -> str:
+    return "running" if job["exit"] is None else f"ended with status {job['exit']}"
+
+
+def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]:
+    """The nodes of the topology's most relevant cluster, or the one named."""
+    if name and name not in topology.nodes:
+        raise InputError(f"--node: {topology.name} has no node `{name}`. {suggest(name, topology.nodes)}")
+    reached = pool.reach(topology)
+    if name in reached.errors or not reached.values:
+        reached.unwrap()
+    clusters = find_clusters(reached.values)
+    wanted = [name] if name else list(topology.nodes)
+    nodes = [clusters[0].nodes[one] for one in wanted if one in clusters[0].nodes] if clusters else []
+    if not nodes:
+        raise BedError(f"{name or topology.name} is not up. Start it with `orchestrator up`.")
+    return nodes
+
+
+def read_logs(nodes: list[Node], follow: bool, emit: Callable[[str, bytes], object]) -> None:
+    """Give `emit` each node's lines. A node whose supervisor has ended still has its logs."""
+    readers = {node: _LogReader(node) for node in nodes}
+    while readers:
+        for node, reader in list(readers.items()):
+            for line in reader.lines(final=not follow):
+                emit(node.name, line)
+            if reader.ended or not follow:
+                del readers[node]
+        if readers:
+            time.sleep(0.25)
+
+
+class _LogReader:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.ended = False
+        self._offsets: dict[str, int] = {}
+        self._unfinished: dict[str, bytes] = {}
+
+    def lines(self, final: bool) -> Iterator[bytes]:
+        try:
+            while True:
+                reply = self.node.link.call("fetch", patterns=_LOGS, offsets=self._offsets, final=final)
+                data = reply["data"]
+                for path, offset, length in reply["pieces"]:
+                    *whole, self._unfinished[path] = (self._unfinished.get(path, b"") + data[:length]).split(b"\n")
+                    data, self._offsets[path] = data[length:], offset + length
+                    yield from whole
+                if not reply["left"]:
+                    break
+        except SupervisorGoneError:
+            self.ended = True
+            yield from () if self._offsets else self._left_behind()
+        if final or self.ended:
+            yield from filter(None, self._unfinished.values())
+
+    def _left_behind(self) -> Iterator[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            self.node.folder.save_logs(Path(folder))
+            for path in sorted(Path(folder).rglob("*")):
+                if any(fnmatch(str(path.relative_to(folder)), pattern) for pattern in (*_LOGS, "supervisor.log")):
+                    with path.open("rb") as file:
+                        yield from (line.rstrip(b"\n") for line in file)

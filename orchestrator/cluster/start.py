@@ -1,0 +1,146 @@
+"""Start a cluster's nodes and claim their GPUs."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator import interrupt
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.node import Holder, Node
+from orchestrator.errors import BedError
+from orchestrator.hosts.folder import RECORD_FORMAT
+from orchestrator.hosts.pool import Host
+from orchestrator.hosts.process import ProcessRuntime
+from orchestrator.imaging.software import Software
+from orchestrator.plan.cells import cluster_description
+from orchestrator.plan.network import choose_addresses
+from orchestrator.plan.sites import Site, model_env, preferred_ports
+from orchestrator.progress import Progress
+from orchestrator.spec.settings import Timeouts
+from orchestrator.spec.topology import Topology
+
+_CLAIM_RETRY = 1.0
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a new cluster is made from."""
+
+    topology: Topology
+    hosts: Mapping[str, Host]
+    software: Software
+    timeouts: Timeouts
+    kind: Literal["up", "matrix"]
+    wait: bool = False
+    """Whether to wait for GPUs that someone else holds."""
+
+
+def start_cluster(request: Request, progress: Progress) -> Cluster:
+    """The supervisors run and hold their GPUs and ports. On any failure nothing is left."""
+    topology = request.topology
+    addresses = choose_addresses(topology, {name: host.facts for name, host in request.hosts.items()})
+    cluster = Cluster(topology, Holder(request.timeouts.lease), progress)
+    for rank, name in enumerate(topology.nodes):
+        host, record = request.hosts[name], _record(request, cluster.holder, name, rank)
+        path = f"{host.facts.clusters_folder(topology.name)}/{cluster.holder.id}.{name}"
+        cluster.add(Node(host, path, record, cluster.holder, request.timeouts.link))
+    try:
+        with interrupt.shielded():  # Otherwise a node could come up after clean-up has passed it.
+            progress.status(f"starting {len(cluster.nodes)} nodes")
+            gpus = cluster.each(lambda node: _start_node(cluster, node, request, *addresses[node.name]))
+        cluster.keep_leases()
+        if topology.gpus:
+            claim_gpus(cluster, gpus, request.wait)
+    except BaseException:
+        for problem in cluster.remove(request.timeouts.stop):
+            progress.say(f"clean-up: {problem}")
+        raise
+    return cluster
+
+
+def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str, Any]:
+    return {
+        "format": RECORD_FORMAT,
+        "cluster": holder.id,
+        "topology": request.topology.name,
+        "node": name,
+        "kind": request.kind,
+        "runtime": request.topology.runtime,
+        "python": request.software.pythons[name],
+        "owner": holder.owner,
+        "since": holder.since,
+        "holder": holder.as_json(),
+        # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
+        "ray_temp": f"/tmp/orchestrator-{holder.id}-{rank}",
+        "description": cluster_description(request.topology),
+    }
+
+
+def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
+    """Returns the host's names for the node's GPUs."""
+    facts, topology = node.host.facts, request.topology
+    home = f"{facts.root}/home"
+    node.folder.create(home)
+    assert isinstance(node.runtime, ProcessRuntime)
+    node.runtime.start()
+    gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
+    env = {"HF_HOME": facts.hf_home} | model_env(facts.hub, request.software.offline)
+    if node.host.local:
+        env["PWD"] = os.getcwd()
+    cluster.sites[node.name] = Site(
+        address, interface, {}, tuple(gpus), node.runtime.inside, home, node.record["ray_temp"], env
+    )
+    ports = preferred_ports(topology, node.name)
+    if "ray_client" in ports and not _has_grpc(node):
+        del ports["ray_client"]
+    cluster.reserve_ports(node, ports, [])
+    return gpus
+
+
+def _has_grpc(node: Node) -> bool:
+    """With gRPC installed a Ray head always opens its client port. Without, it refuses to be given one."""
+    probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec('grpc') is None)"
+    return bool(node.link.call("run", takes=30, argv=[node.runtime.python, "-c", probe], limit=30)["status"] == 0)
+
+
+def _host_gpus(topology: Topology, name: str, visible: str | None) -> list[str]:
+    """Under a scheduler that sets CUDA_VISIBLE_DEVICES, a count means the first of those, not of the host's."""
+    indexes = topology.gpu_indexes(name)
+    if not visible or isinstance(topology.nodes[name].gpus, tuple):
+        return list(map(str, indexes))
+    allowed = visible.split(",")
+    if max(indexes, default=-1) >= len(allowed):
+        raise BedError(
+            f"{name}: needs {max(indexes) + 1} GPUs, but CUDA_VISIBLE_DEVICES allows only {visible}. "
+            "Widen or unset it, or list the node's `gpus`."
+        )
+    return [allowed[index].strip() for index in indexes]
+
+
+def claim_gpus(cluster: Cluster, gpus: Mapping[str, list[str]], wait: bool) -> None:
+    """Claim on every node or on none, so that two waiting clusters never each hold what the other needs."""
+    said = None
+    while True:
+        taken = cluster.each(lambda node: node.link.call("claim", gpus=gpus[node.name])["taken"])
+        problems = [line for name, holders in taken.items() for line in _held(name, holders)]
+        if not problems:
+            return
+        cluster.each(lambda node: node.link.call("claim", gpus=[]))
+        if not wait:
+            raise BedError([*problems, "Pass --wait to queue for them, or choose other `gpus` in the topology."])
+        if problems != said:
+            cluster.progress.say(f"waiting: {' '.join(problems)}")
+        said = problems
+        time.sleep(_CLAIM_RETRY * (0.5 + os.urandom(1)[0] / 256))  # Jitter parts two who keep colliding.
+
+
+def _held(node: str, holders: dict[str, dict[str, Any]]) -> list[str]:
+    by_holder: dict[str, list[str]] = {}
+    for gpu, card in holders.items():
+        who = "processes whose supervisor does not answer"
+        if card:
+            who = f"{card.get('owner')} since {card.get('since')} (topology {card.get('topology')})"
+        by_holder.setdefault(who, []).append(gpu)
+    return [f"{node}: GPU {', '.join(gpus)} held by {who}." for who, gpus in by_holder.items()]

@@ -1,0 +1,115 @@
+"""`up`: a cluster that stays, with or without a server."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator import interrupt, paths
+from orchestrator.cluster import ray
+from orchestrator.cluster.borrow import borrow, check_whole, hand_back, make_memo, memo_of, server_of
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.find import find_clusters, standing
+from orchestrator.cluster.node import Holder
+from orchestrator.cluster.server import Server, secret_env, start_server
+from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.cluster.startup import await_server
+from orchestrator.cluster.watch import Watcher
+from orchestrator.errors import EngineError, InputError
+from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.software import provide
+from orchestrator.plan.cells import Cell, cluster_description, server_description
+from orchestrator.plan.commands import plan_cluster
+from orchestrator.progress import Progress
+from orchestrator.spec.settings import Timeouts
+from orchestrator.spec.topology import Topology
+from orchestrator.store.evidence import Evidence
+from orchestrator.verdict.judge import judge
+
+
+@dataclass(frozen=True)
+class Standing:
+    changed: bool
+    sites: dict[str, Any]
+    server: Server | None
+
+
+def saved_logs_folder(topology: str, cluster: str) -> Path:
+    return paths.home() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{topology}-{cluster}"
+
+
+def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: Progress) -> Standing:
+    secrets = secret_env(topology, cell)
+    timeouts = cell.settings.timeouts if cell else Timeouts()
+    hosts, holder = pool.reach(topology).unwrap(), Holder(timeouts.lease)
+    if found := standing(find_clusters(hosts, holder)):
+        memo = memo_of(found)
+        _refuse_changes(topology, cell, found.record["description"], memo)
+        check_whole(found, topology)
+        if memo and (cell is None or memo["server"]):
+            return Standing(False, memo["sites"], server_of(memo))
+    software = provide(topology, hosts, [cell] if cell else [], progress)
+    if found:
+        cluster = borrow(found, topology, holder, timeouts.link, wait, progress)
+    else:
+        cluster = start_cluster(Request(topology, hosts, software, timeouts, "up", wait), progress)
+    logs = saved_logs_folder(topology.name, cluster.holder.id)
+    try:
+        server = None
+        if cell is None:
+            ray.configure(cluster, plan_cluster(topology, cluster.sites), secrets)
+        elif cluster.memo.get("server"):
+            raise InputError(f"{topology.name} began to serve while this command waited. Run `status`.")
+        else:
+            server = _serve(cluster, cell, logs)
+        memo = make_memo(cluster, server, cell and server_description(cell))
+        cluster.release(memo)
+    except BaseException:
+        with interrupt.shielded():
+            problems = hand_back(cluster, timeouts.stop) if found else cluster.remove(timeouts.stop, logs / "hosts")
+            for line in [*(f"clean-up: {problem}" for problem in problems), f"The logs are in {logs}"]:
+                progress.say(line)
+        raise
+    shutil.rmtree(logs, ignore_errors=True)  # The nodes have all of it.
+    return Standing(True, memo["sites"], server)
+
+
+def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
+    watcher = Watcher(cluster)
+    watcher.folder = logs
+    watcher.server, _ = start_server(cluster, cell)
+    if ending := await_server(watcher, cell.settings.timeouts, cell.topology.name):
+        watcher.collect()
+        verdict = judge(Evidence("start", ending), logs)
+        raise EngineError(f"The server did not start: {verdict.reason}\n{verdict.root_cause or ''}".strip())
+    return watcher.server
+
+
+def _refuse_changes(topology: Topology, cell: Cell | None, described: dict[str, Any], memo: dict[str, Any]) -> None:
+    wanted = cluster_description(topology)
+    if cell is None and memo.get("server"):  # The playbook that is being served chose these.
+        wanted |= {key: described[key] for key in ("image", "mounts")}
+    changes = list(_differences(described, wanted))
+    if cell and memo.get("server"):
+        changes += _differences(memo["serving"], server_description(cell))
+    elif memo and not memo["server"] and cell is None:
+        changes += _differences({"launcher": memo["launcher"]}, {"launcher": topology.launcher})
+    if changes:
+        lines = "".join(f"\n  {change}" for change in dict.fromkeys(changes))
+        raise InputError(f"{topology.name} is already up, and differs from the files:{lines}\nRun `down`, then `up`.")
+
+
+def _differences(running: Any, wanted: Any, key: str = "") -> Iterator[str]:
+    if isinstance(running, dict) and isinstance(wanted, dict):
+        for name in {**running, **wanted}:
+            yield from _differences(running.get(name), wanted.get(name), f"{key}.{name}".lstrip("."))
+    elif running != wanted:
+        yield f"{key}: {_brief(running)} is running, the file has {_brief(wanted)}"
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict):
+        return str({key: item for key, item in value.items() if item})
+    return "nothing" if value is None else str(value)

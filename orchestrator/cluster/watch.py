@@ -1,0 +1,118 @@
+"""Look at every node of a server, and copy its logs as they grow."""
+
+import re
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.node import Node
+from orchestrator.cluster.server import Server
+from orchestrator.errors import BedError
+
+TICK = 0.25
+_COPY_INTERVAL = 1.0
+_FINAL_COPY_LIMIT = 120.0
+RAY_LOGS = "ray/session_2*/logs/**"
+
+
+@dataclass(frozen=True)
+class Sight:
+    """One look at all nodes."""
+
+    jobs: dict[str, dict[str, dict[str, Any]]]
+    """By node, then by job."""
+    documents: dict[str, Any]
+
+    def exits(self) -> list[dict[str, Any]]:
+        """The server's and Ray's processes that ended by themselves."""
+        return [
+            {"node": node, "job": name, "status": job["exit"]}
+            for node, jobs in self.jobs.items()
+            for name, job in jobs.items()
+            if name in ("serve", "ray") and job["exit"] is not None and not job["stopped"]
+        ]
+
+
+class Watcher:
+    """Copies by offset, so each byte travels once, and a lost host loses only its last second."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.folder = Path()
+        """Where the copies go. It changes with each cell."""
+        self.server: Server | None = None
+        self.bench: str | None = None
+        self.last_output = time.monotonic()
+        self.last_line = ""
+        self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.nodes}
+        self._locks = {name: threading.Lock() for name in cluster.nodes}
+        self._seen = -1
+        self._copied = 0.0
+
+    def look(self, documents: Sequence[str] = (), wait: float = TICK) -> Sight:
+        """Returns early when a job on the head changes state."""
+        copy = time.monotonic() - self._copied >= _COPY_INTERVAL
+
+        def look_at(node: Node) -> dict[str, Any]:
+            if copy:
+                self._copy(node, final=False, limit=_COPY_INTERVAL)
+            if node is self.cluster.head:
+                return node.link.call("poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
+            return node.link.call("poll")
+
+        replies = self.cluster.each(look_at)
+        if copy:
+            self._copied = time.monotonic()
+        head = replies[self.cluster.head.name]
+        self._seen = head["version"]
+        return Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"])
+
+    def collect(self, final: bool = False) -> dict[str, list[str]]:
+        """Copy all that is left. Returns the problems of each node whose evidence is incomplete."""
+
+        def collect_from(node: Node) -> None:
+            if left := self._copy(node, final, _FINAL_COPY_LIMIT):
+                raise BedError(f"{node.name}: {left:,} bytes of logs were not copied within {_FINAL_COPY_LIMIT:g} s.")
+
+        return {name: error.problems for name, error in self.cluster.attempt(collect_from).errors.items()}
+
+    def _copy(self, node: Node, final: bool, limit: float) -> int:
+        with self._locks[node.name]:
+            deadline, offsets = time.monotonic() + limit, self._offsets[node.name]
+            patterns = ["jobs/ray-*.log", RAY_LOGS, *([self.server.log] if self.server else [])]
+            if self.bench and node is self.cluster.head:
+                patterns += [f"{self.bench}/requests.jsonl", f"{self.bench}/bench.log"]
+            (self.folder / "nodes" / node.name).mkdir(parents=True, exist_ok=True)
+            while True:
+                reply = node.link.call("fetch", patterns=patterns, offsets=offsets, final=final)
+                data = memoryview(reply["data"])
+                for path, offset, length in reply["pieces"]:
+                    self._store(node.name, path, data[:length])
+                    data, offsets[path] = data[length:], offset + length
+                if not reply["left"] or time.monotonic() > deadline:
+                    return int(reply["left"])
+
+    def _store(self, node: str, path: str, data: memoryview) -> None:
+        parts, own = PurePosixPath(path).parts, self.folder / "nodes" / node
+        if ".." in parts or path.startswith("/"):
+            raise BedError(f"{node}: the supervisor named a file outside its folder: {path}.")
+        if self.bench and path.startswith(self.bench):
+            targets = [self.folder / parts[-1]]
+        elif self.server and path == self.server.log:
+            targets = [own / "serve.log"]
+        else:
+            targets = [own.joinpath("ray", *parts[3:]) if parts[0] == "ray" else own / "ray" / "start.log"]
+            # On a node that has no command of its own, the server's output is that of Ray's workers.
+            if self.server and node not in self.server.nodes and re.match(r"worker-|start\.log", targets[0].name):
+                targets.append(own / "serve.log")
+        for target in targets:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("ab") as file:
+                file.write(data)
+        if targets[-1].name == "serve.log":
+            self.last_output = time.monotonic()
+            self.last_line = bytes(data[-300:]).decode(errors="replace").strip().rpartition("\n")[2]

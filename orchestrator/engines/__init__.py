@@ -1,0 +1,1 @@
+"""What is particular to vLLM or to a custom server. Pure."""

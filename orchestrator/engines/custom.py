@@ -1,0 +1,73 @@
+"""Any OpenAI-compatible server, from the playbook's `command`."""
+
+import functools
+import re
+import shlex
+from typing import Any
+
+from orchestrator.engines.launch import Launch, flag_argv
+from orchestrator.spec.model import suggest
+
+_TAG = re.compile(r"\{\{.*?\}\}", re.S)
+
+
+def command(template: str, launch: Launch) -> list[str]:
+    """The node's argv. Words are split before values go in, so no value can add or break a word."""
+    values = {
+        "host": launch.host,
+        "port": launch.ports["api"],
+        "rank": launch.rank,
+        "nodes": launch.nodes,
+        "head": launch.head,
+        "address": launch.address,
+        "master_port": launch.ports["master"],
+        **launch.parallelism.model_dump(),
+    } | ({"model": launch.model} if launch.model else {})
+    words, tags = _split(template)
+    texts = [_evaluate(tag, values) for tag in tags]
+    argv = [re.sub("\0([0-9]+)\0", lambda found: texts[int(found[1])], word) for word in words]
+    own = {name for name in ("host", "port") if name in map(str.strip, tags)}
+    return argv + flag_argv({name: value for name, value in launch.flags.items() if name not in own})
+
+
+@functools.cache
+def _split(template: str) -> tuple[list[str], list[str]]:
+    tags: list[str] = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        tags.append(found[0][2:-2])
+        return f"\0{len(tags) - 1}\0"
+
+    text = re.sub(r"\\[ \t]*\n", " ", _TAG.sub(set_aside, template))
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise ValueError(f"the command cannot be split: {str(error).lower()}. Check the quotes") from None
+    if not words:
+        raise ValueError("the command is empty. Name a program")
+    unquoted = shlex.split(re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "x", text, flags=re.S))
+    shell = [word for word in unquoted if word in ("&&", "||", "|", ";", ">", ">>", "2>&1", "&")]
+    if shell or re.match(r"\w+=", words[0]):
+        raise ValueError(
+            f"`{(shell or words)[0]}` needs a shell, and the command runs without one. "
+            "Use `env:` for variables, or write sh -c '...'"
+        )
+    return words, tags
+
+
+def _evaluate(tag: str, values: dict[str, Any]) -> str:
+    name = tag.strip()
+    if name in values:
+        return str(values[name])
+    if name.isidentifier():
+        remedy = "Add `model:` to the playbook" if name == "model" else suggest(name, values).removesuffix(".")
+        raise ValueError(f"{{{{ {name} }}}} has no value. {remedy}")
+    import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
+
+    try:
+        expression = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined).compile_expression(
+            tag, undefined_to_none=False
+        )
+        return str(expression(**values))
+    except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
+        raise ValueError(f"{{{{{tag}}}}} cannot be evaluated: {error}. Use {', '.join(values)}") from None

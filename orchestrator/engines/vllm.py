@@ -1,0 +1,77 @@
+"""vLLM's command line and environment for each node."""
+
+from typing import Any
+
+from orchestrator.engines.launch import Launch, flag_argv
+
+# Variables that hold one node's value, which vLLM must not copy from the head to Ray's workers.
+PER_NODE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_RAS_ADDR")
+
+# vLLM reads these secrets from the environment too, which keeps them out of argv.
+SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
+
+# The CPU build would otherwise pin every rank to the same cores, reserve most of the memory for its
+# cache, and need a C++ compiler at the first request.
+CPU_ENV = {
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+    "TORCHDYNAMO_DISABLE": "1",
+}
+
+
+def command(launch: Launch) -> list[str] | None:
+    """The node's argv, or None where Ray starts the workers."""
+    if launch.rank > 0 and launch.launcher == "ray":
+        return None
+    sizes = launch.parallelism
+    flags: dict[str, Any] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
+    for name, size in (("tensor", sizes.tp), ("pipeline", sizes.pp), ("data", sizes.dp), ("decode-context", sizes.dcp)):
+        if size > 1:
+            flags[f"{name}-parallel-size"] = size
+    if sizes.expert_parallel:
+        flags["enable-expert-parallel"] = True
+    flags |= _ray_flags(launch) if launch.launcher == "ray" else _native_flags(launch)
+    head_only = {"host", "port", *SECRET_FLAGS} | ({"api-server-count"} if launch.rank else set())
+    flags |= {name: value for name, value in launch.flags.items() if name not in head_only}
+    return ["vllm", "serve", str(launch.model), *flag_argv(flags)]
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    spans = launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node
+    return {"VLLM_RAY_DP_PACK_STRATEGY": "span"} if spans else {}
+
+
+def _replica(launch: Launch) -> int:
+    return launch.parallelism.tp * launch.parallelism.pp * int(launch.flags.get("prefill-context-parallel-size") or 1)
+
+
+def _ray_flags(launch: Launch) -> dict[str, Any]:
+    if launch.parallelism.dp == 1:
+        return {"distributed-executor-backend": "ray"}
+    return {
+        "data-parallel-backend": "ray",
+        "data-parallel-size-local": max(1, launch.ranks_per_node // _replica(launch)),
+        "data-parallel-address": launch.head,
+        "data-parallel-rpc-port": launch.ports["dp_rpc"],
+    }
+
+
+def _native_flags(launch: Launch) -> dict[str, Any]:
+    if launch.nodes == 1:
+        return {}
+    flags: dict[str, Any]
+    if local := launch.ranks_per_node // _replica(launch):
+        flags = {"data-parallel-size-local": local, "data-parallel-address": launch.head}
+        if launch.rank:  # On the head even a start rank of 0 would select hybrid load balancing.
+            flags["data-parallel-start-rank"] = launch.rank * local
+    else:
+        flags = {
+            "nnodes": launch.nodes,
+            "node-rank": launch.rank,
+            "master-addr": launch.head,
+            "master-port": launch.ports["master"],
+        }
+    if launch.parallelism.dp > 1:
+        flags["data-parallel-rpc-port"] = launch.ports["dp_rpc"]
+    return flags | ({"headless": True} if launch.rank else {})

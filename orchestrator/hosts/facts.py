@@ -1,0 +1,89 @@
+"""What a host says about itself, in one round trip and with nothing installed there."""
+
+import json
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Interface
+from typing import Any
+
+from orchestrator.hosts.shell import Shell
+
+_SCRIPT = """
+root=${2:-${ORCHESTRATOR_HOME:-$HOME/.cache/orchestrator}}
+hf=${HF_HOME:-${XDG_CACHE_HOME:-$HOME/.cache}/huggingface}
+PATH=$PATH:/usr/sbin:/sbin
+fact() { printf '\\n@@%s\\n' "$1"; shift; "$@" 2>/dev/null; }
+fact root printf %s "$root"
+fact home printf %s "$HOME"
+fact hf_home printf %s "$hf"
+fact hub printf %s "${HF_HUB_CACHE:-$hf/hub}"
+fact uname uname -nm
+fact uid id -u
+fact python command -v python3
+fact addresses ip -o -4 address show up
+fact routes cat /proc/net/route
+fact ssh_connection printf %s "$SSH_CONNECTION"
+for record in "$root/clusters/$(uname -n)/$1"/*/node.json; do
+    [ -f "$record" ] && fact "record ${record%/*}" cat "$record"
+done
+exit 0
+"""
+
+
+@dataclass(frozen=True)
+class Facts:
+    hostname: str
+    machine: str
+    uid: int
+    home: str
+    root: str
+    """Our folder on the host."""
+    hf_home: str
+    hub: str
+    python: str | None
+    addresses: tuple[tuple[str, IPv4Interface], ...]
+    """Each interface's name and address."""
+    default_interface: str | None
+    ssh_address: str | None
+    """The address at which our SSH connection arrived."""
+    records: dict[str, dict[str, Any]]
+    """The topology's nodes on this host, by folder."""
+
+    def clusters_folder(self, topology: str) -> str:
+        """Includes the host's name, since a home folder may be shared between hosts."""
+        return f"{self.root}/clusters/{self.hostname}/{topology}"
+
+
+def sections(output: str) -> dict[str, str]:
+    parts = re.split(r"(?m)^@@(.*)\n", output + "\n")
+    return {name: text.strip("\n") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+
+def gather(shell: Shell, topology: str, root: str = "") -> Facts:
+    found = sections(shell.script("read the host's facts", _SCRIPT, topology, root))
+    hostname, machine = found["uname"].split()
+    routes = [line.split() for line in found["routes"].splitlines()[1:]]
+    records = {}
+    for name, text in found.items():
+        if name.startswith("record "):
+            try:
+                records[name.removeprefix("record ")] = json.loads(text)
+            except ValueError:
+                continue  # Cut short while it was written, so nothing was started from it.
+    return Facts(
+        hostname=hostname,
+        machine=machine,
+        uid=int(found["uid"]),
+        home=found["home"],
+        root=found["root"],
+        hf_home=found["hf_home"],
+        hub=found["hub"],
+        python=found["python"] or None,
+        addresses=tuple(
+            (name, IPv4Interface(address))
+            for name, address in re.findall(r"(?m)^\d+: ([^\s@]+)\S*\s+inet (\S+)", found["addresses"])
+        ),
+        default_interface=next((route[0] for route in routes if route[1:2] == ["00000000"]), None),
+        ssh_address=next(iter(found["ssh_connection"].split()[2:3]), None),
+        records=records,
+    )

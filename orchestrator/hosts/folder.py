@@ -1,0 +1,81 @@
+"""A node's folder on its host. It holds the node's record, the node program and the logs.
+
+The hosts hold the truth: a cluster is found again from these folders, with no state on the controller.
+"""
+
+import functools
+import io
+import json
+import tarfile
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BedError
+from orchestrator.hosts.shell import Shell
+
+RECORD_FORMAT = 1
+
+_CREATE = """set -e
+umask 077
+mkdir -p "$1" "$2"
+tar -xmof - -C "$1"
+: >"$1/supervisor.log"
+"""
+
+_ARCHIVE = """cd "$1" 2>/dev/null || exit 0
+set -- supervisor.log
+for path in jobs ray/session_2*/logs; do [ -d "$path" ] && set -- "$@" "$path"; done
+tar -cf - "$@"
+"""
+
+_DELETE = """set -e
+[ "$(readlink "$2" || true)" != "$1/ray" ] || rm -f "$2"
+rm -rf "$1"
+rmdir "${1%/*}" 2>/dev/null || true
+"""
+
+
+@dataclass(frozen=True)
+class NodeFolder:
+    shell: Shell
+    path: str
+    record: dict[str, Any]
+
+    def create(self, home: str) -> None:
+        archive = io.BytesIO()
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            # The record goes last, so that a folder which has one is complete.
+            for name, data in {**_node_program(), "node.json": json.dumps(self.record).encode()}.items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(data)
+                tar.addfile(entry, io.BytesIO(data))
+        self.shell.script(f"create {self.path}", _CREATE, self.path, home, stdin=archive.getvalue())
+
+    def save_logs(self, destination: Path) -> None:
+        """Copy the logs to the controller. Needs no supervisor."""
+        destination.mkdir(parents=True, exist_ok=True)
+        packed = destination / "logs.tar"
+        with packed.open("wb") as file:
+            result = self.shell.run(["sh", "-c", _ARCHIVE, "sh", self.path], on_stdout=file.write, timeout=60)
+        if result.status:
+            raise BedError(f"{self.shell.name}: could not copy the logs in {self.path}: {result.stderr}")
+        if packed.stat().st_size:
+            with tarfile.open(packed) as tar:
+                for member in tar:
+                    if member.isfile() and not member.name.startswith("/") and ".." not in member.name.split("/"):
+                        tar.extract(member, destination, set_attrs=False, **_SAFE)
+        packed.unlink()
+
+    def delete(self) -> None:
+        self.shell.script(f"remove {self.path}", _DELETE, self.path, self.record.get("ray_temp", ""), timeout=120)
+
+
+_SAFE: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}
+
+
+@functools.cache
+def _node_program() -> dict[str, bytes]:
+    root = Path(str(resources.files("orchestrator.node")))
+    return {f"node/{path.relative_to(root)}": path.read_bytes() for path in sorted(root.rglob("*.py"))}

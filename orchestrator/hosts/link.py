@@ -1,0 +1,94 @@
+"""The controller's line to one supervisor."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from orchestrator.errors import BedError, LinkError
+from orchestrator.hosts.shell import CHUNK, Command
+from orchestrator.node.wire import NO_SUPERVISOR
+
+REPLY_TIMEOUT = 20.0
+
+
+class SupervisorGoneError(BedError):
+    """The host answers, but the node's supervisor or container has ended."""
+
+
+class Link:
+    """Requests go one at a time. A broken line is opened again for up to `patience` seconds."""
+
+    def __init__(self, node: str, attach: Callable[[], Command], holder: str | None, patience: float) -> None:
+        self.node = node
+        self.patience = patience
+        self.last_reply = time.monotonic()
+        self._attach = attach
+        self._holder = holder
+        self._command: Command | None = None
+        self._buffer = bytearray()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def call(self, op: str, takes: float = 0, **args: Any) -> dict[str, Any]:
+        """The reply, with its raw bytes under `data`. `takes` is how long the work itself may last."""
+        request = json.dumps({"op": op, "holder": self._holder, **args}).encode() + b"\n"
+        with self._lock:
+            began, pause = time.monotonic(), 0.05
+            while True:
+                try:
+                    reply = self._exchange(request, takes + min(REPLY_TIMEOUT, max(self.patience, 2)))
+                    break
+                except LinkError:
+                    if time.monotonic() - began >= self.patience + takes or self._closed.wait(pause):
+                        self.patience = 0  # Later calls, those of clean-up too, try once and do not wait again.
+                        raise
+                    pause = min(pause * 2, 2)
+            self.last_reply = time.monotonic()
+        if "error" in reply:
+            raise BedError(f"{self.node}: {reply['error']}")
+        return reply
+
+    def _exchange(self, request: bytes, timeout: float) -> dict[str, Any]:
+        if self._closed.is_set():
+            raise LinkError(f"{self.node}: the link is closed.")
+        command = self._command = self._command or self._attach()
+        try:
+            command.stream.settimeout(timeout)
+            command.stream.sendall(request)
+            while (end := self._buffer.find(b"\n")) < 0:
+                self._receive(command)
+            reply: dict[str, Any] = json.loads(self._buffer[:end])
+            stop = end + 1 + reply["size"]
+            while len(self._buffer) < stop:
+                self._receive(command)
+        except TimeoutError:
+            self._drop()
+            raise LinkError(f"{self.node}: no answer for {timeout:g} s. Check the host and the network.") from None
+        except (OSError, EOFError, ValueError):
+            status, errors = command.wait(2), command.errors()
+            self._drop()
+            if status is not None and status not in (0, 137, 143):
+                detail = "" if status == NO_SUPERVISOR else f" ({errors.splitlines()[-1] if errors else status})"
+                raise SupervisorGoneError(f"{self.node}: the node's supervisor is not running{detail}.") from None
+            raise LinkError(f"{self.node}: the link to the node was lost. Check the host and the network.") from None
+        reply["data"] = bytes(self._buffer[end + 1 : stop])
+        del self._buffer[:stop]
+        return reply
+
+    def _receive(self, command: Command) -> None:
+        if not (data := command.stream.recv(CHUNK)):
+            raise EOFError
+        self._buffer += data
+
+    def _drop(self) -> None:
+        command, self._command = self._command, None
+        self._buffer = bytearray()
+        if command:
+            command.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        if command := self._command:
+            command.close()

@@ -1,0 +1,136 @@
+"""Run cells on one cluster, sharing a server between those that can."""
+
+import os
+import shutil
+import time
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from orchestrator import interrupt
+from orchestrator.cluster import ray
+from orchestrator.cluster.borrow import server_of
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.server import start_server, stop_server
+from orchestrator.cluster.startup import await_server
+from orchestrator.cluster.watch import Watcher
+from orchestrator.errors import BedError
+from orchestrator.matrix.bench import finish_bench, run_bench
+from orchestrator.plan.cells import Cell, digest
+from orchestrator.plan.commands import NodePlan, ray_gpus
+from orchestrator.secrets import hide_env
+from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.run import RunFolder
+
+
+class Session:
+    def __init__(self, cluster: Cluster, run: RunFolder) -> None:
+        self.cluster = cluster
+        self.run = run
+        self.watcher = Watcher(cluster)
+        self.incomplete: set[str] = set()
+        """The nodes that still hold evidence which we could not copy."""
+        self.watcher.server = server_of(cluster.memo)
+        self.lent = self.watcher.server is not None
+        """Whether the server is `up`'s, and so not ours to stop."""
+        self._plans: list[NodePlan] = []
+        self._startup_logs: dict[Path, int] = {}
+        self._benches: Counter[str] = Counter()
+        self._gpus_to_await = 0
+
+    def attempt(self, cell: Cell, folder: Path) -> Evidence:
+        """Serve and bench one cell, and write its evidence, also when interrupted or when the test bed fails."""
+        self.watcher.folder, self.watcher.bench = folder, None
+        evidence = Evidence("start", Ending("interrupted", "interrupted"), cell.settings.bench.num_prompts)
+        try:
+            evidence.ending = self._serve(cell, evidence) or self._bench(cell, evidence)
+        except BedError as error:
+            evidence.ending = Ending("bed", str(error))
+        finally:
+            with interrupt.shielded():
+                self._collect(evidence)
+                evidence.write(folder)
+        return evidence
+
+    def _serve(self, cell: Cell, evidence: Evidence) -> Ending | None:
+        watcher, began = self.watcher, time.monotonic()
+        if watcher.server:
+            self._copy_startup_logs()
+            self._write_commands()
+            return None
+        if self._gpus_to_await:
+            ray.await_ready(self.cluster, self._gpus_to_await)
+        watcher.server, self._plans = start_server(self.cluster, cell)
+        self._benches.clear()
+        self._write_commands()
+        self.run.event("server_started", cell=cell.id, server=cell.server_key)
+        ending = await_server(watcher, cell.settings.timeouts, cell.id)
+        evidence.seconds["startup"] = round(time.monotonic() - began, 3)
+        if ending is None:
+            watcher.collect()
+            self._startup_logs = {path: path.stat().st_size for path in watcher.folder.glob("nodes/*/serve.log")}
+            self.run.event("server_ready", cell=cell.id, seconds=evidence.seconds["startup"])
+            self.cluster.progress.say(f"{cell.id}: the server is up ({evidence.seconds['startup']:.1f} s)")
+        return ending
+
+    def _write_commands(self) -> None:
+        nodes = [asdict(plan) | {"env": hide_env(plan.env)} for plan in self._plans]
+        self.run.write(self.watcher.folder.relative_to(self.run.path) / "commands.json", {"format": 1, "nodes": nodes})
+
+    def _copy_startup_logs(self) -> None:
+        """Each cell's serve.log is the server's start-up followed by that cell's own part."""
+        for path, size in self._startup_logs.items():
+            target = self.watcher.folder.joinpath(*path.parts[-3:])
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("rb") as source, target.open("wb") as copy:
+                copy.write(source.read(size))
+
+    def _bench(self, cell: Cell, evidence: Evidence) -> Ending:
+        assert self.watcher.server
+        evidence.phase, began = "bench", time.monotonic()
+        # Like benches get like prompts on every server, and no two benches on one server share any.
+        bench = digest(cell.values["bench"])
+        self._benches[bench] += 1
+        salt = f"{bench}-{self._benches[bench]}" + (f"-{self.cluster.holder.id}" if self.lent else "")
+        try:
+            return run_bench(self.watcher, self.watcher.server, cell, salt, evidence)
+        finally:
+            evidence.seconds["bench"] = round(time.monotonic() - began, 3)
+
+    def _collect(self, evidence: Evidence) -> None:
+        if interrupt.requested():
+            for node in self.cluster.nodes.values():
+                node.link.patience = min(node.link.patience, 5)
+        if self.watcher.bench:
+            try:
+                finish_bench(self.watcher)
+            except BedError as error:
+                evidence.missing += error.problems
+        problems = self.watcher.collect(final=evidence.ending.kind != "finished")
+        self.incomplete.update(problems)
+        evidence.missing += [problem for lines in problems.values() for problem in lines]
+        for name in self.cluster.nodes:
+            (self.watcher.folder / "nodes" / name).mkdir(parents=True, exist_ok=True)
+            (self.watcher.folder / "nodes" / name / "serve.log").touch()
+
+    def stop_server(self, cell: Cell, failed: bool) -> None:
+        """Stop the server and keep its last words, in the folder of the last cell that used it."""
+        if self.lent or self.watcher.server is None:
+            return
+        with interrupt.shielded():
+            # What it prints from here on is our doing, and must not be read as the cause of anything.
+            self.watcher.folder /= "shutdown"
+            try:
+                stop_server(self.cluster, cell.settings.timeouts.stop, with_ray=failed)
+            finally:
+                self.incomplete.update(self.watcher.collect(final=True))
+                self.watcher.server = None
+                _drop_empty_folders(self.watcher.folder)
+        holds_gpus = cell.settings.engine == "vllm" and not failed
+        self._gpus_to_await = sum(ray_gpus(plan.ray) for plan in self._plans if plan.ray) if holds_gpus else 0
+
+
+def _drop_empty_folders(top: Path) -> None:
+    for folder, _, _ in os.walk(top, topdown=False):
+        if not os.listdir(folder):
+            shutil.rmtree(folder)

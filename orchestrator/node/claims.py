@@ -1,0 +1,99 @@
+"""Claims on a host's GPUs and ports, seen by every user of the host.
+
+A claim is a listening socket in Linux's abstract namespace. The kernel makes taking it atomic and frees it
+when its holders die, it needs no shared folder, and containers on the host's network see the same names.
+Whoever connects is told who holds it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import socket
+import threading
+from typing import Any
+
+_PREFIX = "\0orchestrator/claim/"
+
+
+class Claims:
+    def __init__(self, holder: dict[str, Any]) -> None:
+        self._card = json.dumps(holder).encode()
+        self._held: dict[str, socket.socket] = {}
+        self._ports: dict[str, int] = {}
+
+    def take_gpus(self, gpus: list[str]) -> dict[str, Any]:
+        """All or none. Returns the holders of those that are taken."""
+        taken = {gpu: holder_of(f"gpu/{gpu}") for gpu in gpus if not self._take(f"gpu/{gpu}")}
+        if taken:
+            self.release_gpus()
+        return taken
+
+    def release_gpus(self) -> None:
+        for name in [name for name in self._held if name.startswith("gpu/")]:
+            self._release(name)
+
+    def gpu_descriptors(self) -> list[int]:
+        """Engines inherit these, so that a claim outlives a killed supervisor while the GPUs are in use."""
+        return [listener.fileno() for name, listener in self._held.items() if name.startswith("gpu/")]
+
+    def reserve_ports(self, preferred: dict[str, int]) -> dict[str, int]:
+        """For each name, the port that it has if that is still free, or else the next free one."""
+        for name, first in preferred.items():
+            if name in self._ports and port_is_free(self._ports[name]):
+                continue
+            for port in range(first, first + 1000):
+                if f"port/{port}" not in self._held and port_is_free(port) and self._take(f"port/{port}"):
+                    self._ports[name] = port
+                    break
+            else:
+                raise OSError(f"no free port from {first} to {first + 999}")
+        return dict(self._ports)
+
+    def _take(self, name: str) -> bool:
+        if name in self._held:
+            return True
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(_PREFIX + name)
+        except OSError as error:
+            listener.close()
+            if error.errno == errno.EADDRINUSE:
+                return False
+            raise
+        listener.listen(16)
+        self._held[name] = listener
+        if name.startswith("gpu/"):
+            threading.Thread(target=self._answer, args=(listener,), daemon=True).start()
+        return True
+
+    def _release(self, name: str) -> None:
+        with self._held.pop(name) as listener:
+            listener.shutdown(socket.SHUT_RDWR)  # Wakes the thread in accept().
+
+    def _answer(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as asker, contextlib.suppress(ConnectionError):
+                    asker.sendall(self._card)
+
+
+def holder_of(name: str) -> dict[str, Any]:
+    """What the holder says of itself. Empty if it does not answer."""
+    with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(0.5)
+        connection.connect(_PREFIX + name)
+        card = json.loads(connection.recv(4096))
+        return card if isinstance(card, dict) else {}
+    return {}
+
+
+def port_is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,160 @@
+"""The processes that a supervisor runs: Ray, a server, a bench, a probe."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from . import processes
+from .http_get import get
+from .processes import MARKER, Process
+
+
+@dataclass
+class Job:
+    name: str
+    owner: str
+    note: dict[str, Any]
+    """The controller's own description, kept for whoever attaches later."""
+    env: dict[str, str]
+    pid: int = 0
+    exit: int | None = None
+    ready: bool = False
+    stopped: bool = False
+    """Whether we asked it to end before it did."""
+
+    def state(self) -> dict[str, Any]:
+        return {"pid": self.pid, "exit": self.exit, "ready": self.ready, "stopped": self.stopped, "note": self.note}
+
+
+class Jobs:
+    """The supervisor is a subreaper, so all that a job starts stays among its descendants, however it forks."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.jobs: dict[str, Job] = {}
+        self.changed = threading.Condition()
+        self.version = 0
+        self.closed = False
+        self._children: set[int] = set()
+        self._ledger: list[tuple[int, int]] = []
+
+    def start(self, job: Job, argv: list[str], log: str, health: Any = None, inherit: Sequence[int] = ()) -> None:
+        """Starting a name again does nothing, so a request can be repeated after a lost link."""
+        with self.changed:
+            if self.closed:
+                raise OSError("the node is shutting down")
+            if job.name in self.jobs:
+                return
+            path = os.path.join(self.folder, log)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "ab") as output:
+                try:
+                    child = self._spawn(job.name, argv, job.env, stdout=output, pass_fds=inherit)
+                except OSError as error:
+                    output.write(f"{type(error).__name__}: cannot run {argv[0]}: {error.strerror}\n".encode())
+                    job.exit = 127
+                else:
+                    job.pid = child.pid
+                    threading.Thread(target=self._wait, args=(job, child), daemon=True).start()
+                    if health:
+                        threading.Thread(target=self._await_health, args=(job, *health), daemon=True).start()
+            self.jobs[job.name] = job
+            self._notify()
+        self.tend()
+
+    def run(self, argv: list[str], env: dict[str, str], timeout: float) -> tuple[int | None, str]:
+        """A short command's status and output. The status is None if it could not run or ran out of time."""
+        try:
+            with self.changed:
+                child = self._spawn("probe", argv, env, stdout=subprocess.PIPE)
+        except OSError as error:
+            return None, f"cannot run {argv[0]}: {error.strerror}"
+        try:
+            output = child.communicate(timeout=timeout)[0]
+            return child.returncode, output.decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, 9)
+            return None, f"{argv[0]} did not answer within {timeout:g} s"
+        finally:
+            self._children.discard(child.pid)
+
+    def _spawn(self, name: str, argv: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+        child = subprocess.Popen(
+            argv,
+            env={**env, MARKER: f"{os.path.basename(self.folder)}/{name}"},
+            cwd=env.get("PWD") if os.path.isdir(env.get("PWD", "")) else None,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+        self._children.add(child.pid)
+        return child
+
+    def _notify(self) -> None:
+        self.version += 1
+        self.changed.notify_all()
+
+    def _wait(self, job: Job, child: subprocess.Popen[bytes]) -> None:
+        status = child.wait()
+        with self.changed:
+            job.exit = status
+            self._children.discard(child.pid)
+            self._notify()
+
+    def _await_health(self, job: Job, host: str, port: int) -> None:
+        began = time.monotonic()
+        while job.exit is None:
+            if get(host, port, "/health", 30)[0] == 200:
+                with self.changed:
+                    job.ready = True
+                    self._notify()
+                return
+            time.sleep(min(0.5, 0.01 + (time.monotonic() - began) / 50))
+
+    def members(self, names: Sequence[str] | None = None, strays: bool = False) -> list[Process]:
+        """The live processes of these jobs, or of all. `strays` adds orphans that no job can be traced to."""
+        table = processes.table()
+        owners = {job.pid: job.name for job in list(self.jobs.values())}
+        roots = []
+        for one in table.values():
+            if one.parent == os.getpid():
+                owner = owners.get(one.session) or processes.marker(one.pid).partition("/")[2]
+                if names is None or owner in names or (strays and not owner and one.pid not in self._children):
+                    roots.append(one.pid)
+        return processes.with_descendants(roots, table)
+
+    def stop(self, names: Sequence[str] | None, grace: float, strays: bool = False) -> list[str]:
+        with self.changed:
+            for job in self.jobs.values():
+                if job.exit is None and (names is None or job.name in names):
+                    job.stopped = True
+        return processes.terminate(lambda: self.members(names, strays), grace)
+
+    def forget(self, names: Sequence[str]) -> None:
+        with self.changed:
+            for name in names:
+                self.jobs.pop(name, None)
+
+    def tend(self) -> None:
+        """Collect orphans that have ended, and keep the ledger current."""
+        with self.changed:
+            with contextlib.suppress(ChildProcessError):
+                while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    if ended.si_pid in self._children:
+                        break
+                    os.waitpid(ended.si_pid, 0)
+            family = processes.with_descendants([os.getpid()], processes.table())
+            ledger = sorted((one.pid, one.started) for one in family)
+            if ledger != self._ledger:
+                with contextlib.suppress(OSError):  # On a full disk the last ledger stands, and the markers.
+                    processes.write_ledger(self.folder, family)
+                    self._ledger = ledger

@@ -1,0 +1,31 @@
+"""The commands of the node program. Each imports only what it needs, since most start on every run."""
+
+from __future__ import annotations
+
+
+def main(folder: str, command: str, args: list[str]) -> int:
+    if command == "attach":
+        from .wire import bridge
+
+        return bridge(folder, float(args[0]))
+    if command in ("supervise", "daemon"):
+        from .supervisor import supervise
+
+        return supervise(folder, detach=command == "daemon")
+    if command == "bench":
+        from .bench.run import main as bench
+
+        return bench(*args)
+    if command == "ray-state":
+        from .ray_state import report
+
+        return report(int(args[0]), int(args[1]), float(args[2]))
+    if command == "exec":
+        from .execute import execute
+
+        return execute(folder, args[0], args[1:])
+    if command == "reap":
+        from .processes import reap
+
+        return reap(folder, float(args[0]))
+    raise SystemExit(f"unknown command {command}")

@@ -1,0 +1,142 @@
+"""Find and end our own processes. A process is known by its pid and start time, never by its name."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+MARKER = "ORCHESTRATOR_JOB"
+"""In every job's environment, as `<node folder's name>/<job>`."""
+LEDGER = "processes.json"
+_KILL_PATIENCE = 20.0
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    started: int
+    state: str
+    cpu_ticks: int
+
+
+def table() -> dict[int, Process]:
+    """Every live process."""
+    found = {}
+    for entry in os.listdir("/proc"):
+        if entry.isdigit() and (fields := read_proc(int(entry), "stat").rpartition(b")")[2].split()):
+            # A zombie whose other threads still run holds its GPU and ports like a live process.
+            if fields[0] in (b"Z", b"X") and int(fields[17]) <= 1:
+                continue
+            ticks = sum(map(int, fields[11:15]))
+            found[int(entry)] = Process(
+                int(entry), int(fields[1]), int(fields[3]), int(fields[19]), fields[0].decode(), ticks
+            )
+    return found
+
+
+def read_proc(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def title(pid: int) -> str:
+    return (read_proc(pid, "cmdline") or read_proc(pid, "comm")).replace(b"\0", b" ").decode(errors="replace").strip()
+
+
+def marker(pid: int) -> str:
+    """Empty for a process that set its title, as vLLM's and Ray's do: that overwrites the environment."""
+    found = re.search(b"(?:^|\0)" + MARKER.encode() + b"=([^\0]*)", read_proc(pid, "environ"))
+    return found[1].decode(errors="replace") if found else ""
+
+
+def with_descendants(roots: Iterable[int], processes: dict[int, Process]) -> list[Process]:
+    children: dict[int, list[int]] = {}
+    for process in processes.values():
+        children.setdefault(process.parent, []).append(process.pid)
+    found: dict[int, Process] = {}
+    pending = list(roots)
+    while pending:
+        pid = pending.pop()
+        if pid in processes and pid not in found:
+            found[pid] = processes[pid]
+            pending += children.get(pid, [])
+    return list(found.values())
+
+
+def send(processes: Iterable[Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, number)
+
+
+def terminate(find: Callable[[], list[Process]], grace: float) -> list[str]:
+    """SIGTERM, then SIGKILL after `grace` seconds. Returns what still runs, such as a process stuck in a driver."""
+    alive = find()
+    segments = _shared_memory(alive)
+    send(alive, signal.SIGTERM)
+    send(alive, signal.SIGCONT)
+    began, pause = time.monotonic(), 0.002
+    while alive and (waited := time.monotonic() - began) < grace + _KILL_PATIENCE:
+        if waited >= grace:
+            send(alive, signal.SIGKILL)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.05)
+        alive = find()
+    if leaked := {path for path in segments if os.path.exists(path)}:
+        for path in leaked - _shared_memory(table().values()):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+    return [f"{process.pid} ({title(process.pid)[:60]}, state {process.state})" for process in alive]
+
+
+def _shared_memory(processes: Iterable[Process]) -> set[str]:
+    """The segments of Python, NCCL and PyTorch that these processes map. A killed process leaves them behind."""
+    pattern = re.compile(rb" (/dev/shm/(?:psm_|nccl-|torch_)[\w-]+)$", re.M)
+    return {path.decode() for process in processes for path in pattern.findall(read_proc(process.pid, "maps"))}
+
+
+def _boot() -> str:
+    return read_proc("sys", "kernel/random/boot_id").decode().strip()
+
+
+def write_ledger(folder: str, processes: Iterable[Process]) -> None:
+    """Record what runs, for `reap`."""
+    path = os.path.join(folder, LEDGER)
+    with open(path + ".new", "w") as file:
+        json.dump({"boot": _boot(), "processes": [[process.pid, process.started] for process in processes]}, file)
+    os.replace(path + ".new", path)
+
+
+def reap(folder: str, grace: float) -> int:
+    """End all that a node started, without its supervisor. Prints what would not end."""
+    known: set[tuple[int, int]] = set()
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, LEDGER)) as file:
+        ledger = json.load(file)
+        known = {(pid, started) for pid, started in ledger["processes"] if ledger["boot"] == _boot()}
+    prefix = os.path.basename(folder) + "/"
+
+    def find() -> list[Process]:
+        processes = table()
+        sure = [
+            one for one in processes.values() if (one.pid, one.started) in known or marker(one.pid).startswith(prefix)
+        ]
+        # Each job has a session of its own, so all who share one with a process of ours are ours.
+        sessions = {one.session for one in sure} - {0, 1, os.getsid(0)}
+        roots = [one.pid for one in processes.values() if one.session in sessions] + [one.pid for one in sure]
+        found = [one for one in with_descendants(roots, processes) if one.pid != os.getpid()]
+        known.update((one.pid, one.started) for one in found)
+        return found
+
+    left = terminate(find, grace)
+    print("\n".join(left))
+    return 1 if left else 0

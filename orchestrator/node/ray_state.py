@@ -1,0 +1,43 @@
+"""Ask Ray itself what it counts. The only module that imports Ray, since versions must match to the patch."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import time
+
+PREFIX = "ray-state: "
+
+
+def report(nodes: int, gpus: int, patience: float) -> int:
+    """Print the state once `nodes` are alive with `gpus` free, or when patience ends. Status 0 if they are."""
+    deadline = time.monotonic() + patience
+    import ray
+
+    address = os.environ["RAY_ADDRESS"]
+    host, _, port = address.rpartition(":")
+    while True:
+        try:
+            socket.create_connection((host, int(port)), timeout=2).close()
+            break
+        except OSError as error:
+            if time.monotonic() > deadline:
+                print(f"nothing answers at {address}: {error}")
+                return 1
+            time.sleep(0.05)
+    ray.init(address=address, _node_ip_address=host, logging_level="error", log_to_driver=False)
+    while True:
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        state = {
+            "version": ray.__version__,
+            "alive": len(alive),
+            "addresses": sorted(node["NodeManagerAddress"] for node in alive),
+            "gpus": int(sum(node["Resources"].get("GPU", 0) for node in alive)),
+            "free_gpus": int(ray.available_resources().get("GPU", 0)),
+        }
+        ready = len(alive) >= nodes and state["free_gpus"] >= gpus
+        if ready or time.monotonic() > deadline:
+            print(PREFIX + json.dumps(state), flush=True)
+            return 0 if ready else 1
+        time.sleep(0.1)

@@ -1,0 +1,174 @@
+"""What a controller can ask of a supervisor. Each `op_` method is one request, and is safe to repeat."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import json
+import os
+import shutil
+import sys
+import threading
+import time
+from typing import Any
+
+from .claims import Claims, port_is_free
+from .files import Files
+from .http_get import get
+from .jobs import Job, Jobs
+
+LOGS = ["jobs/**", "ray/session_2*/logs/**"]
+RAY_GRACE = 1.0
+"""Ray would drain for up to 30 s, and has nothing to save."""
+_CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release")
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Node:
+    def __init__(self, folder: str, record: dict[str, Any]) -> None:
+        self.folder = folder
+        self.record = record
+        self.jobs = Jobs(folder)
+        self.files = Files(folder)
+        self.claims = Claims({key: record[key] for key in ("owner", "topology", "since")})
+        self.finished = threading.Event()
+        self.kept = False
+        """Whether the node stays up without a holder, as after `up`."""
+        self.holder: dict[str, Any] | None = record["holder"]
+        self.heard = time.monotonic()
+        self.env: dict[str, str] = {}
+        self.memo: dict[str, Any] = {}
+        self._lock = threading.RLock()
+        # Ray's own settings must come from the plan: an inherited address or token would join another cluster.
+        self.inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        self.inherited["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
+        self.inherited.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir("ray")
+            os.symlink(os.path.join(folder, "ray"), record["ray_temp"])
+
+    def admit(self, operation: str, holder: str | None) -> None:
+        """Any request of the holder renews its lease. Only the holder may change things."""
+        if self.holder and holder == self.holder["id"]:
+            self.heard = time.monotonic()
+        elif operation in _CHANGES:
+            raise RefusedError("this run no longer holds the node: its lease ran out")
+
+    def tend(self) -> None:
+        self.jobs.tend()
+        holder = self.holder
+        if holder is None or time.monotonic() - self.heard < holder["lease"]:
+            return
+        with contextlib.suppress(OSError):
+            print(f"{time.ctime()}: the lease of {holder['owner']} ran out after {holder['lease']:g} s", flush=True)
+        if self.kept:
+            self.holder = None
+            self.op_stop([job.name for job in list(self.jobs.jobs.values()) if job.owner == holder["id"]], 10)
+        else:
+            self.finished.set()
+
+    def op_hello(self) -> dict[str, Any]:
+        return {
+            "python": sys.executable,
+            "visible_gpus": self.inherited.get("CUDA_VISIBLE_DEVICES"),
+            "kept": self.kept,
+            "held_by": self.holder and {key: self.holder[key] for key in ("owner", "since")},
+            "memo": self.memo,
+            **self.op_poll(),
+        }
+
+    def op_hold(self, by: dict[str, Any]) -> dict[str, Any]:
+        with self._lock:
+            if self.holder is None or self.holder["id"] == by["id"]:
+                self.heard, self.holder = time.monotonic(), by
+                return {"held": True, **self.op_hello()}
+        return {"held": False, **self.op_hello()}
+
+    def op_release(self, memo: dict[str, Any]) -> None:
+        """Stay up with no lease. `memo` is for the next controller."""
+        self.kept, self.holder, self.memo = True, None, memo
+
+    def op_claim(self, gpus: list[str]) -> dict[str, Any]:
+        with self._lock:
+            self.claims.release_gpus()
+            return {"taken": self.claims.take_gpus(gpus)}
+
+    def op_ports(self, preferred: dict[str, int], fixed: list[int]) -> dict[str, Any]:
+        with self._lock:
+            busy = [port for port in fixed if not port_is_free(port)]
+            return {"ports": self.claims.reserve_ports(preferred), "busy": busy}
+
+    def op_configure(self, env: dict[str, str], secrets: list[str], files: dict[str, str]) -> dict[str, Any]:
+        """The environment of the jobs to come, files that they need, and values that must not leave in a log."""
+        self.op_write(files)
+        self.env = {**self.inherited, **env}
+        self.files.secrets |= {secret.encode() for secret in secrets}
+        return self.op_poll()
+
+    def op_environment(self) -> dict[str, Any]:
+        return {"env": self.env or self.inherited}
+
+    def op_write(self, files: dict[str, str]) -> None:
+        for name, text in files.items():
+            path = os.path.join(self.folder, name)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            draft = f"{path}.{self.record['node']}.{self.record['cluster']}"
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                file.write(text)
+            os.replace(draft, path)
+
+    def op_remove(self, patterns: list[str]) -> None:
+        """Drop what has been collected, so that a long matrix does not fill the node's disk."""
+        for pattern in patterns:
+            for path in glob.glob(os.path.join(glob.escape(self.folder), pattern)):
+                shutil.rmtree(path, ignore_errors=True)
+
+    def op_start(self, name: str, argv: list[str], log: str, note: dict[str, Any], health: Any = None) -> None:
+        job = Job(name, self.holder["id"] if self.holder else "", note, self.env)
+        self.jobs.start(job, argv, log, health, self.claims.gpu_descriptors())
+
+    def op_stop(self, names: list[str], grace: float) -> dict[str, Any]:
+        left = []
+        for name in names:
+            left += self.jobs.stop([name], min(grace, RAY_GRACE) if name == "ray" else grace, strays=name == "serve")
+        if not left:
+            self.jobs.forget(names)
+        return {"left": left}
+
+    def op_poll(self, seen: int = -1, wait: float = 0, documents: list[str] | None = None) -> dict[str, Any]:
+        """The jobs' states once they differ from version `seen`, or after `wait` seconds, and some JSON files."""
+        with self.jobs.changed:
+            self.jobs.changed.wait_for(lambda: self.jobs.version != seen, wait)
+            reply = {"version": self.jobs.version, "jobs": {name: job.state() for name, job in self.jobs.jobs.items()}}
+        found = {}
+        for name in documents or []:
+            with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, name), "rb") as file:
+                found[name] = json.loads(self.files.mask(file.read()))
+        return {**reply, "documents": found}
+
+    def op_fetch(self, patterns: list[str], offsets: dict[str, int], final: bool) -> dict[str, Any]:
+        pieces, data, left = self.files.fetch(patterns, offsets, final)
+        return {"pieces": pieces, "data": data, "left": left}
+
+    def op_run(self, argv: list[str], limit: float) -> dict[str, Any]:
+        status, output = self.jobs.run(argv, self.env or self.inherited, limit)
+        return {"status": status, "output": self.files.mask(output.encode()).decode(errors="replace")}
+
+    def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, Any]:
+        status, body = get(host, port, path, limit)
+        return {"status": status, "data": self.files.mask(body)}
+
+    def op_shutdown(self, grace: float = 10) -> dict[str, Any]:
+        self.jobs.closed = True
+        # The load generator goes first, so that it records its open requests as unfinished and not as refused.
+        self.jobs.stop(["bench"], grace)
+        self.jobs.stop(["serve"], grace, strays=True)
+        left = self.jobs.stop(None, min(grace, RAY_GRACE))
+        self.files.mask_in_place(LOGS)
+        for path in (self.record["ray_temp"], os.path.join(self.folder, "ray.token")):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        return {"left": left}

@@ -1,0 +1,85 @@
+"""One node's supervisor: it runs the jobs, holds the claims, and ends them all when told to or abandoned."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+from . import identity
+from .requests import Node, RefusedError
+from .wire import SOCKET
+
+
+def supervise(folder: str, detach: bool) -> int:
+    os.chdir(folder)
+    if not detach:
+        identity.become_owner_of(folder)
+    with open("node.json") as file:
+        record = json.load(file)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(SOCKET)
+    listener.listen(64)
+    if detach:
+        if os.fork():
+            return 0
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        log = os.open("supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+    identity.become_subreaper()
+    node = Node(folder, record)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: threading.Thread(target=node.finished.set).start())
+    threading.Thread(target=_accept, args=(listener, node), daemon=True).start()
+    try:
+        node.tend()
+        while not node.finished.wait(1):
+            node.tend()
+    finally:
+        node.op_shutdown()
+        with contextlib.suppress(OSError):
+            os.unlink(SOCKET)
+    return 0
+
+
+def _accept(listener: socket.socket, node: Node) -> None:
+    while True:
+        threading.Thread(target=_serve, args=(listener.accept()[0], node), daemon=True).start()
+
+
+def _serve(connection: socket.socket, node: Node) -> None:
+    with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as requests:
+        for line in requests:
+            if not line.endswith(b"\n"):
+                return
+            request = json.loads(line)
+            operation = request.pop("op")
+            reply = _answer(node, operation, request)
+            data = reply.pop("data", b"")
+            try:
+                connection.sendall(json.dumps({**reply, "size": len(data)}).encode() + b"\n" + data)
+            finally:
+                if operation == "shutdown":
+                    node.finished.set()
+
+
+def _answer(node: Node, operation: str, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        node.admit(operation, request.pop("holder", None))
+        reply: dict[str, Any] = getattr(node, f"op_{operation}")(**request) or {}
+        return reply
+    except (RefusedError, OSError) as error:
+        return {"error": str(error)}
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            print(time.ctime(), traceback.format_exc(), file=sys.stderr, flush=True)
+        return {"error": f"the supervisor failed at `{operation}`: {error!r}"}

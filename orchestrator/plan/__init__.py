@@ -1,0 +1,1 @@
+"""Spec and host facts to cells, commands and image recipes. Pure."""

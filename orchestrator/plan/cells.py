@@ -1,0 +1,176 @@
+"""The matrix, expanded into cells."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from orchestrator import secrets
+from orchestrator.errors import InputError
+from orchestrator.plan.layout import Layout, NoFitError, fit
+from orchestrator.spec.assignments import Assignment
+from orchestrator.spec.image import Image
+from orchestrator.spec.playbook import Choice, Playbook
+from orchestrator.spec.scalars import interpret, same_value
+from orchestrator.spec.settings import Expectation, Settings
+from orchestrator.spec.topology import Mount, Topology
+
+MAX_CELLS = 10_000
+_NOT_THE_SERVERS = ("bench", "timeouts", "topology")
+
+
+def digest(value: Any, length: int = 12) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+@dataclass(frozen=True)
+class Cell:
+    id: str
+    axes: dict[str, Any]
+    topology: Topology
+    """With the cell's launcher, parallelism, image and mounts in place of the file's."""
+    settings: Settings
+    layout: Layout
+    choice: Choice = ()
+    skip_reason: str | None = None
+    expect: Expectation | None = None
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Every setting in force, as plain data."""
+        resolved = self.topology.model_dump(mode="json", include={"launcher", "parallelism", "image"})
+        return self.settings.model_dump(mode="json") | resolved
+
+    @cached_property
+    def cluster_key(self) -> str:
+        """Equal for cells that can run in the same containers or environments."""
+        return digest(cluster_description(self.topology))
+
+    @cached_property
+    def server_key(self) -> str:
+        """Equal for cells that can share one server."""
+        own = {key: value for key, value in self.values.items() if key not in _NOT_THE_SERVERS}
+        return digest([self.cluster_key, own])
+
+
+def cluster_description(topology: Topology) -> dict[str, Any]:
+    """What is fixed once a cluster's nodes have started."""
+    ignored = {"description": True, "launcher": True, "parallelism": True, "ssh": True}
+    described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
+    for holder in (described, *described["nodes"].values()):
+        holder["env"] = secrets.hide_env(holder["env"])
+    return described | {"head": topology.head}
+
+
+def server_description(cell: Cell) -> dict[str, Any]:
+    """What is fixed once a server has started, without secrets."""
+    described = {key: value for key, value in cell.values.items() if key not in _NOT_THE_SERVERS}
+    return described | {"env": secrets.hide_env(described["env"]), "serve": secrets.hide_env(described["serve"])}
+
+
+def expand(playbook: Playbook) -> list[Cell]:
+    """The product of the axes less `exclude`, then `include`. A cell that cannot fit is kept, as skipped."""
+    size = math.prod(map(len, playbook.axes)) + len(playbook.include)
+    if size > MAX_CELLS:
+        raise InputError(
+            f"{playbook.document.place('matrix')}: the matrix has {size:,} cells, over the limit of {MAX_CELLS:,}. "
+            "Split it into several playbooks."
+        )
+    # With `include` alone the base is no cell of its own, as in GitHub's matrices.
+    product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
+    crossed = (make_cell(playbook, tuple(itertools.chain(*choices))) for choices in product)
+    kept = [cell for cell in crossed if not any(matches(cell, entry) for entry in playbook.exclude)]
+    cells: dict[str, Cell] = {}
+    for cell in kept + [make_cell(playbook, choice) for choice in playbook.include]:
+        expect = next((entry for when, entry in playbook.expect if matches(cell, when)), None)
+        cells.setdefault(digest(cell.values, 32), replace(cell, expect=expect) if expect else cell)
+    if not cells:
+        raise InputError(f"{playbook.document.place('matrix', 'exclude')}: every cell is excluded. Remove an entry.")
+    if all(cell.skip_reason for cell in cells.values()):
+        raise InputError(str(cell.skip_reason) for cell in cells.values())
+    return list(cells.values())
+
+
+def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:
+    """Warnings about expectations that apply to no cell, which is what a misspelt flag looks like."""
+    return [
+        f"{when[0].place}: this expectation matches no cell. Check its keys and values."
+        for when, _ in playbook.expect
+        if when and not any(matches(cell, when) for cell in cells)
+    ]
+
+
+def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
+    settings = playbook.settings(choice)
+    file = playbook.topologies[settings.topology]
+    topology = _resolve(file.topology, settings)
+    layout, reason = Layout(len(topology.nodes), 1), None
+    pcp = settings.serve.get("prefill-context-parallel-size")
+    try:
+        if settings.engine == "vllm" or topology.gpus:
+            layout = fit(topology, topology.parallelism, pcp if isinstance(pcp, int) and pcp > 0 else 1)
+    except NoFitError as error:
+        in_playbook = error.key in settings.parallelism.model_fields_set
+        at = playbook.place(choice, "parallelism", error.key) if in_playbook else file.document.place("parallelism")
+        reason = f"{at}: {error}"
+    if settings.engine == "custom":
+        layout = replace(layout, nodes=len(topology.nodes))
+    cell = Cell("", {}, topology, settings, layout, choice, reason)
+    axes = {assignment.dotted: _axis_value(cell, assignment) for assignment in choice}
+    object.__setattr__(cell, "axes", axes)  # Set in place, to keep the values that were just computed.
+    object.__setattr__(cell, "id", _cell_id(axes))
+    return cell
+
+
+def _resolve(topology: Topology, settings: Settings) -> Topology:
+    image: Image | None = settings.image or topology.image
+    mounts: tuple[Mount, ...] = topology.mounts + settings.mounts
+    parallelism = topology.parallelism.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
+    launcher = settings.launcher or topology.launcher
+    return topology.model_copy(
+        update={"image": image, "mounts": mounts, "parallelism": parallelism, "launcher": launcher}
+    )
+
+
+def _lookup(cell: Cell, path: Iterable[str]) -> Any:
+    value: Any = cell.values
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _axis_value(cell: Cell, assignment: Assignment) -> Any:
+    if secrets.is_secret(assignment.path[-1]):
+        return f"{secrets.HIDDEN} {digest(assignment.value, 4)}"
+    if assignment.path[0] in ("image", "mounts"):
+        return json.loads(json.dumps(assignment.value))  # As written: the resolved form holds local paths.
+    return _lookup(cell, assignment.path)
+
+
+def matches(cell: Cell, conditions: Choice) -> bool:
+    """Whether the cell has every value named. A list means any of its items."""
+    return all(_has(cell, condition) for condition in conditions)
+
+
+def _has(cell: Cell, condition: Assignment) -> bool:
+    options = [condition.value, *condition.value] if isinstance(condition.value, list) else [condition.value]
+    actuals = [_lookup(cell, condition.path), *(one.value for one in cell.choice if one.path == condition.path)]
+    return any(same_value(interpret(actual), interpret(option)) for actual in actuals for option in options)
+
+
+def _cell_id(axes: dict[str, Any]) -> str:
+    """Depends on the cell's own axes only, so it survives reordering and growing the matrix."""
+    if not axes:
+        return "base"
+    words = []
+    for key, value in sorted(axes.items()):
+        name = key.rpartition(".")[2]
+        text = "-".join(map(str, value.values())) if isinstance(value, dict) else str(value)
+        words.append(name if value is True else f"no-{name}" if value is False else f"{name}-{text[-32:]}")
+    slug = "_".join(re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-.") for word in words)
+    return f"{slug[:72].strip('-_.')}-{digest(axes, 6)}"

@@ -1,0 +1,189 @@
+"""Each node's exact environment and argv. `plan` prints these objects, and a run executes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.engines import custom, vllm
+from orchestrator.engines.launch import Launch
+from orchestrator.errors import InputError
+from orchestrator.plan.cells import Cell, expand, make_cell
+from orchestrator.plan.sites import Site, assumed_sites
+from orchestrator.spec.model import suggest
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.topology import Topology
+
+Sites = Mapping[str, Site]
+
+# Ray would take 30 % of the memory for a store that vLLM hardly uses. On a GB10 that is GPU memory.
+_OBJECT_STORE_BYTES = {"gpu": 1 << 30, "cpu": 128 << 20}
+
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # With usage stats off, a Ray head still sends one report that says so.
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+}
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    name: str
+    env: dict[str, str]
+    """For Ray and the server alike, since Ray's workers inherit the environment of `ray start`."""
+    ray: list[str] | None
+    serve: list[str] | None = None
+
+    @property
+    def commands(self) -> list[list[str]]:
+        return [argv for argv in (self.ray, self.serve) if argv]
+
+
+def plan_cells(playbook: Playbook) -> list[Cell]:
+    """The playbook's cells, once the commands of each server are known to be buildable."""
+    return _checked(playbook, expand(playbook))
+
+
+def cell_to_serve(playbook: Playbook, cell_id: str | None) -> Cell:
+    """The cell named, or else the playbook's base, or its first cell if the base is incomplete without an axis."""
+    cells = {cell.id: cell for cell in plan_cells(playbook)}
+    if cell_id and cell_id not in cells:
+        raise InputError(f"--cell: {playbook.name} has no cell `{cell_id}`. {suggest(cell_id, cells)}")
+    try:
+        cell = cells[cell_id] if cell_id else make_cell(playbook)
+    except (InputError, KeyError):
+        cell = next(cell for cell in cells.values() if not cell.skip_reason)
+    if cell.skip_reason:
+        raise InputError(cell.skip_reason)
+    return _checked(playbook, [cell])[0]
+
+
+def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
+    problems = []
+    for cell in {cell.server_key: cell for cell in cells if not cell.skip_reason}.values():
+        port = cell.settings.serve.get("port", 8000)
+        if not (str(port).isascii() and str(port).isdigit() and 0 < int(port) < 65536):
+            problems.append(f"{playbook.place(cell.choice, 'serve', 'port')}: `{port}` is no port. Use 1 to 65535.")
+            continue
+        try:
+            plan_server(cell, assumed_sites(cell.topology))
+        except ValueError as error:
+            problems.append(f"{playbook.place(cell.choice, 'command')}: command: {str(error).removesuffix('.')}.")
+    if problems:
+        raise InputError(problem.replace("?.", "?") for problem in problems)
+    return cells
+
+
+def plan_cluster(topology: Topology, sites: Sites) -> list[NodePlan]:
+    """A cluster with no server."""
+    return [
+        NodePlan(name, _node_env(topology, name, sites, {}), _ray_start(topology, name, sites, 1))
+        for name in topology.nodes
+    ]
+
+
+def plan_server(cell: Cell, sites: Sites) -> list[NodePlan]:
+    topology, settings = cell.topology, cell.settings
+    plans = []
+    for rank, name in enumerate(topology.nodes):
+        host, port = endpoint(cell, sites[name])
+        launch = Launch(
+            model=settings.model,
+            flags=settings.serve,
+            parallelism=topology.parallelism,
+            launcher=topology.launcher,
+            rank=rank,
+            nodes=cell.layout.nodes,
+            ranks_per_node=cell.layout.ranks_per_node,
+            address=sites[name].address,
+            head=sites[topology.head].address,
+            host=host,
+            ports={**sites[topology.head].ports, "api": port},
+        )
+        argv: list[str] | None
+        if settings.engine == "custom":
+            argv, env = custom.command(str(settings.command), launch), {}
+        else:
+            argv, env = vllm.command(launch) if rank < cell.layout.nodes else None, vllm.environment(launch)
+        ray = _ray_start(topology, name, sites, cell.layout.ranks_per_node)
+        plans.append(NodePlan(name, _node_env(topology, name, sites, env | settings.env), ray, argv))
+    return plans
+
+
+def endpoint(cell: Cell, site: Site) -> tuple[str, int]:
+    """Where a node's server listens: on loopback and a free port, unless the playbook says otherwise."""
+    flags = cell.settings.serve
+    return str(flags.get("host") or "127.0.0.1"), int(flags.get("port") or site.ports["api"])
+
+
+def flag_secrets(cell: Cell) -> dict[str, str]:
+    """Secrets given as vLLM flags, under the variables that carry them instead."""
+    flags = cell.settings.serve if cell.settings.engine == "vllm" else {}
+    given = {variable: flags.get(flag) for flag, variable in vllm.SECRET_FLAGS.items()}
+    return {name: str(value) for name, value in given.items() if not isinstance(value, bool | None)}
+
+
+def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, str]) -> dict[str, str]:
+    site, head = sites[name], sites[topology.head]
+    env = {
+        "HOME": site.home,
+        "PYTHONUNBUFFERED": "1",
+        "VLLM_HOST_IP": site.address,
+        "GLOO_SOCKET_IFNAME": site.interface,
+        "NCCL_SOCKET_IFNAME": f"={site.interface}",
+        **_NO_TELEMETRY,
+        **site.env,
+    }
+    if topology.gpus:
+        env |= {
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            "CUDA_VISIBLE_DEVICES": ",".join(site.gpus),
+            "NCCL_RAS_ADDR": f"localhost:{site.ports['nccl_ras']}",
+        }
+    else:
+        env |= vllm.CPU_ENV
+    if topology.launcher == "ray":
+        env |= {
+            "RAY_ADDRESS": f"{head.address}:{head.ports['ray']}",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": f"{site.folder}/ray.token",
+            "RAY_DEDUP_LOGS": "0",
+        }
+        if name == topology.head:
+            env["AUTOSCALER_METRIC_PORT"] = str(head.ports["ray_autoscaler_metrics"])
+            env["DASHBOARD_METRIC_PORT"] = str(head.ports["ray_dashboard_metrics"])
+    return env | topology.env | dict(chosen) | topology.nodes[name].env
+
+
+def ray_gpus(argv: list[str]) -> int:
+    """How many GPUs a planned `ray start` brings to the cluster."""
+    return next(int(word.partition("=")[2]) for word in argv if word.startswith("--num-gpus="))
+
+
+def _ray_start(topology: Topology, name: str, sites: Sites, cpu_ranks: int) -> list[str] | None:
+    if topology.launcher != "ray":
+        return None
+    site, head = sites[name], sites[topology.head]
+    if name == topology.head:
+        role = ["--head", f"--port={head.ports['ray']}", "--include-dashboard=false"]
+        if "ray_client" in head.ports:
+            role.append(f"--ray-client-server-port={head.ports['ray_client']}")
+    else:
+        role = [f"--address={head.address}:{head.ports['ray']}"]
+    return [
+        "ray",
+        "start",
+        *role,
+        f"--node-ip-address={site.address}",
+        # vLLM places its ranks by Ray's GPU resource, so a CPU node offers one for each rank.
+        f"--num-gpus={len(site.gpus) if topology.gpus else cpu_ranks}",
+        f"--object-store-memory={_OBJECT_STORE_BYTES['gpu' if topology.gpus else 'cpu']}",
+        f"--temp-dir={site.ray_temp}",
+        # Port 0 lets the kernel choose, so that another Ray on this host is never in the way.
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+        "--dashboard-agent-listen-port=0",
+        "--disable-usage-stats",
+        "--block",
+    ]

@@ -1,0 +1,40 @@
+"""The document that `plan` prints."""
+
+from typing import Any
+
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.commands import plan_server
+from orchestrator.plan.models import hub_models
+from orchestrator.plan.sites import assumed_sites
+from orchestrator.secrets import hide_env
+
+
+def describe(cells: list[Cell]) -> dict[str, Any]:
+    servers: dict[str, list[dict[str, Any]]] = {}
+    images: dict[str, dict[str, Any]] = {}
+    for cell in cells:
+        if not cell.skip_reason and cell.server_key not in servers:
+            plans = plan_server(cell, assumed_sites(cell.topology, offline=bool(hub_models(cell))))
+            servers[cell.server_key] = [
+                {"name": plan.name, "env": hide_env(plan.env), "commands": plan.commands} for plan in plans
+            ]
+            if (image := cell.topology.image) and cell.cluster_key not in images:
+                images[cell.cluster_key] = {"name": image.label(), "platform": None, "cuda_archs": []}
+    return {
+        "format": 1,
+        "cells": [
+            {
+                "id": cell.id,
+                "axes": cell.axes,
+                "topology": cell.topology.name,
+                "outcome": "skipped" if cell.skip_reason else None,
+                "reason": cell.skip_reason,
+                "expected": cell.expect.outcome if cell.expect else "pass",
+                "server": cell.server_key,
+                "bench": cell.values["bench"],
+                "nodes": [] if cell.skip_reason else servers[cell.server_key],
+            }
+            for cell in cells
+        ],
+        "images": list(images.values()),
+    }

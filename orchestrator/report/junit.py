@@ -1,0 +1,37 @@
+"""JUnit XML: a test case for each cell."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+def _text(*parts: str | None) -> str:
+    return _NOT_XML.sub("\ufffd", "\n".join(filter(None, parts)))
+
+
+def junit(summary: dict[str, Any]) -> str:
+    name = _text(summary["playbook"])
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=name)
+    for cell in summary["cells"]:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=cell["id"], time=f"{cell['seconds']:.3f}")
+        details = _text(cell["reason"], cell["root_cause"], cell["folder"])
+        if cell["outcome"] == "skipped":
+            ElementTree.SubElement(case, "skipped", message=_text(cell["reason"]))
+        elif cell["unmet"]:
+            tag = "error" if cell["outcome"] == "inconclusive" else "failure"
+            message = _text("; ".join(cell["unmet"]))
+            ElementTree.SubElement(case, tag, type=cell["outcome"], message=message).text = details
+        elif cell["outcome"] != "pass":
+            ElementTree.SubElement(case, "system-out").text = _text(f"{cell['outcome']}, as expected", details)
+    if summary["problems"]:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name="test bed", time="0")
+        ElementTree.SubElement(case, "error", message=_text(summary["problems"][0])).text = _text(*summary["problems"])
+    for element in (root, suite):
+        element.set("tests", str(len(suite)))
+        for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            element.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"

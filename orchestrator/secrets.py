@@ -1,0 +1,31 @@
+"""Which values are secrets, and how they are hidden."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+HIDDEN = "<secret>"
+MIN_LENGTH = 6
+"""Shorter values are not searched for in text, since that would garble it."""
+
+_NAME = re.compile(r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|SECRET)[_-]?KEY)$", re.I)
+
+
+def is_secret(name: str) -> bool:
+    return bool(_NAME.search(name))
+
+
+def hide_env(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: HIDDEN if is_secret(name) else value for name, value in env.items()}
+
+
+def hide_values(text: str, values: Iterable[str]) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        if len(value) >= MIN_LENGTH:
+            text = text.replace(value, HIDDEN)
+    return text
+
+
+def hide_in_yaml(text: str) -> str:
+    """Blank the value of each `NAME: value` line whose name is a secret's, however short the value is."""
+    line = re.compile(r"(?m)^([ \t]*([\w-]+):[ \t]+)[^\s#&*|>\[{].*$")
+    return line.sub(lambda found: found[1] + HIDDEN if is_secret(found[2]) else found[0], text)

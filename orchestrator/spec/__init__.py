@@ -1,0 +1,1 @@
+"""YAML files to typed, frozen topologies and playbooks. Errors carry file and line."""

@@ -1,0 +1,139 @@
+"""The `serve` section: the engine's flags, from a mapping or a pasted command line, as paths and values."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from orchestrator.spec.scalars import Plain, interpret
+
+KeyPath = tuple[str, ...]
+
+_VLLM_ALIASES = {
+    "tp": "tensor-parallel-size",
+    "pp": "pipeline-parallel-size",
+    "dp": "data-parallel-size",
+    "dcp": "decode-context-parallel-size",
+    "pcp": "prefill-context-parallel-size",
+    "dpl": "data-parallel-size-local",
+    "dpr": "data-parallel-start-rank",
+    "dpn": "data-parallel-rank",
+    "dpa": "data-parallel-address",
+    "dpp": "data-parallel-rpc-port",
+    "dpb": "data-parallel-backend",
+    "dph": "data-parallel-hybrid-lb",
+    "dpe": "data-parallel-external-lb",
+    "dpm": "data-parallel-multi-port-external-lb",
+    "ep": "enable-expert-parallel",
+    "n": "nnodes",
+    "r": "node-rank",
+    "cc": "compilation-config",
+    "sc": "speculative-config",
+    "ac": "attention-config",
+    "O": "optimization-level",
+    "q": "quantization",
+    "asc": "api-server-count",
+}
+
+# Flags that are settings of the playbook under another name.
+_VLLM_SETTINGS = {
+    "tensor-parallel-size": ("parallelism", "tp"),
+    "pipeline-parallel-size": ("parallelism", "pp"),
+    "data-parallel-size": ("parallelism", "dp"),
+    "decode-context-parallel-size": ("parallelism", "dcp"),
+    "enable-expert-parallel": ("parallelism", "expert_parallel"),
+    "distributed-executor-backend": ("launcher",),
+    "data-parallel-backend": ("launcher",),
+    "model": ("model",),
+}
+_PER_NODE = {"nnodes", "node-rank", "master-addr", "headless", "data-parallel-address", "data-parallel-start-rank"}
+_COMMAND = re.compile(r"\s*(\$ +)?(uv run +)?(\S*vllm +serve|python[\d.]* +-m +vllm\.\S+)(?=\s|$)")
+
+
+def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, Any]]:
+    """The settings that one flag stands for. Every spelling of a flag gives the same path."""
+    written, *nested = key.split(".")
+    if not re.fullmatch(r"-{0,2}\w[\w-]*", written) or not all(nested):
+        raise ValueError(f"`{key}` is not a flag name. Write `name: value`, or put the whole line in one string")
+    name = _vllm_name(written) if engine == "vllm" else _custom_name(written)
+    if engine == "vllm" and (level := re.fullmatch(r"O([0-3])", name)):
+        name, value = "optimization-level", Plain(level[1])
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError(f"{name} holds a NUL character, which no command can carry. Remove it")
+    if engine == "vllm" and isinstance(value, str) and value.lstrip().startswith("{") and "template" not in name:
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{name} is not valid JSON ({error}). Quote it once, or write it as YAML") from None
+    value = interpret(value, (nested or [name])[-1], in_json=bool(nested))
+    if engine == "vllm":
+        if name.startswith("no-") and isinstance(value, bool):
+            name, value = name.removeprefix("no-"), not value
+        if name in _PER_NODE:
+            raise ValueError(f"--{name} differs between nodes, so the plan sets it from the topology. Remove it")
+        if name == "config":
+            raise ValueError("--config would hide flags from the plan. Move the file's keys under `serve`")
+        if name in _VLLM_SETTINGS and not nested:
+            path = _VLLM_SETTINGS[name]
+            native = path == ("launcher",) and value in ("mp", "uni")
+            yield path, "native" if native else None if value is None else Plain(value)
+            return
+        if name.endswith("-config"):
+            nested[:1] = [part.replace("-", "_") for part in nested[:1]]
+            if isinstance(value, dict) and not nested:
+                value = {part.replace("-", "_"): item for part, item in value.items()}
+    yield ("serve", name, *nested), value
+
+
+def _vllm_name(written: str) -> str:
+    name = written.lstrip("-").replace("_", "-")
+    return _VLLM_ALIASES.get(name, name)
+
+
+def _custom_name(written: str) -> str:
+    """Another server's flags have no aliases here, and `-x` or `--a_b` written with its dashes stays as it is."""
+    if written.startswith("--") and "_" not in written:
+        return written[2:]
+    return written if written.startswith("-") else written.replace("_", "-")
+
+
+def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
+    """A pasted command line, or a list of its words, as flags and their values."""
+    if isinstance(text, str):
+        text = re.sub(r"\\[ \t]*\n", " ", text)
+        try:
+            words = shlex.split(text[found.end() :] if (found := _COMMAND.match(text)) else text)
+        except ValueError as error:
+            raise ValueError(f"the flags cannot be split: {str(error).lower()}. Check the quotes") from None
+    elif all(isinstance(word, str) for word in text):
+        words = [part for word in text for part in (shlex.split(word) if re.match(r"--?[\w.-]+ ", word) else [word])]
+    else:
+        raise ValueError("a list of flags holds words only. Write a mapping of `flag: value` instead")
+    flags: list[tuple[str, list[Any]]] = []
+    for word in words:
+        if word == "\\" or not word.strip("\n"):
+            continue
+        if re.match(r"[\u2013\u2014]-?\w", word):
+            raise ValueError(f"`{word}` starts with a typographic dash. Type two hyphens")
+        if re.match(r"--?[A-Za-z][\w.+-]*(=|$)", word):
+            name, equals, value = word.partition("=")
+            flags.append((name, [Plain(value)] if equals else []))
+        elif flags:
+            flags[-1][1].append(Plain(word))
+        elif engine == "vllm":
+            flags.append(("model", [word]))
+        else:
+            raise ValueError(f"`{word}` follows no flag. Put positional arguments in `command`")
+    return [_flag_value(name, values) for name, values in flags]
+
+
+def _flag_value(name: str, values: list[Any]) -> tuple[str, Any]:
+    if name.endswith("+"):
+        return name[:-1], [Plain(item) for value in values for item in value.split(",")]
+    if "." in name and len(values) == 1 and values[0].startswith("["):
+        try:
+            return name, json.loads(values[0])
+        except ValueError:
+            pass  # vLLM too takes it as text.
+    return name, True if not values else values[0] if len(values) == 1 else values

@@ -1,0 +1,173 @@
+"""A playbook: base settings, the matrix over them, and expectations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.spec.assignments import Assignment, Reader, merge, override
+from orchestrator.spec.locate import locate
+from orchestrator.spec.model import check_version, suggest, validate
+from orchestrator.spec.settings import Expectation, Settings
+from orchestrator.spec.topology import TopologyFile, load_topology
+from orchestrator.spec.yamlfile import Document, Key, read_document
+
+_OWN_KEYS = ("version", "description", "matrix", "expect")
+Choice = tuple[Assignment, ...]
+"""One value of an axis, or one entry of `include`, `exclude` or `when`."""
+
+
+@dataclass(frozen=True)
+class Playbook:
+    document: Document
+    base: Choice
+    axes: tuple[tuple[Choice, ...], ...]
+    include: tuple[Choice, ...]
+    exclude: tuple[Choice, ...]
+    expect: tuple[tuple[Choice, Expectation], ...]
+    base_data: dict[str, Any]
+    topologies: dict[str | None, TopologyFile] = field(default_factory=dict)
+    """By the name that settings use. With --topology, every name leads to that file."""
+
+    @property
+    def name(self) -> str:
+        return self.document.path.stem
+
+    def settings(self, choice: Choice = ()) -> Settings:
+        """The base with `choice` on top."""
+        data = override(self.base_data, choice)
+        return validate(Settings, data, self.document.path.parent, lambda key: self.place(choice, *key), _OWN_KEYS)
+
+    def place(self, choice: Choice, *key: str | int) -> str:
+        """`file:line` of what set `key`, or something inside it."""
+        for assignment in (*choice, *self.base) if key else ():
+            if assignment.path[: len(key)] == key[: len(assignment.path)]:
+                whole_section = assignment in self.base and len(key) > len(assignment.path)
+                return self.document.place(*key) if whole_section else assignment.place
+        return self.document.place(*key)
+
+
+def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[str] = ()) -> Playbook:
+    """Read a playbook and every topology that it names. `topology` and `hosts` are the command line's."""
+    document = read_document(locate(argument, "playbooks"))
+    if "nodes" in document.data:
+        raise InputError(f"{document.place('nodes')}: this is a topology, where a playbook is needed. Name a playbook.")
+    problems = document.duplicates + check_version(document)
+    reader = Reader(document, _engine(document.data), problems)
+    base = reader.mapping({key: value for key, value in document.data.items() if key not in _OWN_KEYS}, ())
+    matrix = document.data.get("matrix") or {}
+    if not isinstance(matrix, dict):
+        problems.append(f"{document.place('matrix')}: matrix is not a mapping. Write `dotted.key: [values]` lines.")
+        matrix = {}
+    playbook = Playbook(
+        document,
+        tuple(base),
+        _axes(reader, matrix),
+        _choices(reader, matrix, "include"),
+        _choices(reader, matrix, "exclude"),
+        _expectations(reader, document.data.get("expect")),
+        merge(base),
+    )
+    # Each choice is tried once here, so that a bad value is reported once and with the file's other errors.
+    first = tuple(assignment for axis in playbook.axes for assignment in axis[0])
+    trials = [(*choice, *_others(first, choice)) for axis in playbook.axes for choice in axis] + list(playbook.include)
+    for choice in trials or [()]:
+        try:
+            _load_topology_of(playbook, choice, topology, hosts)
+            playbook.settings(choice)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(sorted(problems, key=_line_of))
+    return playbook
+
+
+def _line_of(problem: str) -> tuple[str, int]:
+    path, _, line = problem.partition(": ")[0].rpartition(":")
+    return path, int(line) if line.isdigit() else 0
+
+
+def _others(assignments: Choice, choice: Choice) -> Choice:
+    paths = {assignment.path for assignment in choice}
+    return tuple(assignment for assignment in assignments if assignment.path not in paths)
+
+
+def _engine(data: dict[str, Any]) -> str:
+    """Whose flags `serve` holds."""
+    return "custom" if str(data.get("engine")).lower() == "custom" else "vllm"
+
+
+def _load_topology_of(playbook: Playbook, choice: Choice, argument: str | None, hosts: Sequence[str]) -> None:
+    name = override(playbook.base_data, choice).get("topology")
+    if not isinstance(name, str | None) or name in playbook.topologies:
+        return
+    if argument:
+        playbook.topologies[name] = load_topology(argument, hosts)
+    elif name:
+        folder, place = playbook.document.path.parent, playbook.place(choice, "topology")
+        playbook.topologies[name] = load_topology(name, hosts, folder, place)
+    else:
+        raise InputError(f"{playbook.document.place()}: `topology` is missing. Add it, or pass --topology.")
+
+
+def _axes(reader: Reader, matrix: dict[str, Any]) -> tuple[tuple[Choice, ...], ...]:
+    axes = []
+    owners: dict[tuple[str, ...], str] = {}
+    for key, values in matrix.items():
+        place = reader.document.place("matrix", key)
+        if key in ("include", "exclude"):
+            continue
+        if not _is_setting(reader, key, ("matrix", key), ["include", "exclude"]):
+            continue
+        if values is None or values == []:
+            reader.problems.append(f"{place}: the axis {key} has no values. List some, or remove it.")
+            continue
+        values = values if isinstance(values, list) else [values]
+        axis = tuple(tuple(reader.entry(key, value, ("matrix", key, n))) for n, value in enumerate(values))
+        for path in {assignment.path for choice in axis for assignment in choice}:
+            if owners.setdefault(path, key) != key:
+                reader.problems.append(f"{place}: duplicate key: {key} and {owners[path]} set the same. Keep one.")
+        axes.append(axis)
+    return tuple(axes)
+
+
+def _is_setting(reader: Reader, dotted: str, at: Key, also: Sequence[str] = ()) -> bool:
+    section, dot, rest = dotted.partition(".")
+    if section.replace("-", "_") in Settings.key_names():
+        return True
+    known = [key + dot + rest for key in Settings.key_names()] + [f"{key}.{dotted}" for key in ("serve", "bench")]
+    reader.problems.append(f"{reader.document.place(*at)}: unknown key `{dotted}`. {suggest(dotted, [*known, *also])}")
+    return False
+
+
+def _choice(reader: Reader, entry: Any, at: Key) -> Choice:
+    if not isinstance(entry, dict):
+        reader.problems.append(f"{reader.document.place(*at)}: this is not a mapping. Write {{dotted.key: value}}.")
+        return ()
+    return tuple(reader.mapping({k: v for k, v in entry.items() if _is_setting(reader, k, (*at, k))}, at))
+
+
+def _choices(reader: Reader, matrix: dict[str, Any], key: str) -> tuple[Choice, ...]:
+    return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(_listed(matrix.get(key))))
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _expectations(reader: Reader, entries: Any) -> tuple[tuple[Choice, Expectation], ...]:
+    found = []
+    document = reader.document
+    for n, entry in enumerate(_listed(entries)):
+        at: Key = ("expect", n) if isinstance(entries, list) else ("expect",)
+        try:
+            expectation = validate(Expectation, entry, document.path.parent, _placer(document, at))
+        except InputError as error:
+            reader.problems += error.problems
+            continue
+        found.append((_choice(reader, expectation.when, (*at, "when")), expectation))
+    return tuple(found)
+
+
+def _placer(document: Document, at: Key) -> Any:
+    return lambda key: document.place(*at, *key)

@@ -1,0 +1,225 @@
+"""A topology: where and how the model is spread."""
+
+import ipaddress
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+
+from orchestrator.errors import InputError
+from orchestrator.spec.image import Image
+from orchestrator.spec.locate import locate
+from orchestrator.spec.model import LocalPath, Model, check_version, validate
+from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text
+from orchestrator.spec.yamlfile import Document, read_document
+
+Launcher = Annotated[Literal["ray", "native"], Lower]
+
+
+def _destination(text: str) -> str:
+    if not re.fullmatch(r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)", text):
+        raise ValueError(f"`{text}` is not an ssh destination. Write host, user@host or user@host:port")
+    return text
+
+
+def _address(text: str) -> str:
+    try:
+        return str(ipaddress.IPv4Address(text))
+    except ValueError:
+        raise ValueError(f"`{text}` is not an IPv4 address. Give the node's address on the fabric") from None
+
+
+def _subnet(text: str) -> str:
+    try:
+        return str(ipaddress.IPv4Network(text, strict=False))
+    except ValueError:
+        raise ValueError(f"`{text}` is not an IPv4 subnet. Write it like 192.0.2.0/24") from None
+
+
+def _gpu_choice(value: Any) -> Any:
+    """A count, a list of indexes, or indexes as text: `0,1` or `4-7`."""
+    if isinstance(value, int) or re.fullmatch(r"[0-9]{1,3}", str(value)):
+        return int(value)
+    indexes: list[int] = []
+    for item in value if isinstance(value, list | tuple) else str(value).split(","):
+        if not (found := re.fullmatch(r" *([0-9]{1,3})(?:-([0-9]{1,3}))? *", str(item))):
+            raise ValueError(f"`{item}` is not a GPU index. Write a count, or a list such as [0, 1]")
+        indexes += range(int(found[1]), int(found[2] or found[1]) + 1)
+    if not indexes or len(set(indexes)) < len(indexes):
+        raise ValueError("the list is empty or repeats a GPU. Name each GPU once")
+    return tuple(indexes)
+
+
+class Mount(Model):
+    """A folder of the host that containers see: `PATH`, `HOST:CONTAINER` or `HOST:CONTAINER:ro`."""
+
+    source: Text
+    target: Text
+    read_only: bool = False
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        parts = data.split(":")
+        mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "rw"
+        if len(parts) > 2:
+            raise ValueError(f"`{data}` has too many parts. Write HOST:CONTAINER or HOST:CONTAINER:ro")
+        return {"source": parts[0], "target": parts[-1], "read_only": mode == "ro"}
+
+    @model_validator(mode="after")
+    def _absolute(self) -> Self:
+        if not (self.source.startswith(("/", "~/")) and self.target.startswith("/")):
+            raise ValueError(f"{self.source}:{self.target} is relative. Write absolute paths, or ~/ on the host's side")
+        return self
+
+
+class Node(Model):
+    ssh: Annotated[str, AfterValidator(_destination)] | None = None
+    address: Annotated[str, AfterValidator(_address)] | None = None
+    env: Env = Field(default_factory=dict)
+    gpus: Annotated[int | tuple[int, ...], BeforeValidator(_gpu_choice)] | None = None
+    mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {} if data is None else {"ssh": data} if isinstance(data, str) else data
+
+
+class Gpus(Model):
+    model: Annotated[Text, AfterValidator(lambda name: name.upper().removeprefix("NVIDIA ").strip())]
+    per_node: Annotated[int, Field(gt=0, le=128)] = 1
+
+
+class Parallelism(Model):
+    tp: PositiveInt = 1
+    pp: PositiveInt = 1
+    dp: PositiveInt = 1
+    dcp: PositiveInt = 1
+    expert_parallel: bool = False
+
+
+class SshOptions(Model):
+    config: LocalPath | None = None
+    key: LocalPath | None = None
+    known_hosts: LocalPath | None = None
+    accept_new_host_keys: bool = False
+
+
+class Topology(Model):
+    name: Name
+    description: str = ""
+    nodes: dict[Name, Node]
+    gpus: Gpus | None = None
+    fabric: Annotated[Literal["tcp", "roce", "infiniband"], Lower] = "tcp"
+    subnet: Annotated[str, AfterValidator(_subnet)] | None = None
+    runtime: Annotated[Literal["docker", "process"], Lower] = "docker"
+    launcher: Launcher = "ray"
+    parallelism: Parallelism = Field(default_factory=Parallelism)
+    image: Image | None = None
+    env: Env = Field(default_factory=dict)
+    mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
+    ssh: SshOptions = Field(default_factory=SshOptions)
+
+    @property
+    def head(self) -> str:
+        return next(iter(self.nodes))
+
+    def tunnel_command(self, host: str, port: int) -> str:
+        """An OpenSSH command that brings a port of the head to this machine."""
+        destination = str(self.nodes[self.head].ssh)
+        options = [
+            *(["-F", self.ssh.config] if self.ssh.config else []),
+            *(["-i", self.ssh.key] if self.ssh.key else []),
+        ]
+        if re.search(r"[^:]:\d+$", destination) and not destination.startswith("ssh://"):
+            destination = f"ssh://{destination}"
+        return shlex.join(["ssh", *options, "-N", "-L", f"{port}:{host}:{port}", destination])
+
+    def neighbours(self, node: str) -> list[str]:
+        """The nodes on the same host as `node`, itself included."""
+        return [name for name, other in self.nodes.items() if other.ssh == self.nodes[node].ssh]
+
+    def gpu_indexes(self, node: str) -> tuple[int, ...]:
+        """The node's GPUs. Nodes that share a host and give only a count take the lowest free indexes in turn."""
+        if self.gpus is None:
+            return ()
+        choices = {name: self.nodes[name].gpus for name in self.neighbours(node)}
+        taken = {index for choice in choices.values() if isinstance(choice, tuple) for index in choice}
+        for name, choice in choices.items():
+            if not isinstance(choice, tuple):
+                count = self.gpus.per_node if choice is None else choice
+                choice = tuple(index for index in range(len(taken) + count) if index not in taken)[:count]
+                taken.update(choice)
+            if name == node:
+                return choice
+        raise KeyError(node)
+
+
+@dataclass(frozen=True)
+class TopologyFile:
+    topology: Topology
+    document: Document
+
+
+def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(), place: str = "") -> TopologyFile:
+    """Read a topology. `hosts` replaces its ssh destinations, in order."""
+    document = read_document(locate(argument, "topologies", folder, place))
+    if "nodes" not in document.data and document.data.keys() & {"topology", "model", "bench", "serve"}:
+        raise InputError(f"{document.place()}: this is a playbook, where a topology is needed. Name its topology.")
+    problems = document.duplicates + check_version(document)
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", document.path.stem).strip("-_.")[:63] or "cluster"
+    data = {"name": stem} | {key: value for key, value in document.data.items() if key != "version"}
+    try:
+        topology = validate(Topology, data, document.path.parent, lambda key: document.place(*key), ["version"])
+    except InputError as error:
+        raise InputError(problems + error.problems) from None
+    if hosts:
+        topology = _with_hosts(topology, hosts)
+    if problems := problems + _node_problems(topology, document):
+        raise InputError(problems)
+    return TopologyFile(topology, document)
+
+
+def _with_hosts(topology: Topology, hosts: Sequence[str]) -> Topology:
+    if len(hosts) != len(topology.nodes):
+        raise InputError(
+            f"--hosts: {len(hosts)} given, but {topology.name} has {len(topology.nodes)} nodes. "
+            f"Give one destination for each of: {', '.join(topology.nodes)}."
+        )
+    try:
+        nodes = {
+            name: node.model_copy(update={"ssh": _destination(host)})
+            for (name, node), host in zip(topology.nodes.items(), hosts, strict=True)
+        }
+    except ValueError as error:
+        raise InputError(f"--hosts: {error}.") from None
+    return topology.model_copy(update={"nodes": nodes})
+
+
+def _node_problems(topology: Topology, document: Document) -> list[str]:
+    if not topology.nodes:
+        return [f"{document.place('nodes')}: there is no node. Add one, such as `head: {{}}` for this machine."]
+    problems = []
+    owners: dict[object, str] = {}
+    for name, node in topology.nodes.items():
+        if node.gpus is not None and topology.gpus is None:
+            problems.append(
+                f"{document.place('nodes', name, 'gpus')}: {name} lists GPUs, but the topology names no GPU model. "
+                "Add `gpus: {model: ...}`."
+            )
+        if node.address and (first := owners.setdefault(node.address, name)) != name:
+            problems.append(
+                f"{document.place('nodes', name, 'address')}: {name} has the address of {first}. Give each its own."
+            )
+        for index in topology.gpu_indexes(name):
+            if (first := owners.setdefault((node.ssh, index), name)) != name:
+                problems.append(
+                    f"{document.place('nodes', name, 'gpus')}: {name} and {first} both take GPU {index} of one host. "
+                    "Give each its own GPUs."
+                )
+    return problems

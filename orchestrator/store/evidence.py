@@ -1,0 +1,44 @@
+"""What the controller saw during one attempt at a cell. It holds facts only: the verdict is drawn from it."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from orchestrator.store.files import read_json, write_json
+
+FORMAT = 1
+_FILE = "evidence.json"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why watching stopped."""
+
+    kind: Literal["finished", "exit", "unhealthy", "stall", "timeout", "bed", "interrupted"]
+    detail: str = ""
+    exits: list[dict[str, Any]] = field(default_factory=list)
+    """`{node, job, status}` of each process that ended by itself."""
+
+
+@dataclass
+class Evidence:
+    phase: Literal["start", "bench"]
+    ending: Ending
+    requested: int = 0
+    progress: dict[str, Any] = field(default_factory=dict)
+    """The load generator's last report."""
+    missing: list[str] = field(default_factory=list)
+    """Why some evidence could not be collected."""
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _FILE, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Evidence | None":
+        data = read_json(folder / _FILE)
+        if not isinstance(data, dict):
+            return None
+        del data["format"]
+        data["ending"] = Ending(**data["ending"])
+        return cls(**data)

@@ -1,0 +1,1 @@
+"""From evidence on disk to an outcome and its first cause. Reads files, and touches no host."""

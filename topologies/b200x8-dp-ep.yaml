@@ -1,0 +1,9 @@
+# One host with eight B200s: data parallel, experts spread over all GPUs.
+# The host is a placeholder: pass --hosts NAME, or edit a copy.
+version: 1
+nodes:
+  b200-a: {ssh: b200-a}
+gpus: {model: B200, per_node: 8}
+runtime: docker
+launcher: native
+parallelism: {dp: 8, expert_parallel: true}
