@@ -89,6 +89,7 @@ class _LogReader:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.ended = False
+        node.link.patience = 30
         self._offsets: dict[str, int] = {}
         self._unfinished: dict[str, bytes] = {}
 

@@ -10,12 +10,14 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.engines.vllm import PER_NODE_VARIABLES
 from orchestrator.errors import BedError
+from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import NodePlan, ray_gpus
 from orchestrator.secrets import MIN_LENGTH
 
 START_TIMEOUT = 180.0
+_REACH_TIMEOUT = 10.0
 _PROBE = "ray-state"
 
 
@@ -66,7 +68,9 @@ def _start(cluster: Cluster, plans: Mapping[str, NodePlan], key: str, token: str
         node.link.call("write", files={"ray.token": token})
         node.link.call("start", name="ray", argv=plans[node.name].ray, log=log, note={"key": key, "log": log})
 
-    cluster.each(start_on)
+    fan_out([cluster.head], start_on).unwrap()
+    _await_head(cluster)
+    fan_out(list(cluster.nodes.values())[1:], start_on).unwrap()
     gpus = sum(ray_gpus(plan.ray or []) for plan in plans.values())
     state = await_ready(cluster, gpus)
     expected = sorted(site.address for site in cluster.sites.values())
@@ -79,6 +83,34 @@ def _start(cluster: Cluster, plans: Mapping[str, NodePlan], key: str, token: str
     cluster.progress.say(
         f"Ray {state['version']} counts {state['alive']} nodes, {what} ({time.monotonic() - began:.1f} s)"
     )
+
+
+def _await_head(cluster: Cluster) -> None:
+    """Every node must reach the head's port. A worker that tried too early would back off for 5 s."""
+    site, deadline, open_since = cluster.sites[cluster.head.name], time.monotonic() + START_TIMEOUT, None
+    target = {"host": site.address, "port": site.ports["ray"], "limit": 1}
+    while True:
+        refusals = cluster.each(lambda node: node.link.call("reaches", takes=2, **target)["refusal"])
+        if not any(refusals.values()):
+            return
+        _check_running(cluster)
+        if not refusals[cluster.head.name]:
+            open_since = open_since or time.monotonic()
+        if time.monotonic() > (open_since + _REACH_TIMEOUT if open_since else deadline):
+            raise BedError(
+                f"{name}: cannot reach Ray's head at {site.address}:{site.ports['ray']}: {refusal}. "
+                "Check the firewall, or set each node's `address`."
+                for name, refusal in refusals.items()
+                if refusal
+            )
+
+
+def _check_running(cluster: Cluster) -> None:
+    for name, polled in cluster.each(lambda node: node.link.call("poll")).items():
+        if (job := polled["jobs"].get("ray")) and job["exit"] is not None:
+            lines = tail(cluster.nodes[name], job["note"]["log"])
+            remedy = " Add Ray to the image, or use `launcher: native`." if job["exit"] == 127 else ""
+            raise BedError(f"{name}: `ray start` ended with status {job['exit']}.{remedy} Its last lines:\n{lines}")
 
 
 def await_ready(cluster: Cluster, free_gpus: int) -> dict[str, Any]:
@@ -107,12 +139,7 @@ def _await_probe(cluster: Cluster, deadline: float) -> int | None:
     while time.monotonic() < deadline:
         reply = cluster.head.link.call("poll", takes=0.5, seen=seen, wait=0.5)
         seen = reply["version"]
-        for name, polled in cluster.each(lambda node: node.link.call("poll")).items():
-            job = polled["jobs"]["ray"]
-            if job["exit"] is not None:
-                lines = tail(cluster.nodes[name], job["note"]["log"])
-                remedy = " Add Ray to the image, or use `launcher: native`." if job["exit"] == 127 else ""
-                raise BedError(f"{name}: `ray start` ended with status {job['exit']}.{remedy} Its last lines:\n{lines}")
+        _check_running(cluster)
         if (status := reply["jobs"][_PROBE]["exit"]) is not None:
             return int(status)
     return None
@@ -129,6 +156,6 @@ def parse_state(output: str) -> dict[str, Any] | None:
     return dict(json.loads(lines[-1])) if lines else None
 
 
-def tail(node: Node, log: str, lines: int = 15) -> str:
+def tail(node: Node, log: str, lines: int = 8) -> str:
     text = node.link.call("fetch", patterns=[log], offsets={}, final=True)["data"].decode(errors="replace")
     return "\n".join(text.strip().splitlines()[-lines:])

@@ -17,6 +17,10 @@ class SupervisorGoneError(BedError):
     """The host answers, but the node's supervisor or container has ended."""
 
 
+class _SilenceError(LinkError):
+    pass
+
+
 class Link:
     """Requests go one at a time. A broken line is opened again for up to `patience` seconds."""
 
@@ -37,10 +41,13 @@ class Link:
         with self._lock:
             began, pause = time.monotonic(), 0.05
             while True:
+                was_open = self._command is not None
                 try:
-                    reply = self._exchange(request, takes + min(REPLY_TIMEOUT, max(self.patience, 2)))
+                    reply = self._exchange(request, takes + min(REPLY_TIMEOUT, max(self.patience, 5)))
                     break
-                except LinkError:
+                except LinkError as error:
+                    if was_open and not isinstance(error, _SilenceError):
+                        continue  # Only a new line can tell a lost link from a supervisor that has ended.
                     if time.monotonic() - began >= self.patience + takes or self._closed.wait(pause):
                         self.patience = 0  # Later calls, those of clean-up too, try once and do not wait again.
                         raise
@@ -65,7 +72,7 @@ class Link:
                 self._receive(command)
         except TimeoutError:
             self._drop()
-            raise LinkError(f"{self.node}: no answer for {timeout:g} s. Check the host and the network.") from None
+            raise _SilenceError(f"{self.node}: no answer for {timeout:g} s. Check the host and the network.") from None
         except (OSError, EOFError, ValueError):
             status, errors = command.wait(2), command.errors()
             self._drop()

@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import processes
+from . import processes, shared_memory
 from .http_get import get
+from .ledger import write_ledger
 from .processes import MARKER, Process
 
 
@@ -43,6 +44,7 @@ class Jobs:
         self.version = 0
         self.closed = False
         self._children: set[int] = set()
+        self._segments: set[str] = set()
         self._ledger: list[tuple[int, int]] = []
 
     def start(self, job: Job, argv: list[str], log: str, health: Any = None, inherit: Sequence[int] = ()) -> None:
@@ -114,6 +116,7 @@ class Jobs:
         began = time.monotonic()
         while job.exit is None:
             if get(host, port, "/health", 30)[0] == 200:
+                self._segments |= shared_memory.mapped_by(self.members())  # Now, since a crash gives no notice.
                 with self.changed:
                     job.ready = True
                     self._notify()
@@ -137,7 +140,11 @@ class Jobs:
             for job in self.jobs.values():
                 if job.exit is None and (names is None or job.name in names):
                     job.stopped = True
-        return processes.terminate(lambda: self.members(names, strays), grace)
+        self._segments |= shared_memory.mapped_by(self.members())
+        left = processes.terminate(lambda: self.members(names, strays), grace)
+        self._segments = shared_memory.remove_unused(self._segments)
+        self.tend()
+        return left
 
     def forget(self, names: Sequence[str]) -> None:
         with self.changed:
@@ -156,5 +163,5 @@ class Jobs:
             ledger = sorted((one.pid, one.started) for one in family)
             if ledger != self._ledger:
                 with contextlib.suppress(OSError):  # On a full disk the last ledger stands, and the markers.
-                    processes.write_ledger(self.folder, family)
+                    write_ledger(self.folder, family)
                     self._ledger = ledger

@@ -25,7 +25,7 @@ def main(folder: str, command: str, args: list[str]) -> int:
 
         return execute(folder, args[0], args[1:])
     if command == "reap":
-        from .processes import reap
+        from .ledger import reap
 
         return reap(folder, float(args[0]))
     raise SystemExit(f"unknown command {command}")

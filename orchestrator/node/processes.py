@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 MARKER = "ORCHESTRATOR_JOB"
 """In every job's environment, as `<node folder's name>/<job>`."""
-LEDGER = "processes.json"
 _KILL_PATIENCE = 20.0
 
 
@@ -82,7 +81,6 @@ def send(processes: Iterable[Process], number: int) -> None:
 def terminate(find: Callable[[], list[Process]], grace: float) -> list[str]:
     """SIGTERM, then SIGKILL after `grace` seconds. Returns what still runs, such as a process stuck in a driver."""
     alive = find()
-    segments = _shared_memory(alive)
     send(alive, signal.SIGTERM)
     send(alive, signal.SIGCONT)
     began, pause = time.monotonic(), 0.002
@@ -92,51 +90,4 @@ def terminate(find: Callable[[], list[Process]], grace: float) -> list[str]:
         time.sleep(pause)
         pause = min(pause * 2, 0.05)
         alive = find()
-    if leaked := {path for path in segments if os.path.exists(path)}:
-        for path in leaked - _shared_memory(table().values()):
-            with contextlib.suppress(OSError):
-                os.unlink(path)
     return [f"{process.pid} ({title(process.pid)[:60]}, state {process.state})" for process in alive]
-
-
-def _shared_memory(processes: Iterable[Process]) -> set[str]:
-    """The segments of Python, NCCL and PyTorch that these processes map. A killed process leaves them behind."""
-    pattern = re.compile(rb" (/dev/shm/(?:psm_|nccl-|torch_)[\w-]+)$", re.M)
-    return {path.decode() for process in processes for path in pattern.findall(read_proc(process.pid, "maps"))}
-
-
-def _boot() -> str:
-    return read_proc("sys", "kernel/random/boot_id").decode().strip()
-
-
-def write_ledger(folder: str, processes: Iterable[Process]) -> None:
-    """Record what runs, for `reap`."""
-    path = os.path.join(folder, LEDGER)
-    with open(path + ".new", "w") as file:
-        json.dump({"boot": _boot(), "processes": [[process.pid, process.started] for process in processes]}, file)
-    os.replace(path + ".new", path)
-
-
-def reap(folder: str, grace: float) -> int:
-    """End all that a node started, without its supervisor. Prints what would not end."""
-    known: set[tuple[int, int]] = set()
-    with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, LEDGER)) as file:
-        ledger = json.load(file)
-        known = {(pid, started) for pid, started in ledger["processes"] if ledger["boot"] == _boot()}
-    prefix = os.path.basename(folder) + "/"
-
-    def find() -> list[Process]:
-        processes = table()
-        sure = [
-            one for one in processes.values() if (one.pid, one.started) in known or marker(one.pid).startswith(prefix)
-        ]
-        # Each job has a session of its own, so all who share one with a process of ours are ours.
-        sessions = {one.session for one in sure} - {0, 1, os.getsid(0)}
-        roots = [one.pid for one in processes.values() if one.session in sessions] + [one.pid for one in sure]
-        found = [one for one in with_descendants(roots, processes) if one.pid != os.getpid()]
-        known.update((one.pid, one.started) for one in found)
-        return found
-
-    left = terminate(find, grace)
-    print("\n".join(left))
-    return 1 if left else 0

@@ -7,6 +7,7 @@ import glob
 import json
 import os
 import shutil
+import socket
 import sys
 import threading
 import time
@@ -160,6 +161,18 @@ class Node:
     def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, Any]:
         status, body = get(host, port, path, limit)
         return {"status": status, "data": self.files.mask(body)}
+
+    def op_reaches(self, host: str, port: int, limit: float) -> dict[str, Any]:
+        """Wait up to `limit` seconds for a TCP port to accept this node."""
+        deadline = time.monotonic() + limit
+        while True:
+            try:
+                socket.create_connection((host, port), timeout=limit).close()
+                return {"refusal": None}
+            except OSError as error:
+                if time.monotonic() >= deadline:
+                    return {"refusal": str(error)}
+                time.sleep(0.02)
 
     def op_shutdown(self, grace: float = 10) -> dict[str, Any]:
         self.jobs.closed = True
