@@ -39,6 +39,8 @@ def _split(template: str) -> tuple[list[str], list[str]]:
         return f"\0{len(tags) - 1}\0"
 
     text = re.sub(r"\\[ \t]*\n", " ", _TAG.sub(set_aside, template))
+    if "{{" in text:
+        raise ValueError("a `{{` is never closed. End it with `}}`")
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -69,5 +71,5 @@ def _evaluate(tag: str, values: dict[str, Any]) -> str:
             tag, undefined_to_none=False
         )
         return str(expression(**values))
-    except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
+    except Exception as error:  # An expression can raise whatever its operators and methods do.
         raise ValueError(f"{{{{{tag}}}}} cannot be evaluated: {error}. Use {', '.join(values)}") from None

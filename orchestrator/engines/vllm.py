@@ -10,6 +10,9 @@ PER_NODE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA",
 # vLLM reads these secrets from the environment too, which keeps them out of argv.
 SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
 
+# Switches that have no `--no-` form.
+_ON_ONLY = ("disable-log-stats", "aggregate-engine-logging", "data-parallel-multi-port-external-lb", "grpc")
+
 # The CPU build would otherwise pin every rank to the same cores, reserve most of the memory for its
 # cache, and need a C++ compiler at the first request.
 CPU_ENV = {
@@ -34,6 +37,7 @@ def command(launch: Launch) -> list[str] | None:
     flags |= _ray_flags(launch) if launch.launcher == "ray" else _native_flags(launch)
     head_only = {"host", "port", *SECRET_FLAGS} | ({"api-server-count"} if launch.rank else set())
     flags |= {name: value for name, value in launch.flags.items() if name not in head_only}
+    flags = {name: value for name, value in flags.items() if not (value is False and name in _ON_ONLY)}
     return ["vllm", "serve", str(launch.model), *flag_argv(flags)]
 
 

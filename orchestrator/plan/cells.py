@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -81,10 +81,7 @@ def expand(playbook: Playbook) -> list[Cell]:
             f"{playbook.document.place('matrix')}: the matrix has {size:,} cells, over the limit of {MAX_CELLS:,}. "
             "Split it into several playbooks."
         )
-    # With `include` alone the base is no cell of its own, as in GitHub's matrices.
-    product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
-    crossed = (make_cell(playbook, tuple(itertools.chain(*choices))) for choices in product)
-    kept = [cell for cell in crossed if not any(matches(cell, entry) for entry in playbook.exclude)]
+    kept = [cell for cell in _crossed(playbook) if not any(matches(cell, entry) for entry in playbook.exclude)]
     cells: dict[str, Cell] = {}
     for cell in kept + [make_cell(playbook, choice) for choice in playbook.include]:
         expect = next((entry for when, entry in playbook.expect if matches(cell, when)), None)
@@ -96,9 +93,19 @@ def expand(playbook: Playbook) -> list[Cell]:
     return list(cells.values())
 
 
+def _crossed(playbook: Playbook) -> Iterator[Cell]:
+    # With `include` alone the base is no cell of its own, as in GitHub's matrices.
+    product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
+    return (make_cell(playbook, tuple(itertools.chain(*choices))) for choices in product)
+
+
 def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:
-    """Warnings about expectations that apply to no cell, which is what a misspelt flag looks like."""
-    return [
+    """Warnings about exclusions and expectations that apply to no cell, which is what a misspelt flag looks like."""
+    idle = [entry for entry in playbook.exclude if entry]
+    for cell in _crossed(playbook) if idle else ():
+        if not (idle := [entry for entry in idle if not matches(cell, entry)]):
+            break
+    return [f"{entry[0].place}: this exclusion matches no cell. Check its keys and values." for entry in idle] + [
         f"{when[0].place}: this expectation matches no cell. Check its keys and values."
         for when, _ in playbook.expect
         if when and not any(matches(cell, when) for cell in cells)
@@ -110,10 +117,11 @@ def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
     file = playbook.topologies[settings.topology]
     topology = _resolve(file.topology, settings)
     layout, reason = Layout(len(topology.nodes), 1), None
-    pcp = settings.serve.get("prefill-context-parallel-size")
+    flags = settings.serve if settings.engine == "vllm" else {}
+    pcp, local = flags.get("prefill-context-parallel-size") or 1, flags.get("data-parallel-size-local")
     try:
         if settings.engine == "vllm" or topology.gpus:
-            layout = fit(topology, topology.parallelism, pcp if isinstance(pcp, int) and pcp > 0 else 1)
+            layout = fit(topology, topology.parallelism, pcp, local)
     except NoFitError as error:
         in_playbook = error.key in settings.parallelism.model_fields_set
         at = playbook.place(choice, "parallelism", error.key) if in_playbook else file.document.place("parallelism")
@@ -147,7 +155,7 @@ def _lookup(cell: Cell, path: Iterable[str]) -> Any:
 def _axis_value(cell: Cell, assignment: Assignment) -> Any:
     if secrets.is_secret(assignment.path[-1]):
         return f"{secrets.HIDDEN} {digest(assignment.value, 4)}"
-    if assignment.path[0] in ("image", "mounts"):
+    if assignment.path[0] in ("image", "mounts") or (assignment.path == ("model",) and assignment.value):
         return json.loads(json.dumps(assignment.value))  # As written: the resolved form holds local paths.
     return _lookup(cell, assignment.path)
 
@@ -160,6 +168,8 @@ def matches(cell: Cell, conditions: Choice) -> bool:
 def _has(cell: Cell, condition: Assignment) -> bool:
     options = [condition.value, *condition.value] if isinstance(condition.value, list) else [condition.value]
     actuals = [_lookup(cell, condition.path), *(one.value for one in cell.choice if one.path == condition.path)]
+    if condition.path[0] in ("env", "image"):  # Text, where 0.10 is not 0.1.
+        return any(actual == option or str(actual) == option for actual in actuals for option in options)
     return any(same_value(interpret(actual), interpret(option)) for actual in actuals for option in options)
 
 

@@ -1,5 +1,6 @@
 """Each node's exact environment and argv. `plan` prints these objects, and a run executes them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -63,7 +64,7 @@ def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
     problems = []
     for cell in {cell.server_key: cell for cell in cells if not cell.skip_reason}.values():
         port = cell.settings.serve.get("port", 8000)
-        if not (str(port).isascii() and str(port).isdigit() and 0 < int(port) < 65536):
+        if not (re.fullmatch(r"[0-9]{1,5}", str(port)) and 0 < int(port) < 65536):
             problems.append(f"{playbook.place(cell.choice, 'serve', 'port')}: `{port}` is no port. Use 1 to 65535.")
             continue
         try:

@@ -6,7 +6,7 @@ from orchestrator.plan.cells import Cell
 from orchestrator.plan.commands import plan_server
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.sites import assumed_sites
-from orchestrator.secrets import hide_env
+from orchestrator.secrets import HIDDEN, hide_env, is_secret
 
 
 def describe(cells: list[Cell]) -> dict[str, Any]:
@@ -16,7 +16,8 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
         if not cell.skip_reason and cell.server_key not in servers:
             plans = plan_server(cell, assumed_sites(cell.topology, offline=bool(hub_models(cell))))
             servers[cell.server_key] = [
-                {"name": plan.name, "env": hide_env(plan.env), "commands": plan.commands} for plan in plans
+                {"name": plan.name, "env": hide_env(plan.env), "commands": list(map(_hidden, plan.commands))}
+                for plan in plans
             ]
             if (image := cell.topology.image) and cell.cluster_key not in images:
                 images[cell.cluster_key] = {"name": image.label(), "platform": None, "cuda_archs": []}
@@ -38,3 +39,16 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
         ],
         "images": list(images.values()),
     }
+
+
+def _hidden(argv: list[str]) -> list[str]:
+    """A custom server takes its secrets as flags."""
+    shown = []
+    for before, word in zip(["", *argv], argv, strict=False):
+        name, equals, _ = word.partition("=")
+        if before.startswith("-") and not word.startswith("-") and "=" not in before and is_secret(before):
+            word = HIDDEN
+        elif equals and is_secret(name):
+            word = f"{name}={HIDDEN}"
+        shown.append(word)
+    return shown

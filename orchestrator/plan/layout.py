@@ -20,8 +20,11 @@ class NoFitError(ValueError):
         self.key = key
 
 
-def fit(topology: Topology, sizes: Parallelism, pcp: int = 1) -> Layout:
-    """The fewest nodes that hold the ranks evenly. Without GPUs, ranks spread over as many nodes as can take them."""
+def fit(topology: Topology, sizes: Parallelism, pcp: int = 1, local: int | None = None) -> Layout:
+    """The fewest nodes that hold the ranks evenly. Without GPUs, ranks spread over as many nodes as can take them.
+
+    `local` is the number of data-parallel replicas on each node, where the playbook asks for one.
+    """
     replica = sizes.tp * sizes.pp * pcp
     world = replica * sizes.dp
     named = {key: size for key, size in (("tp", sizes.tp), ("pp", sizes.pp), ("dp", sizes.dp)) if size > 1} or {"tp": 1}
@@ -34,16 +37,18 @@ def fit(topology: Topology, sizes: Parallelism, pcp: int = 1) -> Layout:
         raise NoFitError(
             blamed, f"{layout} needs {world} GPUs, but {topology.name} has {sum(room)}. Lower {blamed} or add nodes."
         )
-    for count in range(1, len(names) + 1) if topology.gpus else [min(world, len(names))]:
+    for count in range(1, len(names) + 1) if topology.gpus or local else [min(world, len(names))]:
         each, left = divmod(world, count)
         if (
             left == 0
             and (each % replica == 0 or replica % each == 0)
+            and local in (None, max(1, each // replica))
             and (not topology.gpus or each <= min(room[:count]))
         ):
             return Layout(count, each)
     raise NoFitError(
         blamed,
-        f"{layout} cannot be spread evenly over the {len(names)} nodes of {topology.name}. "
+        f"{layout}{f' with data-parallel-size-local {local}' if local else ''} "
+        f"cannot be spread evenly over the {len(names)} nodes of {topology.name}. "
         "Choose sizes that give each node the same number of ranks.",
     )

@@ -1,15 +1,14 @@
 """Every way to write a setting (a section, a dotted key, a pasted flag) as one flat list of paths and values."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.errors import InputError
-from orchestrator.spec.flags import KeyPath, flag_settings, split_flags
+from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED
-from orchestrator.spec.yamlfile import Document, Key
+from orchestrator.spec.yamlfile import MAX_DEPTH, Document, Key
 
 _SECTIONS = ("serve", "env", "bench", "parallelism", "timeouts")
 
@@ -59,16 +58,15 @@ class Reader:
     def _pasted(self, section: str, value: Any) -> list[tuple[str, Any]]:
         if value is None:
             return []
-        if section == "serve":
-            return split_flags(value, self.engine)
-        if section == "bench":
-            text = value.strip().removeprefix("vllm bench serve") if isinstance(value, str) else value
-            return split_flags(text, "custom")
+        if section in ("serve", "bench"):
+            return split_flags(value, self.engine if section == "serve" else "bench")
         if section == "env" and isinstance(value, list) and all("=" in str(item) for item in value):
             return [(name, text) for name, _, text in (str(item).partition("=") for item in value)]
         raise ValueError("this is not a mapping. Write `key: value` pairs")
 
     def _paths(self, section: str, rest: str, value: Any) -> Iterator[tuple[KeyPath, Any]]:
+        if rest.count(".") > MAX_DEPTH:
+            raise ValueError(f"the key nests deeper than the limit of {MAX_DEPTH}. Flatten it")
         if not rest:
             yield (section,), value
         elif section == "serve":
@@ -79,7 +77,9 @@ class Reader:
             key, *nested = rest.split(".")
             key = fold_key(key)
             if section == "bench" and key == "extra_body" and isinstance(value, str) and not nested:
-                value = json.loads(value)
+                value = parse_json("extra-body", value)
+            if section == "bench" and key == "no_ignore_eos" and str(value).lower() == "true":
+                key, value = "ignore_eos", False
             if section != "bench":
                 yield (section, key, *nested), value
             elif key not in BENCH_IGNORED:
@@ -91,10 +91,15 @@ class Reader:
         for assignment in assignments:
             for path, value in _leaves(assignment.path, assignment.value):
                 first, place = seen.setdefault(path, (value, assignment.place))
-                if str(first).lower() != str(value).lower():
+                if _spelling(first) != _spelling(value):
                     self.problems.append(
                         f"{assignment.place}: duplicate key: {'.'.join(path)} is already set at {place}. Keep one."
                     )
+
+
+def _spelling(value: Any) -> str:
+    text = str(value)
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _last_wins(pairs: Iterable[tuple[KeyPath, Any]]) -> Iterator[tuple[KeyPath, Any]]:
@@ -110,7 +115,7 @@ def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def merge(assignments: Iterable[Assignment]) -> dict[str, Any]:
+def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, Any]:
     """The nested data of one layer, in which mappings for the same path merge."""
     data: dict[str, Any] = {}
     for assignment in assignments:
@@ -118,7 +123,10 @@ def merge(assignments: Iterable[Assignment]) -> dict[str, Any]:
         if assignment.path == ("image",) and isinstance(value, str):
             value = {"from": value}
         for path, leaf in _leaves(assignment.path, value):
-            data = _set(data, path, leaf, assignment.place)
+            try:
+                data = _set(data, path, leaf, assignment.place)
+            except InputError as error:
+                problems += error.problems
     return data
 
 

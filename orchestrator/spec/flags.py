@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.spec.scalars import Plain, interpret
+from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
+from orchestrator.spec.yamlfile import MAX_DEPTH
 
 KeyPath = tuple[str, ...]
 
@@ -47,8 +48,23 @@ _VLLM_SETTINGS = {
     "data-parallel-backend": ("launcher",),
     "model": ("model",),
 }
+# vLLM takes any unambiguous prefix of a flag. These would otherwise change the layout behind the plan's back.
+_SHORTEST_PREFIXES = {
+    "tensor-parallel-size": "tensor-",
+    "pipeline-parallel-size": "pipeline",
+    "decode-context-parallel-size": "decode-c",
+    "prefill-context-parallel-size": "prefill-c",
+    "enable-expert-parallel": "enable-expert",
+    "distributed-executor-backend": "distributed-e",
+}
+_SIZES = ("prefill-context-parallel-size", "data-parallel-size-local")
 _PER_NODE = {"nnodes", "node-rank", "master-addr", "headless", "data-parallel-address", "data-parallel-start-rank"}
-_COMMAND = re.compile(r"\s*(\$ +)?(uv run +)?(\S*vllm +serve|python[\d.]* +-m +vllm\.\S+)(?=\s|$)")
+_COMMAND = re.compile(r"\s*(\$ +)?(uv run +)?(\S*vllm +(bench +)?serve|python[\d.]* +-m +vllm\.\S+)(?=\s|$)")
+_SHELL_PARTS = re.compile(
+    r"""(?P<literal>\\.|'[^']*')|(?P<quoted>"(?:\\.|[^"\\])*")|(?P<comment>(?<!\S)\#[^\n]*)"""
+    r"""|(?P<shell>(?<!\S)(?:[12&]?>\S*|(?:\|\|?|&&?|;)(?!\S))|\$[{(]?\w+[})]?)""",
+    re.S,
+)
 
 
 def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, Any]]:
@@ -59,13 +75,12 @@ def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, 
     name = _vllm_name(written) if engine == "vllm" else _custom_name(written)
     if engine == "vllm" and (level := re.fullmatch(r"O([0-3])", name)):
         name, value = "optimization-level", Plain(level[1])
-    if isinstance(value, str) and "\0" in value:
+    if any(isinstance(item, str) and "\0" in item for item in (value if isinstance(value, list) else [value])):
         raise ValueError(f"{name} holds a NUL character, which no command can carry. Remove it")
     if engine == "vllm" and isinstance(value, str) and value.lstrip().startswith("{") and "template" not in name:
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{name} is not valid JSON ({error}). Quote it once, or write it as YAML") from None
+        value = parse_json(name, value)
+    if isinstance(value, str) and not nested and (re.fullmatch(r"[0-9.]+", value) or sounds_like_switch(name)):
+        value = Plain(value)  # A command line has no quotes, so "8" is 8.
     value = interpret(value, (nested or [name])[-1], in_json=bool(nested))
     if engine == "vllm":
         if name.startswith("no-") and isinstance(value, bool):
@@ -74,6 +89,12 @@ def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, 
             raise ValueError(f"--{name} differs between nodes, so the plan sets it from the topology. Remove it")
         if name == "config":
             raise ValueError("--config would hide flags from the plan. Move the file's keys under `serve`")
+        if name in ("api-key", "hf-token") and (nested or isinstance(value, list | dict)):
+            raise ValueError(f"--{name} travels in a variable, which holds one value. Give one")
+        if name in _SIZES and (nested or value is not None):
+            if nested or not re.fullmatch(r"[1-9][0-9]{0,5}", str(value)):
+                raise ValueError(f"--{name} shapes the layout. It must be a whole number above 0")
+            value = int(value)
         if name in _VLLM_SETTINGS and not nested:
             path = _VLLM_SETTINGS[name]
             native = path == ("launcher",) and value in ("mp", "uni")
@@ -86,8 +107,22 @@ def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, 
     yield ("serve", name, *nested), value
 
 
+def parse_json(name: str, text: str) -> Any:
+    depth = 0
+    for bracket in re.findall(r"[][{}]", re.sub(r'"(?:\\.|[^"\\])*"', "", text)):
+        if (depth := depth + (1 if bracket in "[{" else -1)) > MAX_DEPTH:
+            raise ValueError(f"{name} nests deeper than the limit of {MAX_DEPTH}. Flatten it")
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{name} is not valid JSON ({error}). Quote it once, or write it as YAML") from None
+
+
 def _vllm_name(written: str) -> str:
     name = written.lstrip("-").replace("_", "-")
+    for full, prefix in _SHORTEST_PREFIXES.items():
+        if name.startswith(prefix) and full.startswith(name):
+            return full
     return _VLLM_ALIASES.get(name, name)
 
 
@@ -101,7 +136,9 @@ def _custom_name(written: str) -> str:
 def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
     """A pasted command line, or a list of its words, as flags and their values."""
     if isinstance(text, str):
-        text = re.sub(r"\\[ \t]*\n", " ", text)
+        text = _SHELL_PARTS.sub(_without_shell, re.sub(r"\\[ \t]*\n", " ", text))
+        if found := re.match(r"\s*(?:\$ +)?(?:export +|env +)?(\w+)=", text):
+            raise ValueError(f"{found[1]} is a variable, not a flag. Move it under `env`")
         try:
             words = shlex.split(text[found.end() :] if (found := _COMMAND.match(text)) else text)
         except ValueError as error:
@@ -119,13 +156,25 @@ def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
         if re.match(r"--?[A-Za-z][\w.+-]*(=|$)", word):
             name, equals, value = word.partition("=")
             flags.append((name, [Plain(value)] if equals else []))
+        elif flags and flags[-1][0] == "model" and flags[-1][1]:
+            raise ValueError(f"`{flags[-1][1][0]} {word}` is neither a model nor a flag. Start at `vllm serve`")
         elif flags:
             flags[-1][1].append(Plain(word))
-        elif engine == "vllm":
+        elif engine == "vllm" and not word.startswith("-"):
             flags.append(("model", [word]))
         else:
-            raise ValueError(f"`{word}` follows no flag. Put positional arguments in `command`")
+            remedy = "Put positional arguments in `command`" if engine == "custom" else "Write `--name value`"
+            raise ValueError(f"`{word}` follows no flag. {remedy}")
     return [_flag_value(name, values) for name, values in flags]
+
+
+def _without_shell(found: re.Match[str]) -> str:
+    """Drop a comment, and refuse what only a shell could carry out."""
+    variable = re.search(r"(?<!\\)\$[{(]?\w+[})]?", found["quoted"] or "")
+    if part := found["shell"] or (variable and variable[0]):
+        remedy = "Write the value itself, or put it in single quotes" if part[0] == "$" else "Keep only the flags"
+        raise ValueError(f"`{part}` needs a shell, and the server runs without one. {remedy}")
+    return "" if found["comment"] else found[0]
 
 
 def _flag_value(name: str, values: list[Any]) -> tuple[str, Any]:
@@ -133,7 +182,7 @@ def _flag_value(name: str, values: list[Any]) -> tuple[str, Any]:
         return name[:-1], [Plain(item) for value in values for item in value.split(",")]
     if "." in name and len(values) == 1 and values[0].startswith("["):
         try:
-            return name, json.loads(values[0])
+            return name, parse_json(name, values[0])
         except ValueError:
             pass  # vLLM too takes it as text.
     return name, True if not values else values[0] if len(values) == 1 else values

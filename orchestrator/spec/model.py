@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -73,6 +74,11 @@ def _beside_file_if_there(text: str, info: ValidationInfo) -> str:
 PathOrName = Annotated[Text, AfterValidator(_beside_file_if_there)]
 """A URL, a name or a path on the nodes, unless it is relative and leads to something beside the file."""
 
+ModelName = Annotated[
+    Text, AfterValidator(lambda text, info: _beside_file(text, info) if text.startswith(("./", "../")) else text)
+]
+"""A Hub id or a path on the nodes. `./` and `../` start at the folder of the file."""
+
 Requirement = Annotated[
     Text,
     AfterValidator(
@@ -88,6 +94,19 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower().replace("_", "-"), options, n=1):
         return f"Did you mean `{options[close[0]]}`?"
     return f"Use one of: {', '.join(options.values())}."
+
+
+def in_file_order(problems: Iterable[str]) -> list[str]:
+    """Sorted by place. A key that is only misspelt is not also reported as missing."""
+    problems = list(problems)
+    meant = {found[1] for problem in problems if (found := re.search(r"unknown key .* Did you mean `(.*)`", problem))}
+    missing = re.compile(r": `(?:\S*\.)?(\w+)` is missing\.")
+    return sorted((one for one in problems if not ((found := missing.search(one)) and found[1] in meant)), key=_line_of)
+
+
+def _line_of(problem: str) -> tuple[str, int]:
+    found = re.match(r"(.*?):([0-9]+): ", problem)
+    return (found[1], int(found[2])) if found else ("", 0)
 
 
 def check_version(document: Document) -> list[str]:
@@ -114,6 +133,7 @@ def validate(model: type[M], data: Any, folder: Path, place: Callable[[Key], str
 def _describe(root: type[Model], detail: Any, place: Callable[[Key], str], also: Iterable[str]) -> str:
     key: Key = tuple(part for part in detail["loc"] if part != "[key]")
     where = ".".join(map(str, key))
+    where = where.replace("_", "-") if key[:1] == ("bench",) else where
     kind, given, context = detail["type"], detail["input"], detail.get("ctx", {})
     if kind == "extra_forbidden":
         known = _keys_at(root, key[:-1]) + (list(also) if len(key) == 1 else [])

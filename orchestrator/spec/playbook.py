@@ -1,13 +1,14 @@
 """A playbook: base settings, the matrix over them, and expectations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.spec.assignments import Assignment, Reader, merge, override
 from orchestrator.spec.locate import locate
-from orchestrator.spec.model import check_version, suggest, validate
+from orchestrator.spec.model import check_version, in_file_order, suggest, validate
+from orchestrator.spec.scalars import sounds_like_switch
 from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document
@@ -54,7 +55,8 @@ def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[st
         raise InputError(f"{document.place('nodes')}: this is a topology, where a playbook is needed. Name a playbook.")
     problems = document.duplicates + check_version(document)
     reader = Reader(document, _engine(document.data), problems)
-    base = reader.mapping({key: value for key, value in document.data.items() if key not in _OWN_KEYS}, ())
+    written = reader.mapping({key: value for key, value in document.data.items() if key not in _OWN_KEYS}, ())
+    base = [_with_value(assignment, problems) for assignment in written]
     matrix = document.data.get("matrix") or {}
     if not isinstance(matrix, dict):
         problems.append(f"{document.place('matrix')}: matrix is not a mapping. Write `dotted.key: [values]` lines.")
@@ -66,25 +68,49 @@ def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[st
         _choices(reader, matrix, "include"),
         _choices(reader, matrix, "exclude"),
         _expectations(reader, document.data.get("expect")),
-        merge(base),
+        merge(base, problems),
     )
     # Each choice is tried once here, so that a bad value is reported once and with the file's other errors.
     first = tuple(assignment for axis in playbook.axes for assignment in axis[0])
     trials = [(*choice, *_others(first, choice)) for axis in playbook.axes for choice in axis] + list(playbook.include)
+    serve_unread = any(": serve: " in problem for problem in problems)  # The model may be among those flags.
     for choice in trials or [()]:
         try:
             _load_topology_of(playbook, choice, topology, hosts)
-            playbook.settings(choice)
         except InputError as error:
             problems += error.problems
+        problems += [one for one in _tried(playbook, choice) if not (serve_unread and "`model` is missing" in one)]
+    # A condition's value may be a list of options, so only its keys can be judged.
+    for condition in (*playbook.exclude, *(when for when, _ in playbook.expect)):
+        problems += [problem for problem in _tried(playbook, condition) if ": unknown key " in problem]
+    if not problems and playbook.base_data.get("command") and not _runs_command(playbook, trials):
+        problems.append(f"{document.place('command')}: vLLM does not run `command`. Add `engine: custom`.")
     if problems:
-        raise InputError(sorted(problems, key=_line_of))
+        raise InputError(in_file_order(problems))
     return playbook
 
 
-def _line_of(problem: str) -> tuple[str, int]:
-    path, _, line = problem.partition(": ")[0].rpartition(":")
-    return path, int(line) if line.isdigit() else 0
+def _with_value(assignment: Assignment, problems: list[str]) -> Assignment:
+    """A flag with an empty value is a switch that is on, if its name leaves no doubt."""
+    if assignment.value is not None or assignment.path[0] != "serve" or len(assignment.path) != 2:
+        return assignment
+    if not sounds_like_switch(name := assignment.path[1]):
+        problems.append(
+            f"{assignment.place}: serve: {name} has no value. Write one, `true` for a switch, or remove it."
+        )
+    return replace(assignment, value=True)
+
+
+def _tried(playbook: Playbook, choice: Choice) -> list[str]:
+    try:
+        playbook.settings(choice)
+    except InputError as error:
+        return error.problems
+    return []
+
+
+def _runs_command(playbook: Playbook, trials: Sequence[Choice]) -> bool:
+    return any(_engine(override(playbook.base_data, choice)) == "custom" for choice in ((), *trials))
 
 
 def _others(assignments: Choice, choice: Choice) -> Choice:

@@ -18,6 +18,10 @@ _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 
 
+def sounds_like_switch(name: str) -> bool:
+    return bool(_SWITCH_NAME.search(name))
+
+
 def interpret(value: Any, name: str = "", *, in_json: bool = False) -> Any:
     """Type a value that has no schema, such as an engine flag's.
 
@@ -33,7 +37,7 @@ def interpret(value: Any, name: str = "", *, in_json: bool = False) -> Any:
     text, lower = str(value), value.lower()
     if lower in ("true", "false"):
         return lower == "true"
-    if lower in _SWITCH_WORDS and _SWITCH_NAME.search(name):
+    if lower in _SWITCH_WORDS and sounds_like_switch(name):
         return _SWITCH_WORDS[lower]
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) and not (in_json and "revision" in name):
         return int(text)
@@ -50,7 +54,7 @@ def same_value(left: Any, right: Any) -> bool:
         return True
     try:
         return (isinstance(left, int | float) or isinstance(right, int | float)) and float(left) == float(right)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
 
 

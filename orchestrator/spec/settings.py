@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from orchestrator.spec.image import Image
-from orchestrator.spec.model import Model
+from orchestrator.spec.model import Model, ModelName
 from orchestrator.spec.scalars import Duration, Env, Lower, OneOrMany, Text, VariableName, interpret
 from orchestrator.spec.topology import Launcher, Mount, Parallelism
 
@@ -70,13 +71,17 @@ class Timeouts(Model):
     lease: Duration = 300.0
 
 
+def _joined(value: Any) -> Any:
+    return shlex.join(value) if isinstance(value, list) and all(isinstance(word, str) for word in value) else value
+
+
 class Settings(Model):
     topology: Text | None = None
     image: Image | None = None
-    model: Text | None = None
+    model: ModelName | None = None
     fetch_model: bool | None = None
     engine: Annotated[Literal["vllm", "custom"], Lower] = "vllm"
-    command: Text | None = None
+    command: Annotated[Text, BeforeValidator(_joined)] | None = None
     launcher: Launcher | None = None
     parallelism: Parallelism = Field(default_factory=Parallelism)
     serve: dict[str, Any] = Field(default_factory=dict)
@@ -99,7 +104,7 @@ class Settings(Model):
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"`{text}` is not a regular expression: {error}. Escape its symbols") from None
     return text
 

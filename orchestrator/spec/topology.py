@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_
 from orchestrator.errors import InputError
 from orchestrator.spec.image import Image
 from orchestrator.spec.locate import locate
-from orchestrator.spec.model import LocalPath, Model, check_version, validate
+from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
 from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text
 from orchestrator.spec.yamlfile import Document, read_document
 
@@ -173,15 +173,16 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
         raise InputError(f"{document.place()}: this is a playbook, where a topology is needed. Name its topology.")
     problems = document.duplicates + check_version(document)
     stem = re.sub(r"[^A-Za-z0-9_.-]+", "-", document.path.stem).strip("-_.")[:63] or "cluster"
-    data = {"name": stem} | {key: value for key, value in document.data.items() if key != "version"}
+    data = {key: value for key, value in document.data.items() if key != "version"}
+    data["name"] = data.get("name") or stem
     try:
         topology = validate(Topology, data, document.path.parent, lambda key: document.place(*key), ["version"])
     except InputError as error:
-        raise InputError(problems + error.problems) from None
+        raise InputError(in_file_order(problems + error.problems)) from None
     if hosts:
         topology = _with_hosts(topology, hosts)
     if problems := problems + _node_problems(topology, document):
-        raise InputError(problems)
+        raise InputError(in_file_order(problems))
     return TopologyFile(topology, document)
 
 

@@ -76,6 +76,8 @@ def _read_text(path: Path) -> str:
         except UnicodeDecodeError:
             text = raw.decode("cp1252", errors="replace")
     text = re.sub(r"\r\n?", "\n", text).removesuffix("\x1a")
+    if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.S):  # Copied from Markdown with its fence.
+        text = fenced[1] + fenced[2]
     # Text copied from a web page has no-break spaces in its indentation and after its colons.
     return re.sub(r"(?m)^[ \xa0]+|(?<=[:,-])\xa0", lambda found: " " * len(found[0]), text)
 
