@@ -7,11 +7,15 @@ HIDDEN = "<secret>"
 MIN_LENGTH = 6
 """Shorter values are not searched for in text, since that would garble it."""
 
+# These name a token of a model's vocabulary.
+_VOCABULARY = re.compile(
+    r"(^|[_-])(eos|bos|pad|unk|sep|mask|stop|start|end|image|per|first|next|last|special)[_-]token$", re.I
+)
 _NAME = re.compile(r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|SECRET)[_-]?KEY)$", re.I)
 
 
 def is_secret(name: str) -> bool:
-    return bool(_NAME.search(name))
+    return bool(_NAME.search(name)) and not _VOCABULARY.search(name)
 
 
 def hide_env(env: Mapping[str, str]) -> dict[str, str]:

@@ -1,6 +1,9 @@
 import pytest
 
+from tests.lab.fixtures import lab, session_lab
 from tests.user import User
+
+__all__ = ["lab", "session_lab"]
 
 
 @pytest.fixture

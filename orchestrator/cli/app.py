@@ -13,6 +13,7 @@ PlaybookArgument = Annotated[str, typer.Argument(metavar="PLAYBOOK", help="A fil
 TopologyOption = Annotated[str | None, typer.Option("--topology", help="Use this topology instead of the playbook's.")]
 Hosts = Annotated[str, typer.Option("--hosts", metavar="A,B", help="Replace the topology's ssh destinations.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+AcceptNew = Annotated[bool, typer.Option("--accept-new-host-keys", help="Trust and record unknown SSH host keys.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.app import Hosts, Json, TopologyArgument, Wait, app, split
+from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Wait, app, split
 from orchestrator.cli.output import printable, progress, show, show_json, show_table, tell
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def up(
         str | None, typer.Option(metavar="ID", help="Serve this cell instead of the playbook's base.")
     ] = None,
     hosts: Hosts = "",
+    accept_new: AcceptNew = False,
     wait: Wait = False,
     json: Json = False,
 ) -> None:
@@ -40,7 +41,7 @@ def up(
 
     chosen = cell_to_serve(load_playbook(serve, topology, split(hosts)), cell) if serve else None
     cluster = chosen.topology if chosen else _topology(topology, hosts)
-    with progress() as reporter, Pool() as pool:
+    with progress() as reporter, Pool(accept_new) as pool:
         standing = up(pool, cluster, chosen, wait, reporter)
     server, head = standing.server, cluster.nodes[cluster.head]
     url = server and f"http://{server.host}:{server.port}"
@@ -59,12 +60,12 @@ def up(
 
 
 @app.command()
-def status(topology: TopologyArgument, hosts: Hosts = "", json: Json = False) -> None:
+def status(topology: TopologyArgument, hosts: Hosts = "", accept_new: AcceptNew = False, json: Json = False) -> None:
     """Show each node's state, and what Ray counts."""
     from orchestrator.cluster.inspect import status
     from orchestrator.hosts.pool import Pool
 
-    with Pool() as pool:
+    with Pool(accept_new) as pool:
         report = status(pool, _topology(topology, hosts))
     if json:
         show_json(report)
@@ -93,6 +94,7 @@ def logs(
     node: NodeOption = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
     hosts: Hosts = "",
+    accept_new: AcceptNew = False,
 ) -> None:
     """Print the logs of Ray and the server, from every node."""
     from orchestrator.cluster.inspect import read_logs, select_nodes
@@ -101,7 +103,7 @@ def logs(
     def emit(name: str, line: bytes) -> None:
         print(f"[{name}] {printable(line.decode(errors='replace'))}", flush=follow)
 
-    with Pool() as pool:
+    with Pool(accept_new) as pool:
         read_logs(select_nodes(pool, _topology(topology, hosts), node), follow, emit)
 
 
@@ -112,6 +114,7 @@ def execute(
     node: Annotated[str | None, typer.Option("--node", "-n", help="The node. Default: the head.")] = None,
     everywhere: Annotated[bool, typer.Option("--all", help="Run on every node in turn.")] = False,
     hosts: Hosts = "",
+    accept_new: AcceptNew = False,
 ) -> None:
     """Run a command in a node's environment, and exit with its status."""
     from orchestrator.cli.terminal import run_attached
@@ -122,7 +125,7 @@ def execute(
     if node is None and len(command) > 1 and command[0] in cluster.nodes and sys.argv[-len(command)] == "--":
         node, *command = command
     worst = 0
-    with Pool() as pool:
+    with Pool(accept_new) as pool:
         for one in select_nodes(pool, cluster, None if everywhere else node or cluster.head):
             if everywhere:
                 tell(f"[{one.name}]")
@@ -134,7 +137,9 @@ def execute(
 def down(
     topology: TopologyArgument,
     grace: Annotated[float, typer.Option(min=0, max=3600, help="Seconds between SIGTERM and SIGKILL.")] = 10,
+    force: Annotated[bool, typer.Option("--force", help="Also end a run that someone else is driving.")] = False,
     hosts: Hosts = "",
+    accept_new: AcceptNew = False,
     json: Json = False,
 ) -> None:
     """Save the logs, end all that this account runs under the topology's name, and verify it."""
@@ -142,8 +147,8 @@ def down(
     from orchestrator.hosts.pool import Pool
 
     cluster = _topology(topology, hosts)
-    with Pool() as pool:
-        removal = down(pool, cluster, grace)
+    with Pool(accept_new) as pool:
+        removal = down(pool, cluster, grace, force)
     for problem in removal.problems:
         tell(problem)
     if json:

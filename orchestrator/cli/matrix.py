@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, Wait, app
+from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, Wait, app
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.cli.playbook import load
 
@@ -28,6 +28,7 @@ def run(
     out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/<time>-<playbook>.")] = None,
     topology: TopologyOption = None,
     hosts: Hosts = "",
+    accept_new: AcceptNew = False,
     wait: Wait = False,
     json: Json = False,
 ) -> None:
@@ -36,7 +37,7 @@ def run(
     from orchestrator.matrix.run import Options, run_matrix
 
     loaded, cells = load(playbook, topology, hosts)
-    with progress() as reporter, Pool() as pool:
+    with progress() as reporter, Pool(accept_new) as pool:
         summary = run_matrix(pool, loaded, cells, Options(out, wait), reporter)
     for problem in summary["problems"]:
         tell(problem)

@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, app, split
+from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, app, split
 from orchestrator.cli.output import progress, show, show_json, tell
 
 if TYPE_CHECKING:
@@ -58,7 +58,13 @@ def plan(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hos
 
 
 @app.command()
-def build(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hosts = "", json: Json = False) -> None:
+def build(
+    playbook: PlaybookArgument,
+    topology: TopologyOption = None,
+    hosts: Hosts = "",
+    accept_new: AcceptNew = False,
+    json: Json = False,
+) -> None:
     """Build the images or environments, and put them and the model on every node."""
     from orchestrator.hosts.pool import Pool
     from orchestrator.imaging.software import provide
@@ -66,7 +72,7 @@ def build(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Ho
 
     cells = [cell for cell in load(playbook, topology, hosts)[1] if not cell.skip_reason]
     built = []
-    with progress() as reporter, Pool() as pool:
+    with progress() as reporter, Pool(accept_new) as pool:
         for group in grouped(cells, lambda cell: cell.cluster_key):
             cluster = group[0].topology
             software = provide(cluster, pool.reach(cluster).unwrap(), group, reporter)

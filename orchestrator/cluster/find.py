@@ -9,6 +9,9 @@ from orchestrator.errors import OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Host
+from orchestrator.imaging.software import Software
+from orchestrator.plan.cells import cluster_description
+from orchestrator.spec.topology import Topology
 
 
 @dataclass
@@ -25,6 +28,11 @@ class Found:
     @property
     def record(self) -> dict[str, Any]:
         return next(iter(self.nodes.values())).record
+
+    def offers(self, topology: Topology, software: Software) -> bool:
+        """Whether its nodes are what a run would start for itself."""
+        mounted = set(software.model_paths) <= set(self.record["model_paths"])
+        return mounted and bool(self.record["description"] == cluster_description(topology))
 
 
 def recorded_nodes(hosts: Mapping[str, Host], holder: Holder | None = None) -> list[Node]:

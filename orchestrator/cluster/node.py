@@ -15,9 +15,10 @@ from orchestrator.hosts.link import Link
 from orchestrator.hosts.pool import Host
 from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.hosts.runtime import Runtime
+from orchestrator.hosts.shell import Command
 
 
-def _me() -> str:
+def whoami() -> str:
     try:
         return f"{getpass.getuser()}@{socket.gethostname()}"
     except (KeyError, OSError):
@@ -30,7 +31,7 @@ class Holder:
 
     lease: float
     id: str = field(default_factory=lambda: secrets.token_hex(4))
-    owner: str = field(default_factory=_me)
+    owner: str = field(default_factory=whoami)
     since: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
 
     def as_json(self) -> dict[str, Any]:
@@ -45,8 +46,26 @@ class Node:
         self.host = host
         self.record = record
         self.folder = NodeFolder(host.shell, path, record)
-        self.runtime: Runtime = ProcessRuntime(self.folder)
-        self.link = Link(self.name, lambda: self.runtime.open("attach", "0"), holder.id if holder else None, patience)
+        self.runtime: Runtime
+        if record["runtime"] == "docker":
+            from orchestrator.hosts.container import ContainerRuntime
+
+            self.runtime = ContainerRuntime(self.folder, host.docker)
+        else:
+            self.runtime = ProcessRuntime(self.folder)
+        self._starting = False
+        self.link = Link(self.name, self._attach, holder.id if holder else None, patience)
+
+    def _attach(self) -> Command:
+        return self.runtime.open("attach", "15" if self._starting else "0")
+
+    def await_supervisor(self) -> None:
+        """A container runs before its supervisor listens."""
+        self._starting = True
+        try:
+            self.link.call("hello")
+        finally:
+            self._starting = False
 
     def __str__(self) -> str:
         return self.name

@@ -9,14 +9,14 @@ from typing import Any, Literal
 from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Holder, Node
+from orchestrator.cluster.place import place
 from orchestrator.errors import BedError
 from orchestrator.hosts.folder import RECORD_FORMAT
 from orchestrator.hosts.pool import Host
-from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.imaging.software import Software
 from orchestrator.plan.cells import cluster_description
 from orchestrator.plan.network import choose_addresses
-from orchestrator.plan.sites import Site, model_env, preferred_ports
+from orchestrator.plan.sites import Site, preferred_ports
 from orchestrator.progress import Progress
 from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import Topology
@@ -74,49 +74,28 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str,
         "holder": holder.as_json(),
         # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
         "ray_temp": f"/tmp/orchestrator-{holder.id}-{rank}",
+        "model_paths": request.software.model_paths,
         "description": cluster_description(request.topology),
     }
 
 
 def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
     """Returns the host's names for the node's GPUs."""
-    facts, topology = node.host.facts, request.topology
-    home = f"{facts.root}/home"
-    node.folder.create(home)
-    assert isinstance(node.runtime, ProcessRuntime)
-    node.runtime.start()
-    gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
-    env = {"HF_HOME": facts.hf_home} | model_env(facts.hub, request.software.offline)
-    if node.host.local:
-        env["PWD"] = os.getcwd()
+    placed = place(node, request.topology, request.software, cluster.progress.say)
     cluster.sites[node.name] = Site(
-        address, interface, {}, tuple(gpus), node.runtime.inside, home, node.record["ray_temp"], env
+        address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], placed.env
     )
-    ports = preferred_ports(topology, node.name)
+    ports = preferred_ports(request.topology, node.name)
     if "ray_client" in ports and not _has_grpc(node):
         del ports["ray_client"]
     cluster.reserve_ports(node, ports, [])
-    return gpus
+    return placed.host_gpus
 
 
 def _has_grpc(node: Node) -> bool:
     """With gRPC installed a Ray head always opens its client port. Without, it refuses to be given one."""
     probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec('grpc') is None)"
     return bool(node.link.call("run", takes=30, argv=[node.runtime.python, "-c", probe], limit=30)["status"] == 0)
-
-
-def _host_gpus(topology: Topology, name: str, visible: str | None) -> list[str]:
-    """Under a scheduler that sets CUDA_VISIBLE_DEVICES, a count means the first of those, not of the host's."""
-    indexes = topology.gpu_indexes(name)
-    if not visible or isinstance(topology.nodes[name].gpus, tuple):
-        return list(map(str, indexes))
-    allowed = visible.split(",")
-    if max(indexes, default=-1) >= len(allowed):
-        raise BedError(
-            f"{name}: needs {max(indexes) + 1} GPUs, but CUDA_VISIBLE_DEVICES allows only {visible}. "
-            "Widen or unset it, or list the node's `gpus`."
-        )
-    return [allowed[index].strip() for index in indexes]
 
 
 def claim_gpus(cluster: Cluster, gpus: Mapping[str, list[str]], wait: bool) -> None:

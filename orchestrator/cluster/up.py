@@ -51,6 +51,8 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: 
         if memo and (cell is None or memo["server"]):
             return Standing(False, memo["sites"], server_of(memo))
     software = provide(topology, hosts, [cell] if cell else [], progress)
+    if found and not found.offers(topology, software):
+        raise InputError(f"{topology.name} is already up, without the model's folder mounted. Run `down`, then `up`.")
     if found:
         cluster = borrow(found, topology, holder, timeouts.link, wait, progress)
     else:

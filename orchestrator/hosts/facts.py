@@ -22,6 +22,7 @@ fact uid id -u
 fact python command -v python3
 fact addresses ip -o -4 address show up
 fact routes cat /proc/net/route
+fact rdma_devices find /dev/infiniband -type c
 fact ssh_connection printf %s "$SSH_CONNECTION"
 for record in "$root/clusters/$(uname -n)/$1"/*/node.json; do
     [ -f "$record" ] && fact "record ${record%/*}" cat "$record"
@@ -46,8 +47,12 @@ class Facts:
     default_interface: str | None
     ssh_address: str | None
     """The address at which our SSH connection arrived."""
+    rdma_devices: tuple[str, ...]
     records: dict[str, dict[str, Any]]
     """The topology's nodes on this host, by folder."""
+
+    def expand(self, path: str) -> str:
+        return self.home + path[1:] if path.startswith("~/") else path
 
     def clusters_folder(self, topology: str) -> str:
         """Includes the host's name, since a home folder may be shared between hosts."""
@@ -85,5 +90,6 @@ def gather(shell: Shell, topology: str, root: str = "") -> Facts:
         ),
         default_interface=next((route[0] for route in routes if route[1:2] == ["00000000"]), None),
         ssh_address=next(iter(found["ssh_connection"].split()[2:3]), None),
+        rdma_devices=tuple(sorted(found["rdma_devices"].split())),
         records=records,
     )

@@ -7,6 +7,7 @@ import functools
 import io
 import json
 import tarfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -18,15 +19,20 @@ from orchestrator.hosts.shell import Shell
 RECORD_FORMAT = 1
 
 _CREATE = """set -e
+folder=$1 home=$2 hub=$3
+shift 3
+mkdir -p "$hub" "$home"
 umask 077
-mkdir -p "$1" "$2"
-tar -xmof - -C "$1"
-: >"$1/supervisor.log"
+mkdir -p "$folder"
+tar -xmof - -C "$folder"
+: >"$folder/supervisor.log"
+for path do [ ! -e "$path" ] || printf '%s\\n' "$path"; done
 """
 
 _ARCHIVE = """cd "$1" 2>/dev/null || exit 0
-set -- supervisor.log
-for path in jobs ray/session_2*/logs; do [ -d "$path" ] && set -- "$@" "$path"; done
+set --
+for path in supervisor.log jobs ray/session_2*/logs; do [ -e "$path" ] && set -- "$@" "$path"; done
+[ $# -gt 0 ] || exit 0
 tar -cf - "$@"
 """
 
@@ -43,7 +49,8 @@ class NodeFolder:
     path: str
     record: dict[str, Any]
 
-    def create(self, home: str) -> None:
+    def create(self, home: str, hub: str, look_for: Sequence[str]) -> list[str]:
+        """Also makes the lasting folders. Returns those of the paths in `look_for` that exist on the host."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
             # The record goes last, so that a folder which has one is complete.
@@ -51,7 +58,8 @@ class NodeFolder:
                 entry = tarfile.TarInfo(name)
                 entry.size = len(data)
                 tar.addfile(entry, io.BytesIO(data))
-        self.shell.script(f"create {self.path}", _CREATE, self.path, home, stdin=archive.getvalue())
+        args = (self.path, home, hub, *look_for)
+        return self.shell.script(f"create {self.path}", _CREATE, *args, stdin=archive.getvalue()).splitlines()
 
     def save_logs(self, destination: Path) -> None:
         """Copy the logs to the controller. Needs no supervisor."""

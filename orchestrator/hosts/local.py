@@ -45,6 +45,9 @@ class LocalCommand(Command):
             return None
         return status if status >= 0 else 128 - status
 
+    def is_open(self) -> bool:
+        return self._child.poll() is None
+
     def close(self) -> None:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -63,7 +66,7 @@ class LocalShell(Shell):
 
     def open(self, argv: Sequence[str], on_stderr: Sink | None = None) -> Command:
         command = LocalCommand(argv, on_stderr)
-        self._commands = [*(one for one in self._commands if one.wait(0) is None), command]
+        self._commands = [*(one for one in self._commands if one.is_open()), command]
         return command
 
     def close(self) -> None:

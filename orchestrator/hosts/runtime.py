@@ -27,11 +27,11 @@ class Runtime(ABC):
     def remove(self, grace: float) -> list[str]:
         """End all of the node, with or without its supervisor. Returns what is verifiably still there."""
 
-    def program(self, *args: str, site_packages: bool = False) -> list[str]:
+    def program(self, *args: str, site_packages: bool = False, write_bytecode: bool = True) -> list[str]:
         """The node program's argv inside the node."""
-        return [self.python, *(() if site_packages else ISOLATED), f"{self.inside}/node", *args]
+        options = [*(() if site_packages else ISOLATED), *(() if write_bytecode else ["-B"])]
+        return [self.python, *options, f"{self.inside}/node", *args]
 
     def open(self, *args: str, on_stderr: Sink | None = None) -> Command:
         """Run the node program from outside. In a container that is root, which must write no bytecode."""
-        python, *rest = self.program(*args)
-        return self.folder.shell.open(self.host_argv([python, "-B", *rest]), on_stderr)
+        return self.folder.shell.open(self.host_argv(self.program(*args, write_bytecode=False)), on_stderr)

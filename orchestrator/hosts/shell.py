@@ -49,6 +49,9 @@ class Command(ABC):
         """The exit status, or None if there is none in time or the link was lost."""
 
     @abstractmethod
+    def is_open(self) -> bool: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
 

@@ -18,7 +18,7 @@ from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import provide
 from orchestrator.matrix.results import Results
 from orchestrator.matrix.session import Session
-from orchestrator.plan.cells import Cell, cluster_description
+from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.evidence import Ending, Evidence
@@ -116,7 +116,7 @@ class _Runner:
         self.run.write("lock.json", self.run.lock)
         found = standing(find_clusters(hosts, holder))
         serving = memo_of(found).get("server") if found else None
-        fits = found and found.record["description"] == cluster_description(topology)
+        fits = found and found.offers(topology, software)
         if found and fits and (not serving or all(cell.server_key == serving["key"] for cell in cells)):
             self.progress.say(f"using {topology.name}, which is up{' and serving' if serving else ''}")
             cluster = borrow(found, topology, holder, timeouts.link, self.options.wait, self.progress)

@@ -21,6 +21,8 @@ from .jobs import Job, Jobs
 LOGS = ["jobs/**", "ray/session_2*/logs/**"]
 RAY_GRACE = 1.0
 """Ray would drain for up to 30 s, and has nothing to save."""
+# Ray's settings come from the plan alone: an inherited address or token would join another cluster.
+_NOT_INHERITED = ("RAY_", "ORCHESTRATOR_SSH_", "SSH_AUTH_SOCK")
 _CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release")
 
 
@@ -40,11 +42,12 @@ class Node:
         """Whether the node stays up without a holder, as after `up`."""
         self.holder: dict[str, Any] | None = record["holder"]
         self.heard = time.monotonic()
+        self.lines: dict[object, str | None] = {}
+        """Each open connection, and the holder that it speaks for."""
         self.env: dict[str, str] = {}
         self.memo: dict[str, Any] = {}
         self._lock = threading.RLock()
-        # Ray's own settings must come from the plan: an inherited address or token would join another cluster.
-        self.inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        self.inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.inherited["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         self.inherited.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
         with contextlib.suppress(FileExistsError):
@@ -77,6 +80,7 @@ class Node:
             "visible_gpus": self.inherited.get("CUDA_VISIBLE_DEVICES"),
             "kept": self.kept,
             "held_by": self.holder and {key: self.holder[key] for key in ("owner", "since")},
+            "attached": bool(self.holder) and (self.holder or {}).get("id") in list(self.lines.values()),
             "memo": self.memo,
             **self.op_poll(),
         }

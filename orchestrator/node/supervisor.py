@@ -57,12 +57,15 @@ def _accept(listener: socket.socket, node: Node) -> None:
 
 
 def _serve(connection: socket.socket, node: Node) -> None:
-    with contextlib.suppress(ConnectionError), connection, connection.makefile("rb") as requests:
+    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError), connection:
+        stack.callback(node.lines.pop, connection, None)
+        requests = stack.enter_context(connection.makefile("rb"))
         for line in requests:
             if not line.endswith(b"\n"):
                 return
             request = json.loads(line)
             operation = request.pop("op")
+            node.lines[connection] = request.get("holder")
             reply = _answer(node, operation, request)
             data = reply.pop("data", b"")
             try:

@@ -9,6 +9,7 @@ from orchestrator.engines.launch import Launch
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
 from orchestrator.plan.sites import Site, assumed_sites
+from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.topology import Topology
@@ -119,10 +120,13 @@ def endpoint(cell: Cell, site: Site) -> tuple[str, int]:
 
 
 def flag_secrets(cell: Cell) -> dict[str, str]:
-    """Secrets given as vLLM flags, under the variables that carry them instead."""
-    flags = cell.settings.serve if cell.settings.engine == "vllm" else {}
-    given = {variable: flags.get(flag) for flag, variable in vllm.SECRET_FLAGS.items()}
-    return {name: str(value) for name, value in given.items() if not isinstance(value, bool | None)}
+    """Secrets given as flags, under variables. vLLM gets them that way alone, and the load generator too."""
+    carriers = vllm.SECRET_FLAGS if cell.settings.engine == "vllm" else {"api-key": "OPENAI_API_KEY"}
+    return {
+        carriers.get(flag) or "ORCHESTRATOR_" + re.sub(r"\W", "_", flag).upper(): str(value)
+        for flag, value in cell.settings.serve.items()
+        if is_secret(flag) and not isinstance(value, bool | None)
+    }
 
 
 def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, str]) -> dict[str, str]:

@@ -179,6 +179,8 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
         topology = validate(Topology, data, document.path.parent, lambda key: document.place(*key), ["version"])
     except InputError as error:
         raise InputError(in_file_order(problems + error.problems)) from None
+    if topology.runtime == "process" and topology.image and topology.image.from_:
+        topology = topology.model_copy(update={"image": None})  # A default for containers says nothing here.
     if hosts:
         topology = _with_hosts(topology, hosts)
     if problems := problems + _node_problems(topology, document):

@@ -1,0 +1,83 @@
+"""Put one node on its host, in either runtime, and learn its site."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.cluster.node import Node
+from orchestrator.errors import BedError
+from orchestrator.hosts.link import SupervisorGoneError
+from orchestrator.hosts.process import ProcessRuntime
+from orchestrator.imaging.software import Software
+from orchestrator.plan.sites import model_env
+from orchestrator.spec.topology import Mount, Topology
+
+
+@dataclass(frozen=True)
+class Placement:
+    host_gpus: list[str]
+    """The node's GPUs as the host names them, which is what a claim is on."""
+    gpus: tuple[str, ...]
+    home: str
+    env: dict[str, str]
+
+
+def place(node: Node, topology: Topology, software: Software, say: Callable[[str], None]) -> Placement:
+    facts = node.host.facts
+    home = f"{facts.root}/home"
+    present = node.folder.create(home, facts.hub, software.model_paths)
+    if not isinstance(node.runtime, ProcessRuntime):
+        return _in_container(node, topology, software, home, present, say)
+    node.runtime.start()
+    gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
+    env = {"HF_HOME": facts.hf_home} | model_env(facts.hub, software.offline)
+    return Placement(gpus, tuple(gpus), home, env | ({"PWD": os.getcwd()} if node.host.local else {}))
+
+
+def _in_container(
+    node: Node, topology: Topology, software: Software, home: str, models: list[str], say: Callable[[str], None]
+) -> Placement:
+    from orchestrator.hosts import container
+
+    facts = node.host.facts
+    if topology.fabric != "tcp" and not facts.rdma_devices:
+        say(f"{node.name}: the host has no /dev/infiniband, so the container gets no RDMA device")
+    mounts = {
+        mount.target: mount.model_copy(update={"source": facts.expand(mount.source)})
+        for mount in (
+            *(Mount(source=path, target=path, read_only=True) for path in models),
+            *topology.mounts,
+            *topology.nodes[node.name].mounts,
+            Mount(source=node.folder.path, target=container.NODE_FOLDER),
+            Mount(source=home, target=container.HOME),
+            Mount(source=facts.hub, target=container.MODELS),
+        )
+    }
+    gpus = list(map(str, topology.gpu_indexes(node.name)))
+    devices = facts.rdma_devices if topology.fabric != "tcp" else ()
+    assert software.image and isinstance(node.runtime, container.ContainerRuntime)
+    node.runtime.start(container.ContainerSpec(software.image, list(mounts.values()), gpus, devices, facts.uid), say)
+    try:
+        node.await_supervisor()
+    except SupervisorGoneError:
+        said = node.host.shell.run(["tail", "-n", "5", f"{node.folder.path}/supervisor.log"]).text.strip()
+        raise BedError(
+            f"{node.name}: the supervisor did not start in {software.image}: {said or 'it left no message'}. "
+            "The image needs `python3`, 3.9 or later, on its PATH."
+        ) from None
+    inside = tuple(map(str, range(len(gpus))))
+    return Placement(gpus, inside, container.HOME, model_env(container.MODELS, software.offline))
+
+
+def _host_gpus(topology: Topology, name: str, visible: str | None) -> list[str]:
+    """Under a scheduler that sets CUDA_VISIBLE_DEVICES, a count means the first of those, not of the host's."""
+    indexes = topology.gpu_indexes(name)
+    if not visible or isinstance(topology.nodes[name].gpus, tuple):
+        return list(map(str, indexes))
+    allowed = visible.split(",")
+    if max(indexes, default=-1) >= len(allowed):
+        raise BedError(
+            f"{name}: needs {max(indexes) + 1} GPUs, but CUDA_VISIBLE_DEVICES allows only {visible}. "
+            "Widen or unset it, or list the node's `gpus`."
+        )
+    return [allowed[index].strip() for index in indexes]

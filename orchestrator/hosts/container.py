@@ -1,0 +1,152 @@
+"""The docker runtime: a node is a container whose first process is the supervisor."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from docker.types import DeviceRequest, LogConfig, Ulimit
+from docker.types import Mount as DockerMount
+
+from orchestrator.errors import BedError
+from orchestrator.hosts.docker_api import Engine, EngineRefusalError
+from orchestrator.hosts.folder import NodeFolder
+from orchestrator.hosts.runtime import Runtime
+from orchestrator.spec.topology import Mount
+
+NODE_FOLDER = "/orchestrator/node"
+HOME = "/orchestrator/home"
+MODELS = "/orchestrator/models"
+_LABEL = "orchestrator."
+# Private, so that it goes with the container. Only what is written takes memory.
+_SHARED_MEMORY = 64 << 30
+_REMOVAL_TIMEOUT = 60.0
+
+# What a host may refuse, how the refusal reads, and what it costs.
+_OPTIONAL = {
+    "memlock": (r"rlimit|ulimit", "unlimited memlock, so RDMA may fail to register memory"),
+    "capabilities": (
+        r"\bcaps\b|capabilit(y|ies)(?!: \[)",
+        "SYS_PTRACE, IPC_LOCK or SYS_NICE, so stacks may be missing",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    image: str
+    mounts: Sequence[Mount]
+    gpus: Sequence[str]
+    devices: Sequence[str]
+    uid: int
+
+
+def container_options(spec: ContainerSpec, refused: set[str], cdi: bool) -> dict[str, Any]:
+    """The SDK's host configuration. Never privileged."""
+    requests = []
+    if spec.gpus and cdi:
+        requests = [DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={gpu}" for gpu in spec.gpus])]
+    elif spec.gpus:
+        requests = [DeviceRequest(device_ids=list(spec.gpus), capabilities=[["gpu"]])]
+    return {
+        "network_mode": "host",
+        "auto_remove": True,  # A supervisor whose lease ran out leaves no container behind.
+        "shm_size": _SHARED_MEMORY,
+        "cap_add": [] if "capabilities" in refused else ["IPC_LOCK", "SYS_NICE", "SYS_PTRACE"],
+        "ulimits": [] if "memlock" in refused else [Ulimit(name="memlock", soft=-1, hard=-1)],
+        "device_requests": requests,
+        "devices": [f"{device}:{device}:rwm" for device in spec.devices],
+        # Unlike a volume bind, this fails on a missing source instead of creating it as root.
+        "mounts": [DockerMount(one.target, one.source, type="bind", read_only=one.read_only) for one in spec.mounts],
+        "log_config": LogConfig(type="none"),
+    }
+
+
+class ContainerRuntime(Runtime):
+    def __init__(self, folder: NodeFolder, engine: Engine) -> None:
+        super().__init__(folder)
+        self.engine = engine
+        self.name = "orchestrator-{topology}-{node}-{cluster}".format_map(folder.record)
+
+    @property
+    def inside(self) -> str:
+        return NODE_FOLDER
+
+    def host_argv(self, argv: list[str]) -> list[str]:
+        return ["docker", "exec", "--interactive", self.name, *argv]
+
+    def start(self, spec: ContainerSpec, say: Callable[[str], None]) -> None:
+        refused: set[str] = set()
+        cdi = False
+        node = self.folder.record["node"]
+        while True:
+            try:
+                self._run(spec, container_options(spec, refused, cdi))
+                break
+            except EngineRefusalError as error:
+                self.remove(0)
+                optional = [
+                    key
+                    for key, (sign, _) in _OPTIONAL.items()
+                    if key not in refused and re.search(sign, error.explanation)
+                ]
+                if spec.gpus and re.search(r"device driver|CDI|GPU vendor", error.explanation):
+                    if cdi:
+                        raise BedError(
+                            f"{node}: Docker offers no GPU, by device request or by CDI: {error.explanation}. "
+                            "Install the NVIDIA Container Toolkit."
+                        ) from None
+                    cdi = True
+                elif optional:
+                    refused.add(optional[0])
+                elif "bind source path does not exist" in error.explanation:
+                    raise BedError(
+                        f"{node}: {error.explanation}. Create it on the host, or correct `mounts`."
+                    ) from None
+                else:
+                    raise
+        for key in sorted(refused):
+            say(f"{node}: going on, although the host refuses {_OPTIONAL[key][1]}")
+
+    def _run(self, spec: ContainerSpec, options: dict[str, Any]) -> None:
+        record = self.folder.record
+        labels = {key: str(record[key]) for key in ("format", "topology", "cluster", "node", "owner", "since")}
+        labels |= {"uid": str(spec.uid), "folder": self.folder.path}
+        with self.engine.api("start the container") as api:
+            api.create_container(
+                spec.image,
+                name=self.name,
+                entrypoint=["sh", "-c", f'exec "$@" >>{NODE_FOLDER}/supervisor.log 2>&1', "sh"],
+                command=self.program("supervise", write_bytecode=False),
+                user="0",  # The supervisor turns into the owner of its folder, keeping its capabilities.
+                labels={_LABEL + key: value for key, value in labels.items()},
+                environment={"NVIDIA_VISIBLE_DEVICES": "void"} if not spec.gpus else None,
+                healthcheck={"test": ["NONE"]},
+                host_config=api.create_host_config(**options),
+                use_config_proxy=False,
+            )
+            api.start(self.name)
+
+    def remove(self, grace: float) -> list[str]:
+        deadline = time.monotonic() + _REMOVAL_TIMEOUT
+        while True:
+            with suppress(EngineRefusalError), self.engine.api("remove the container") as api:
+                api.remove_container(self.name, force=True, v=True)  # Refused if it is gone, or going.
+            with self.engine.api("list containers") as api:
+                left = api.containers(all=True, filters={"name": f"^/?{re.escape(self.name)}$"})
+            if not left or time.monotonic() > deadline:
+                return [f"container {self.name} ({one['State']})" for one in left]
+            time.sleep(0.02)
+
+
+def labelled(engine: Engine, topology: str, uid: int) -> dict[str, dict[str, Any]]:
+    """Records of this account's containers, by folder. The labels stand in for a folder that was deleted."""
+    with engine.api("list containers") as api:
+        found = api.containers(all=True, filters={"label": [f"{_LABEL}topology={topology}", f"{_LABEL}uid={uid}"]})
+    records = [
+        {key.removeprefix(_LABEL): value for key, value in one["Labels"].items() if key.startswith(_LABEL)}
+        for one in found
+    ]
+    return {record["folder"]: record | {"runtime": "docker", "python": "python3"} for record in records}

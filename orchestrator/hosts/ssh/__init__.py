@@ -1,0 +1,6 @@
+"""SSH hosts, reached as the user's OpenSSH configuration says, over one paramiko connection each."""
+
+import logging
+
+# Without a handler, paramiko's own threads print a traceback for every error that we report anyway.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
