@@ -107,11 +107,14 @@ def _add_ray(tag: str, base: str, recipe: str) -> None:
         ]
         run(argv, timeout=1200, env=settings.uv_environment(os.environ))
         (context / "Dockerfile").write_text(recipe)
+        # Named, so that it can be removed: it would otherwise stay as an untagged image.
+        _build(f"{tag}-staging", context, "--target=staging", BASE=base)
         _build(tag, context, BASE=base)
     finally:
+        docker("rmi", f"{tag}-staging", check=False)
         shutil.rmtree(context)
 
 
-def _build(tag: str, context: Path, **arguments: str) -> None:
+def _build(tag: str, context: Path, *flags: str, **arguments: str) -> None:
     values = [f"--build-arg={name}={value}" for name, value in arguments.items()]
-    docker("build", "--network=none", "--force-rm", "--tag", tag, *values, context, timeout=1200)
+    docker("build", "--network=none", "--force-rm", "--tag", tag, *flags, *values, context, timeout=1200)
