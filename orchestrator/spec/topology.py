@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from orchestrator.errors import InputError
-from orchestrator.spec.image import Image
+from orchestrator.spec.image import Image, ImageName
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
 from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text
@@ -121,6 +121,10 @@ class Topology(Model):
     launcher: Launcher = "ray"
     parallelism: Parallelism = Field(default_factory=Parallelism)
     image: Image | None = None
+    base_image: ImageName | None = None
+    """An image with Python, on which the CPU image is built."""
+    registry: ImageName | None = None
+    """Where built images are pushed, for the other nodes to pull."""
     env: Env = Field(default_factory=dict)
     mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
     ssh: SshOptions = Field(default_factory=SshOptions)
