@@ -8,6 +8,7 @@ from orchestrator.engines import custom, vllm
 from orchestrator.engines.launch import Launch
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
+from orchestrator.plan.images import cell_problems
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
@@ -64,6 +65,7 @@ def cell_to_serve(playbook: Playbook, cell_id: str | None) -> Cell:
 def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
     problems = []
     for cell in {cell.server_key: cell for cell in cells if not cell.skip_reason}.values():
+        problems += cell_problems(playbook, cell)
         port = cell.settings.serve.get("port", 8000)
         if not (re.fullmatch(r"[0-9]{1,5}", str(port)) and 0 < int(port) < 65536):
             problems.append(f"{playbook.place(cell.choice, 'serve', 'port')}: `{port}` is no port. Use 1 to 65535.")

@@ -1,12 +1,15 @@
 """The document that `plan` prints."""
 
+import platform
 from typing import Any
 
-from orchestrator.plan.cells import Cell
+from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import plan_server
+from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.secrets import HIDDEN, hide_env, is_secret
+from orchestrator.spec.topology import Topology
 
 
 def describe(cells: list[Cell]) -> dict[str, Any]:
@@ -19,8 +22,9 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
                 {"name": plan.name, "env": hide_env(plan.env), "commands": list(map(_hidden, plan.commands))}
                 for plan in plans
             ]
-            if (image := cell.topology.image) and cell.cluster_key not in images:
-                images[cell.cluster_key] = {"name": image.label(), "platform": None, "cuda_archs": []}
+            if (image := cell.topology.image) or cell.topology.gpus:
+                entry = _image(cell.topology)
+                images.setdefault(digest([entry, image and image.model_dump(mode="json")]), entry)
     return {
         "format": 1,
         "cells": [
@@ -39,6 +43,23 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
         ],
         "images": list(images.values()),
     }
+
+
+def _image(topology: Topology) -> dict[str, Any]:
+    plan = plan_image(topology)
+    local = not any(node.ssh for node in topology.nodes.values())
+    return {
+        "name": plan.image.label() if plan.image else "default",
+        "gpu": plan.gpu.name if plan.gpu else None,
+        "platform": plan.platform or (_this_platform() if local else None),
+        "cuda": plan.cuda,
+        "cuda_archs": list(plan.cuda_archs),
+    }
+
+
+def _this_platform() -> str:
+    machine = platform.machine().lower()
+    return "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
 
 def _hidden(argv: list[str]) -> list[str]:

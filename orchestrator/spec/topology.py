@@ -90,9 +90,40 @@ class Node(Model):
         return {} if data is None else {"ssh": data} if isinstance(data, str) else data
 
 
+def _dotted(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]?\.[0-9]", text):
+        raise ValueError(f"`{text}` is not MAJOR.MINOR. Write it like 9.0 or 12.8")
+    return text
+
+
+def _platform(text: str) -> str:
+    cpu = text.lower().removeprefix("linux/")
+    if cpu not in ("amd64", "x86_64", "x86-64", "arm64", "aarch64"):
+        raise ValueError(f"`{text}` is not a platform with CUDA. Write linux/amd64 or linux/arm64")
+    return "linux/arm64" if cpu in ("arm64", "aarch64") else "linux/amd64"
+
+
+def _archs(value: Any) -> Any:
+    """A list, or text as in torch_cuda_arch_list."""
+    items = value if isinstance(value, list | tuple) else [value]
+    archs = [arch for item in items for arch in re.findall(r"[^\s;,]+", str(item))]
+    for arch in archs:
+        if not re.fullmatch(r"([1-9][0-9]?\.[0-9]|9\.0a|[1-9][0-9]\.[0-9][af])(\+PTX)?", arch):
+            raise ValueError(f"`{arch}` is not a CUDA arch. Write it like 8.9, 9.0a, 12.0f or 8.0+PTX")
+    return tuple(dict.fromkeys(archs))
+
+
 class Gpus(Model):
     model: Annotated[Text, AfterValidator(lambda name: name.upper().removeprefix("NVIDIA ").strip())]
     per_node: Annotated[int, Field(gt=0, le=128)] = 1
+    # These override the GPU table's row. `capability` is enough to declare a GPU that it lacks.
+    capability: Annotated[str, AfterValidator(_dotted)] | None = None
+    platform: Annotated[str, AfterValidator(_platform)] | None = None
+    min_cuda: Annotated[str, AfterValidator(lambda text: _dotted(f"{text}.0" if text.isdigit() else text))] | None = (
+        None
+    )
+    min_driver: PositiveInt | None = None
+    archs: Annotated[tuple[str, ...], BeforeValidator(_archs)] = ()
 
 
 class Parallelism(Model):

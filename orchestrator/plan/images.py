@@ -1,0 +1,123 @@
+"""The platform, CUDA and archs that a topology's image needs, and the pairs that cannot work."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from orchestrator.errors import InputError
+from orchestrator.plan.archs import capability_of, numbers, runs_on, targets_of
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.gpus import Gpu, UnknownGpuError, nvcc_range, release_cuda, resolve_gpu
+from orchestrator.spec.image import Image
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.topology import Topology, TopologyFile
+
+DEFAULT_CUDA = "13.0"
+Place = Callable[[str, str], str]
+
+
+@dataclass(frozen=True)
+class ImagePlan:
+    image: Image | None
+    gpu: Gpu | None
+    platform: str | None
+    """None without GPUs, where the host decides."""
+    cuda: str | None
+    cuda_archs: tuple[str, ...]
+
+    @property
+    def cuda_is_assumed(self) -> bool:
+        """Whether the engine arrives built with a CUDA that no file states, so that only a node can tell."""
+        image = self.image
+        if image is None:
+            return True
+        return image.prebuilt and not image.cuda and not release_cuda(image.version or "")
+
+
+def plan_image(topology: Topology) -> ImagePlan:
+    if topology.gpus is None:
+        return ImagePlan(topology.image, None, None, None, ())
+    try:
+        gpu = resolve_gpu(topology.gpus)
+    except UnknownGpuError as error:
+        raise InputError(f"{topology.name}: {error}") from None
+    return ImagePlan(topology.image, gpu, gpu.platform, _cuda(topology.image, gpu), gpu.archs)
+
+
+def _cuda(image: Image | None, gpu: Gpu) -> str:
+    if image is None:
+        return DEFAULT_CUDA
+    if stated := image.cuda or release_cuda(image.version or ""):
+        return stated
+    # A release's tag builds best with the CUDA that it was released with, unless that is too old for the GPU.
+    if not image.prebuilt and re.fullmatch(r"v[0-9]+\.[0-9]+\.[\w.]+", image.ref or ""):
+        released = str(release_cuda(str(image.ref)))
+        if numbers(released) >= numbers(gpu.min_cuda or ""):
+            return released
+    return DEFAULT_CUDA
+
+
+def check_topology(file: TopologyFile) -> None:
+    """Refuse an unknown GPU, or one that the topology's own image cannot be built for."""
+    if problems := _problems(file.topology, file.document.place):
+        raise InputError(problems)
+
+
+def cell_problems(playbook: Playbook, cell: Cell) -> list[str]:
+    """The same for a cell, whose image may come from the playbook."""
+    document = playbook.topologies[cell.settings.topology].document
+
+    def place(section: str, key: str) -> str:
+        if section == "image" and cell.settings.image:
+            return playbook.place(cell.choice, section, key)
+        return document.place(section, key)
+
+    return _problems(cell.topology, place)
+
+
+def _problems(topology: Topology, place: Place) -> list[str]:
+    if topology.gpus is None:
+        return []
+    try:
+        gpu = resolve_gpu(topology.gpus)
+    except UnknownGpuError as error:
+        return [f"{place('gpus', 'model')}: {error}"]
+    if not any(runs_on(target, gpu.capability) for target in targets_of(gpu.archs)):
+        return [
+            f"{place('gpus', 'archs')}: code built for {', '.join(gpu.archs)} does not run on {gpu.name}, "
+            f"whose capability is {gpu.capability}. Add {gpu.capability}, or remove `archs`."
+        ]
+    plan = plan_image(topology)
+    if plan.image is None or plan.cuda_is_assumed:
+        return []
+    return list(_cuda_problems(plan.image, gpu, str(plan.cuda), place))
+
+
+def _cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[str]:
+    implied = bool(image.version and not image.cuda)
+    at = place("image", "version" if implied else "cuda")
+    subject = f"vLLM {image.version} is built with CUDA {cuda}" if implied else f"the image has CUDA {cuda}"
+
+    def remedy(wanted: str) -> str:
+        return f"Choose another version, or build one with `ref` and {wanted}" if implied else f"Set {wanted}"
+
+    if gpu.min_cuda and numbers(cuda) < numbers(gpu.min_cuda):
+        yield f"{at}: {subject}, but {gpu.name} needs {gpu.min_cuda}. {remedy(f'`cuda` {gpu.min_cuda} or later')}."
+        return
+    for arch in gpu.archs:
+        added, removed = nvcc_range(capability_of(arch))
+        if "f" in arch:
+            added = max(added or "", "12.9", key=numbers)
+        if added and numbers(cuda) < numbers(added):
+            yield f"{at}: {subject}, but arch {arch} needs {added}. {remedy(f'`cuda` {added} or later')}."
+        elif removed and numbers(cuda) >= numbers(removed):
+            yield (
+                f"{at}: {subject}, whose nvcc no longer builds arch {arch} for {gpu.name}. "
+                f"{remedy(f'`cuda` below {removed}')}."
+            )
+    exact = any(capability_of(arch) == gpu.capability or "f" in arch for arch in gpu.archs)
+    if not exact and not image.prebuilt and numbers(gpu.capability) >= (10, 0) and numbers(cuda) < (13, 0):
+        yield (
+            f"{place('gpus', 'archs')}: under CUDA {cuda}, vLLM builds its specialised kernels for exactly "
+            f"{', '.join(gpu.archs)}, so they would not run on {gpu.name}. Add {gpu.capability}, or use CUDA 13."
+        )
