@@ -1,0 +1,90 @@
+"""Resolved source code, and what can be made of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.imaging.source.checkout import Checkout
+from orchestrator.imaging.source.context import stream_context
+from orchestrator.imaging.source.kinds import PACKAGE, Kind, kind_of, listing
+from orchestrator.imaging.source.mirror import SUBMODULE, Entry
+from orchestrator.imaging.source.overlay import Overlay, digest
+from orchestrator.imaging.source.remote import Remote
+
+
+@dataclass(frozen=True)
+class Source:
+    tree: str
+    """The id of the git tree with every change applied."""
+    commit: str
+    """The commit under those changes: what `ref` names, or the checkout's HEAD."""
+    lock: dict[str, Any] = field(compare=False)
+    _remote: Remote = field(compare=False, repr=False)
+    _checkout: Checkout | None = field(compare=False, repr=False)
+
+    @cached_property
+    def native_key(self) -> str:
+        """Two trees with the same key differ by an overlay at most."""
+        return digest({path: entry for path, entry in self._entries.items() if _kind(path, entry) is Kind.NATIVE})
+
+    def read(self, path: str) -> bytes | None:
+        entries = {path: self._entries[path]} if path in self._entries else {}
+        return next((file.data for _, file in self._remote.mirror.files(entries)), None)
+
+    def dockerfile(self, cpu: bool = False) -> str:
+        """The path of the tree's own Dockerfile."""
+        paths = [*(["docker/Dockerfile.cpu", "Dockerfile.cpu"] if cpu else []), "docker/Dockerfile", "Dockerfile"]
+        for path in paths:
+            if path in self._entries:
+                return path
+        raise InputError(f"{self.name}: it has no {' or '.join(paths)} to build with. Check that it is the engine's.")
+
+    def context(self) -> Iterator[bytes]:
+        """A tar of a clean checkout, whose `.git` has the history back to the nearest tag."""
+        origin = self._checkout.remote if self._checkout else self._remote
+        return stream_context(origin, self.commit, self.tree)
+
+    def knows(self, tree: str) -> bool:
+        """Whether `overlay_since` can compare with this tree or commit id, without the network."""
+        return bool(re.fullmatch(r"[0-9a-f]{40}", tree) and self._remote.mirror.find(tree, "tree"))
+
+    def overlay_since(self, ref_or_tree: str) -> Overlay:
+        """What turns an engine built from `ref_or_tree` into this one."""
+        other = ref_or_tree
+        if not self.knows(other):
+            other = (self._checkout and self._checkout.commit(other)) or self._remote.commit(other)
+        old, new = self._remote.mirror.entries(other), self._entries
+        changed = {path: entry for path, entry in (old | new).items() if old.get(path) != new.get(path)}
+        if native := [path for path, entry in changed.items() if _kind(path, entry) is Kind.NATIVE]:
+            raise InputError(
+                f"{self.name}: it differs from {ref_or_tree} in {listing(native)}, which an overlay cannot carry. "
+                "Build it from source, with `ref` or `source` alone, or start from a build that has those changes."
+            )
+        return self._overlay([path for path in changed if kind_of(path) is Kind.OVERLAY])
+
+    def whole_overlay(self) -> Overlay:
+        """Every file that an overlay can carry. It cannot know which files the other tree has beyond these."""
+        paths = [path for path, entry in self._entries.items() if _kind(path, entry) is Kind.OVERLAY]
+        if not paths:
+            raise InputError(f"{self.name}: it has no {PACKAGE}/ package. Check that it is the engine's source.")
+        return self._overlay(paths)
+
+    @property
+    def name(self) -> str:
+        return str(self.lock["ref"] or self.lock["source"])
+
+    @cached_property
+    def _entries(self) -> dict[str, Entry]:
+        return self._remote.mirror.entries(self.tree)
+
+    def _overlay(self, paths: list[str]) -> Overlay:
+        present = {path: self._entries[path] for path in paths if path in self._entries}
+        return Overlay.of({**dict.fromkeys(paths), **dict(self._remote.mirror.files(present))})
+
+
+def _kind(path: str, entry: Entry) -> Kind:
+    kind = kind_of(path)
+    return Kind.NATIVE if kind is Kind.OVERLAY and entry.mode == SUBMODULE else kind
