@@ -36,16 +36,11 @@ def ensure_model(
     repo: str, revision: str | None, *, weights: bool = True, token: str | None = None, say: Callable[[str], None]
 ) -> Snapshot:
     """Download what an engine needs, unless it is all cached: a branch then stays at the commit that it had."""
-    revision = revision or "main"
-    if not _REPO.fullmatch(repo) or "--" in repo or ".." in repo:
-        raise InputError(f"model: {repo!r} is not a Hub id. Write it as owner/name, or give the path of a folder.")
-    if ".." in revision or revision.startswith("/"):
-        raise InputError(f"model: {revision!r} is not a revision of {repo}. Give a branch, a tag or a commit.")
-
+    revision = checked_revision(repo, revision)
     cache = _Cache(repo, _prepare_client())
     cached = cache.commit_of(revision)
     listing = cache.listing(cached) if cached else None
-    if cached and listing and not cache.missing(cached, listing, _needed(repo, listing, weights)):
+    if cached and listing and not cache.missing(cached, listing, needed(repo, listing, weights)):
         return cache.snapshot(cached)
 
     try:
@@ -56,7 +51,7 @@ def ensure_model(
             say(f"The Hub cannot be reached: using the cached {repo} at {cached[:12]}, unchecked against its file list")
             return cache.snapshot(cached)
         raise
-    missing = cache.missing(commit, fresh, _needed(repo, fresh, weights))
+    missing = cache.missing(commit, fresh, needed(repo, fresh, weights))
     # Stored first, so that an interrupted download is known for what it is.
     cache.remember_listing(commit, fresh)
     if missing:
@@ -69,6 +64,32 @@ def ensure_model(
     return cache.snapshot(commit)
 
 
+def checked_revision(repo: str, revision: str | None) -> str:
+    """Both become paths in a cache."""
+    revision = revision or "main"
+    if not _REPO.fullmatch(repo) or "--" in repo or ".." in repo:
+        raise InputError(f"model: {repo!r} is not a Hub id. Write it as owner/name, or give the path of a folder.")
+    if ".." in revision or revision.startswith("/"):
+        raise InputError(f"model: {revision!r} is not a revision of {repo}. Give a branch, a tag or a commit.")
+    return revision
+
+
+def resolve(repo: str, revision: str, token: str | None) -> tuple[str, Listing]:
+    """A revision's commit and files, from the cache or else the Hub. Downloads none of them."""
+    cache = _Cache(repo, _prepare_client())
+    if (commit := cache.commit_of(revision)) and (listing := cache.listing(commit)):
+        return commit, listing
+    return _fetch_listing(repo, revision, token)
+
+
+def cached_listing(repo: str, commit: str) -> Listing | None:
+    return _Cache(repo, _prepare_client()).listing(commit)
+
+
+def folder_name(repo: str) -> str:
+    return f"models--{repo.replace('/', '--')}"
+
+
 @dataclass(frozen=True)
 class _Cache:
     """One repository's folder in the Hub's documented cache layout, plus our listings."""
@@ -78,7 +99,7 @@ class _Cache:
 
     @property
     def folder(self) -> Path:
-        return self.root / f"models--{self.repo.replace('/', '--')}"
+        return self.root / folder_name(self.repo)
 
     def snapshot(self, commit: str) -> Snapshot:
         return Snapshot(self.repo, commit, self.folder / "snapshots" / commit, self.root)
@@ -125,7 +146,7 @@ def _prepare_client() -> Path:
     return Path(constants.HF_HUB_CACHE).expanduser().absolute()
 
 
-def _needed(repo: str, listing: Listing, weights: bool) -> list[str]:
+def needed(repo: str, listing: Listing, weights: bool) -> list[str]:
     names = needed_files(listing, weights=weights)
     if not names or (weights and not weight_files(listing)):
         raise InputError(
