@@ -20,6 +20,10 @@ def main(folder: str, command: str, args: list[str]) -> int:
         from .ray_state import report
 
         return report(int(args[0]), int(args[1]), float(args[2]))
+    if command == "fit":
+        from .fit import report as fit
+
+        return fit(args)
     if command == "exec":
         from .execute import execute
 
