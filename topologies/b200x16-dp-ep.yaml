@@ -9,3 +9,4 @@ fabric: infiniband
 runtime: docker
 launcher: native
 parallelism: {dp: 16, expert_parallel: true}
+image: {version: 0.33.0}  # for `up` alone, and for playbooks that name none

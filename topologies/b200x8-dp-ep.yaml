@@ -7,3 +7,4 @@ gpus: {model: B200, per_node: 8}
 runtime: docker
 launcher: native
 parallelism: {dp: 8, expert_parallel: true}
+image: {version: 0.33.0}  # for `up` alone, and for playbooks that name none

@@ -8,3 +8,4 @@ fabric: roce
 runtime: docker
 launcher: ray
 parallelism: {tp: 2}
+image: {version: 0.33.0}  # for `up` alone, and for playbooks that name none

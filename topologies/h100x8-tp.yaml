@@ -6,3 +6,4 @@ gpus: {model: H100, per_node: 8}
 runtime: docker
 launcher: native
 parallelism: {tp: 8}
+image: {version: 0.33.0}  # for `up` alone, and for playbooks that name none

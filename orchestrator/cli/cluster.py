@@ -37,10 +37,16 @@ def up(
     from orchestrator.cluster.up import up
     from orchestrator.hosts.pool import Pool
     from orchestrator.plan.commands import cell_to_serve
+    from orchestrator.plan.images import check_topology
     from orchestrator.spec.playbook import load_playbook
+    from orchestrator.spec.topology import load_topology
 
     chosen = cell_to_serve(load_playbook(serve, topology, split(hosts)), cell) if serve else None
-    cluster = chosen.topology if chosen else _topology(topology, hosts)
+    if chosen:
+        cluster = chosen.topology
+    else:
+        check_topology(file := load_topology(topology, split(hosts)))
+        cluster = file.topology
     with progress() as reporter, Pool(accept_new) as pool:
         standing = up(pool, cluster, chosen, wait, reporter)
     server, head = standing.server, cluster.nodes[cluster.head]

@@ -1,10 +1,10 @@
-"""`plan` and `build`."""
+"""`plan`."""
 
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, app, split
-from orchestrator.cli.output import progress, show, show_json, tell
+from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, app, split
+from orchestrator.cli.output import show, show_json, tell
 
 if TYPE_CHECKING:
     from orchestrator.plan.cells import Cell
@@ -55,32 +55,3 @@ def plan(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hos
             shown_env[node["name"]] = node["env"]
             for argv in node["commands"]:
                 show(f"    {shlex.join(argv)}")
-
-
-@app.command()
-def build(
-    playbook: PlaybookArgument,
-    topology: TopologyOption = None,
-    hosts: Hosts = "",
-    accept_new: AcceptNew = False,
-    json: Json = False,
-) -> None:
-    """Build the images or environments, and put them and the model on every node."""
-    from orchestrator.hosts.pool import Pool
-    from orchestrator.imaging.software import provide
-    from orchestrator.matrix.run import grouped
-
-    cells = [cell for cell in load(playbook, topology, hosts)[1] if not cell.skip_reason]
-    built = []
-    with progress() as reporter, Pool(accept_new) as pool:
-        for group in grouped(cells, lambda cell: cell.cluster_key):
-            cluster = group[0].topology
-            software = provide(cluster, pool.reach(cluster).unwrap(), group, reporter)
-            built.append(
-                {"topology": cluster.name, "image": software.image, "pythons": software.pythons, **software.lock}
-            )
-    if json:
-        show_json({"format": 1, "built": built})
-        return
-    for one in built:
-        show(f"{one['topology']}: {one['image'] or ', '.join(dict.fromkeys(one['pythons'].values()))} is ready")

@@ -32,7 +32,8 @@ class Found:
     def offers(self, topology: Topology, software: Software) -> bool:
         """Whether its nodes are what a run would start for itself."""
         mounted = set(software.model_paths) <= set(self.record["model_paths"])
-        return mounted and bool(self.record["description"] == cluster_description(topology))
+        same = (self.record["software"], self.record["description"]) == (software.key, cluster_description(topology))
+        return mounted and same
 
 
 def recorded_nodes(hosts: Mapping[str, Host], holder: Holder | None = None) -> list[Node]:

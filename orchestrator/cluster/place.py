@@ -31,6 +31,8 @@ def place(node: Node, topology: Topology, software: Software, say: Callable[[str
     node.runtime.start()
     gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
     env = {"HF_HOME": facts.hf_home} | model_env(facts.hub, software.offline)
+    if overlay := software.overlays.get(node.name):
+        env["PYTHONPATH"] = overlay
     return Placement(gpus, tuple(gpus), home, env | ({"PWD": os.getcwd()} if node.host.local else {}))
 
 

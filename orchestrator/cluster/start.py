@@ -74,6 +74,8 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str,
         "holder": holder.as_json(),
         # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
         "ray_temp": f"/tmp/orchestrator-{holder.id}-{rank}",
+        "software": request.software.key,
+        "uses": [request.software.image, request.software.overlays.get(name)],
         "model_paths": request.software.model_paths,
         "description": cluster_description(request.topology),
     }

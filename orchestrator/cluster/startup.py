@@ -19,7 +19,8 @@ def await_server(watcher: Watcher, timeouts: Timeouts, label: str) -> Ending | N
         if exits := sight.exits():
             return Ending("exit", exits=exits)
         if sight.jobs[cluster.head.name]["serve"]["ready"]:
-            return None
+            exits = watcher.look(wait=0).exits()  # The other nodes were asked before the head answered.
+            return Ending("exit", exits=exits) if exits else None
         if waited > limit:
             return Ending("timeout", f"/health did not answer within {limit:g} s")
         cluster.progress.status(f"{label}: starting the server, {waited:.0f} s  {watcher.last_line}")

@@ -19,7 +19,7 @@ from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
 from orchestrator.errors import EngineError, InputError
 from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import provide
+from orchestrator.imaging.software import check, provide
 from orchestrator.plan.cells import Cell, cluster_description, server_description
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.progress import Progress
@@ -43,6 +43,7 @@ def saved_logs_folder(topology: str, cluster: str) -> Path:
 def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: Progress) -> Standing:
     secrets = secret_env(topology, cell)
     timeouts = cell.settings.timeouts if cell else Timeouts()
+    check(topology, progress)
     hosts, holder = pool.reach(topology).unwrap(), Holder(timeouts.lease)
     if found := standing(find_clusters(hosts, holder)):
         memo = memo_of(found)
@@ -50,9 +51,11 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: 
         check_whole(found, topology)
         if memo and (cell is None or memo["server"]):
             return Standing(False, memo["sites"], server_of(memo))
-    software = provide(topology, hosts, [cell] if cell else [], progress)
+    software = provide(topology, hosts, [cell] if cell else [], secrets.get("HF_TOKEN"), progress)
     if found and not found.offers(topology, software):
-        raise InputError(f"{topology.name} is already up, without the model's folder mounted. Run `down`, then `up`.")
+        raise InputError(
+            f"{topology.name} is already up, with other code or without the model's folder. Run `down`, then `up`."
+        )
     if found:
         cluster = borrow(found, topology, holder, timeouts.link, wait, progress)
     else:

@@ -4,7 +4,7 @@ from orchestrator.errors import BedError
 from orchestrator.hosts.runtime import Runtime
 
 # The node's environment may have been deleted since it started, and any Python can do this.
-_REAP = """[ -f "$2/node.json" ] || exit 0
+_REAP = """[ -e "$2/supervisor.sock" ] || [ -e "$2/processes.json" ] || exit 0
 python=$1
 command -v "$python" >/dev/null || python=python3
 exec "$python" -I -S "$2/node" reap "$3"

@@ -1,85 +1,121 @@
 """Make sure that a cluster's engine and models are on its hosts."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging.environment import ensure_environment, existing_environment
-from orchestrator.imaging.hub import ensure_model
-from orchestrator.plan.cells import Cell
+from orchestrator.imaging.changes import Code, code_of
+from orchestrator.imaging.images import ImageMaker
+from orchestrator.imaging.layers import compiles
+from orchestrator.imaging.prune import mark_used
+from orchestrator.imaging.pythons import provide_python
+from orchestrator.imaging.ship import provide_models
+from orchestrator.imaging.source import check_archs
+from orchestrator.plan.cells import Cell, digest
+from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.mounts import model_paths
 from orchestrator.progress import Progress
 from orchestrator.spec.topology import Topology
 
-_FIND_PYTHON = """for path in "$1/bin/python" "$1"; do [ -f "$path" ] && echo "$path" && exit; done
-echo "$1 does not exist"; exit 1
-"""
-
 
 @dataclass
 class Software:
-    pythons: dict[str, str]
+    pythons: dict[str, str] = field(default_factory=dict)
     """The interpreter of each node."""
+    overlays: dict[str, str] = field(default_factory=dict)
+    """The folder that goes first on each node's PYTHONPATH."""
     image: str | None = None
     offline: bool = False
     """Whether every model is in the nodes' caches, so that the engine need not ask the Hub."""
     model_paths: list[str] = field(default_factory=list)
     """Folders of the hosts that containers must see, where they exist."""
     lock: dict[str, Any] = field(default_factory=dict)
+    built: list[str] = field(default_factory=list)
+    bytes_moved: int = 0
+
+    @property
+    def key(self) -> str:
+        """Differs when the engine's code does, even under an unchanged playbook."""
+        return digest([self.image, self.lock.get("content"), self.pythons, self.overlays])
 
 
-def provide(topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], progress: Progress) -> Software:
-    software = Software({})
+def check(topology: Topology, progress: Progress) -> Code:
+    """All that can be checked without a host: refs exist, patches apply, and the runtime can do what is asked."""
+    image = topology.image
+    if image and topology.runtime == "process":
+        refused = {
+            "`from` names a container image": image.from_,
+            "compiling a source needs Docker": compiles(image),
+            "`setup` would run on the host itself": image.setup,
+            "`pip` would change the environment in `python`": image.python and image.pip,
+        }
+        if problems := [text for text, asked in refused.items() if asked]:
+            raise InputError(
+                f"image: {text}, and {topology.name} has `runtime: process`. Use `runtime: docker`, or an "
+                "environment of your own in `python`, with changes in `patches` or `source` and `built_from`."
+                for text in problems
+            )
+    code = code_of(image, progress.say)
+    if image and code.source and compiles(image):
+        check_archs(code.source, plan_image(topology).cuda_archs)
+    return code
+
+
+def provide(
+    topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], token: str | None, progress: Progress
+) -> Software:
+    code, distinct = check(topology, progress), list(dict.fromkeys(hosts.values()))
+    software, images = Software(lock=code.lock), []
     if topology.runtime == "docker":
-        _provide_image(software, topology, hosts, progress)
+        maker = ImageMaker(topology, distinct, progress)
+        software.image, lock = maker.provide(code)
+        software.pythons, software.built, software.bytes_moved = (
+            dict.fromkeys(hosts, "python3"),
+            maker.built,
+            maker.moved,
+        )
         software.model_paths = sorted({path for cell in cells for path in model_paths(cell)})
+        software.lock |= lock
+        images = maker.used
     else:
-        pythons = fan_out(
-            dict.fromkeys(hosts.values()), lambda host: _python(software, topology, host, progress)
+        # A local build runs in this thread, where Ctrl-C reaches it.
+        remote = fan_out(
+            [one for one in distinct if not one.local],
+            lambda host: provide_python(topology, host, code.edits, progress),
         ).unwrap()
-        software.pythons = {name: pythons[host] for name, host in hosts.items()}
-    models = {model for cell in cells for model in hub_models(cell)}
-    software.offline = bool(models)
-    for model in models:
-        snapshot = ensure_model(model.repo, model.revision, weights=model.weights, say=progress.say)
-        software.lock.setdefault("models", {})[model.repo] = snapshot.commit
+        pythons = {host: remote.get(host) or provide_python(topology, host, code.edits, progress) for host in distinct}
+        software.pythons = {name: pythons[host].path for name, host in hosts.items()}
+        software.overlays = {name: folder for name, host in hosts.items() if (folder := pythons[host].overlay)}
+        software.lock |= pythons[distinct[0]].lock
+    fan_out(distinct, lambda host: mark_used(host, images, [*software.pythons.values(), *software.overlays.values()]))
+    _provide_models(software, topology, distinct, cells, token, progress)
     return software
 
 
-def _provide_image(software: Software, topology: Topology, hosts: Mapping[str, Host], progress: Progress) -> None:
-    if not (topology.image and topology.image.from_):
-        raise InputError(f"{topology.name}: the docker runtime needs an image. Add `image: {{from: NAME}}`.")
-    name = software.image = topology.image.from_
-    software.pythons = dict.fromkeys(hosts, "python3")
-
-    def fetch(host: Host) -> None:
-        with host.docker.api("list images") as api:
-            if api.images(name):
-                return
-        progress.say(f"{host}: pulling {name}")
-        host.shell.script(f"pull {name}", 'docker pull "$1"', name, timeout=1800)
-
-    fan_out(dict.fromkeys(hosts.values()), fetch).unwrap()
-
-
-def _python(software: Software, topology: Topology, host: Host, progress: Progress) -> str:
-    image = topology.image
-    if not host.local:
-        script = _FIND_PYTHON
-        given = host.facts.expand(image.python) if image and image.python else host.facts.python or "python3"
-        return host.shell.script("find Python", script, given).strip()
-    if image is None:
-        return sys.executable
-    if image.python:
-        environment = existing_environment(image.python)
-    else:
-        environment = ensure_environment(
-            version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip, say=progress.say
+def _provide_models(
+    software: Software,
+    topology: Topology,
+    hosts: list[Host],
+    cells: Sequence[Cell],
+    token: str | None,
+    progress: Progress,
+) -> None:
+    models = list(dict.fromkeys(model for cell in cells for model in hub_models(cell)))
+    folders = sorted(
+        {path for cell in cells if cell.settings.fetches_model for path in model_paths(cell, on_hosts=True)}
+    )
+    if not models and not folders:
+        return
+    try:
+        software.lock["models"] = provide_models(
+            models, folders, hosts, lambda: hosts[0].pool.host(None, topology), token, progress
         )
-    software.lock |= {"environment": environment.key, "packages": environment.packages}
-    return str(environment.python)
+        software.offline = bool(models)
+    except OrchestratorError as error:
+        if not (topology.image and topology.image.python) or any(cell.settings.fetch_model for cell in cells):
+            raise
+        progress.say(f"{error}\nGoing on, since your own environment may have its own way to the model.")

@@ -1,7 +1,6 @@
 """`matrix run`: every cell, on as few clusters and servers as possible."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from orchestrator.cluster.server import secret_env
 from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import provide
+from orchestrator.imaging.software import check, provide
 from orchestrator.matrix.results import Results
 from orchestrator.matrix.session import Session
-from orchestrator.plan.cells import Cell
+from orchestrator.plan.cells import Cell, grouped
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.evidence import Ending, Evidence
@@ -33,25 +32,21 @@ class Options:
     wait: bool = False
 
 
-def grouped(cells: list[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
-    groups: dict[str, list[Cell]] = {}
-    for cell in cells:
-        groups.setdefault(key(cell), []).append(cell)
-    return list(groups.values())
-
-
 def run_matrix(
     pool: Pool, playbook: Playbook, cells: list[Cell], options: Options, progress: Progress
 ) -> dict[str, Any]:
     """Returns the summary, also after an interrupt or a fault of the test bed."""
     runnable = [cell for cell in cells if not cell.skip_reason]
     secrets = {value for cell in runnable for value in secret_env(cell.topology, cell).values()}
+    groups = grouped(runnable, lambda cell: cell.cluster_key)
+    for group in groups:
+        check(group[0].topology, progress)
     run = RunFolder.create(options.out, playbook, secrets)
     runner = _Runner(pool, run, Results(run, playbook.name, cells), options, progress)
     run.event("run_started", playbook=playbook.name, cells=len(cells))
     progress.say(f"{playbook.name}: {len(runnable)} of {len(cells)} cells to run, into {run.path}")
     try:
-        for group in grouped(runnable, lambda cell: cell.cluster_key):
+        for group in groups:
             runner.run_group([cell for same in grouped(group, lambda cell: cell.server_key) for cell in same])
     except KeyboardInterrupt:
         runner.results.interrupted = True
@@ -111,7 +106,7 @@ class _Runner:
     def _cluster(self, cells: list[Cell]) -> Cluster:
         topology, timeouts = cells[0].topology, cells[0].settings.timeouts
         hosts, holder = self.pool.reach(topology).unwrap(), Holder(timeouts.lease)
-        software = provide(topology, hosts, cells, self.progress)
+        software = provide(topology, hosts, cells, secret_env(topology, cells[0]).get("HF_TOKEN"), self.progress)
         self.run.lock["clusters"][cells[0].cluster_key] = {"topology": topology.name, **software.lock}
         self.run.write("lock.json", self.run.lock)
         found = standing(find_clusters(hosts, holder))

@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -97,6 +97,13 @@ def _crossed(playbook: Playbook) -> Iterator[Cell]:
     # With `include` alone the base is no cell of its own, as in GitHub's matrices.
     product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
     return (make_cell(playbook, tuple(itertools.chain(*choices))) for choices in product)
+
+
+def grouped(cells: list[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(key(cell), []).append(cell)
+    return list(groups.values())
 
 
 def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:

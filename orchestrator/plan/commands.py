@@ -160,7 +160,10 @@ def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, 
         if name == topology.head:
             env["AUTOSCALER_METRIC_PORT"] = str(head.ports["ray_autoscaler_metrics"])
             env["DASHBOARD_METRIC_PORT"] = str(head.ports["ray_dashboard_metrics"])
-    return env | topology.env | dict(chosen) | topology.nodes[name].env
+    env |= topology.env | dict(chosen) | topology.nodes[name].env
+    if (overlay := site.env.get("PYTHONPATH")) and env["PYTHONPATH"] != overlay:
+        env["PYTHONPATH"] = f"{overlay}:{env['PYTHONPATH']}"
+    return env
 
 
 def ray_gpus(argv: list[str]) -> int:

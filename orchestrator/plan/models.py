@@ -14,9 +14,8 @@ class HubModel:
 
 
 def hub_models(cell: Cell) -> list[HubModel]:
-    """A custom server fetches its own model unless asked, since `model` may be any name to it."""
     settings, flags = cell.settings, cell.settings.serve
-    if not (settings.engine == "vllm" if settings.fetch_model is None else settings.fetch_model):
+    if not settings.fetches_model:
         return []
     draft = flags.get("speculative-config")
     draft = draft if isinstance(draft, dict) else {}

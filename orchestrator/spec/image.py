@@ -34,7 +34,7 @@ GitRef = Annotated[str, AfterValidator(_git_ref)]
 
 class Image(Model):
     # Something that is already built.
-    from_: ImageName | None = Field(None, alias="from")
+    from_: ImageName | None = Field(default=None, alias="from")
     version: Text | None = None
     wheel: PathOrName | None = None
     python: PathOrName | None = None

@@ -16,6 +16,7 @@ _SWITCH_NAME = re.compile(
 )
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS |= {"d": 86400, "day": 86400}
 
 
 def sounds_like_switch(name: str) -> bool:
@@ -65,7 +66,7 @@ def _as_switch(value: Any) -> bool | None:
 def parse_duration(value: Any) -> float:
     """Seconds, from `90`, `90s`, `2m`, `1h30m` or `2 minutes`."""
     text = str(value).strip().lower()
-    part = r"([0-9]+(?:\.[0-9]+)?) *(ms|(?:second|sec|minute|min|hour)s?|[smh]) *"
+    part = r"([0-9]+(?:\.[0-9]+)?) *(ms|(?:second|sec|minute|min|hour|day)s?|[smhd]) *"
     seconds = 0.0
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         seconds = float(text)

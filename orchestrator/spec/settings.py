@@ -91,6 +91,11 @@ class Settings(Model):
     bench: Bench = Field(default_factory=Bench)
     timeouts: Timeouts = Field(default_factory=Timeouts)
 
+    @property
+    def fetches_model(self) -> bool:
+        """A custom server fetches its own model unless asked, since `model` may be any name to it."""
+        return self.engine == "vllm" if self.fetch_model is None else self.fetch_model
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if self.engine == "custom" and not self.command:

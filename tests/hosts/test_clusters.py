@@ -123,7 +123,7 @@ def test_the_container_is_unprivileged_keeps_secrets_and_leaves_the_users_files(
 
 
 def test_a_node_may_be_the_local_docker_engine(user, lab):
-    topology = user.topology(runtime="docker", image="orchestrator-lab/base", mounts=[FAKE_ENGINE])
+    topology = user.topology(runtime="docker", image="orchestrator-lab/ray", mounts=[FAKE_ENGINE])
     assert user.matrix(user.playbook(topology=topology))[0]["outcome"] == "pass"
     user.assert_nothing_left()
 
@@ -143,7 +143,7 @@ FAILURES = {
         "/absent",
     ),
     "there is no GPU": ({"gpus": {"model": "H100"}}, {}, 3, "GPU"),
-    "the supervisor cannot start": ({"runtime": "process", "image": {"python": "/bin/false"}}, {}, 3, "supervisor"),
+    "Python does not run": ({"runtime": "process", "image": {"python": "/bin/false"}}, {}, 3, "does not run as Python"),
     "Ray fails on one node": (
         {"launcher": "ray", "nodes": {"a": "lab-host1", "b": {"ssh": "lab-host2", "env": {"PATH": "/absent"}}}},
         {},
@@ -152,7 +152,7 @@ FAILURES = {
     ),
     "the server fails on one node": (
         {},
-        {"fake-exit-at-start": 1, "fake-only-rank": 1, "fake-start-delay": 0},
+        {"command": "sh -c 'sleep $((60 - 60 * {{ rank }}))'"},
         1,
         "on host2",
     ),
@@ -161,9 +161,9 @@ FAILURES = {
 
 @pytest.mark.parametrize("phase", FAILURES)
 def test_a_failure_at_each_phase_of_up_leaves_nothing(alice, phase):
-    changes, flags, status, said = FAILURES[phase]
+    changes, playbook, status, said = FAILURES[phase]
     topology = alice.topology(**changes)
-    failed = alice.run("up", topology, "--serve", alice.playbook(topology=topology, serve=flags), status=status)
+    failed = alice.run("up", topology, "--serve", alice.playbook(topology=topology, **playbook), status=status)
     assert said in failed.stderr and "Traceback" not in failed.stderr
     alice.assert_nothing_left()
 

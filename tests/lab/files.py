@@ -82,6 +82,7 @@ def _topology(lab: Lab, destinations: dict[str, str]) -> str:
         "nodes": {name: {"ssh": destination} for name, destination in destinations.items()},
         "ssh": {"config": str(lab.ssh_config)},
         "image": {"from": images.RAY},
+        "base_image": images.BASE,
         "runtime": "docker",
         "launcher": "ray",
         "mounts": [FAKE_ENGINE],

@@ -31,8 +31,14 @@ def test_ways_to_save(tmp_path, name):
 
 @pytest.mark.parametrize("word", ["off", "no", "true", "13.0", "0.10", "12e4567", "1234567", "0123456", "1:30", "0x1f"])
 def test_text_keeps_its_spelling(tmp_path, word):
-    (cell,) = cells(tmp_path, f"env:\n  A: {word}\nimage:\n  ref: {word}\n  cuda: {word}")
-    assert (cell.settings.env["A"], cell.settings.image.ref, cell.settings.image.cuda) == (word, word, word)
+    (cell,) = cells(tmp_path, f"env:\n  A: {word}\nimage:\n  version: {word}")
+    assert (cell.settings.env["A"], cell.settings.image.version) == (word, word)
+
+
+@pytest.mark.parametrize("commit", ["12e4567", "1234567", "0123456"])
+def test_a_commit_and_a_cuda_version_keep_their_spelling(tmp_path, commit):
+    (cell,) = cells(tmp_path, f"image: {{ref: {commit}, cuda: 13.0}}")
+    assert (cell.settings.image.ref, cell.settings.image.cuda) == (commit, "13.0")
 
 
 @pytest.mark.parametrize(

@@ -42,25 +42,31 @@ class Connection:
                 try:
                     self._transport = self._connect_with_retries()
                 except BedError as error:
-                    self._failure = (time.monotonic(), error)
+                    # A host that took long to fail is not tried again at once by each step of clean-up.
+                    self._failure = (time.monotonic() + (time.monotonic() - asked) / 4, error)
                     raise
             return self._transport
 
     def channel(self, opener: Callable[[paramiko.Transport], paramiko.Channel]) -> paramiko.Channel:
-        """A connection that opens no channel in time is dropped, so that the next call makes a new one."""
+        """Raises paramiko's ChannelException if the host says no. A dead connection is dropped, to be made again."""
         transport = self.transport()
         try:
             return opener(transport)
         except paramiko.ChannelException:
             raise
         except _BROKEN as error:
+            # Of several refusals at once, paramiko reports only one as such. And a bastion is silent for as long as
+            # it tries a host that is down, which must not cost the other hosts their way through it.
+            if transport.is_active() and ("Unable to open" in str(error) or _answers(transport)):
+                raise paramiko.ChannelException(2, "no answer") from None
             transport.close()
             raise self._unreachable(error) from None
 
     def _unreachable(self, error: BaseException) -> LinkError:
         target = self.target
         said = self._proxy.errors() if self._proxy else ""
-        reason = said or getattr(error, "strerror", None) or str(error).strip(". ") or "the connection was closed"
+        told = getattr(error, "strerror", None) or getattr(error, "text", None) or str(error).strip(". ")
+        reason = said or told or "the connection was closed"
         return LinkError(
             f"{target.alias}: cannot be reached at {target.hostname} port {target.port}: {reason}. "
             f"Check that `ssh {target.alias}` works."
@@ -121,6 +127,14 @@ class Connection:
         if self._proxy:
             self._proxy.close()
         self._transport = self._proxy = None
+
+
+def _answers(transport: paramiko.Transport) -> bool:
+    try:
+        transport.open_session(timeout=3).close()
+    except _BROKEN as error:
+        return isinstance(error, paramiko.ChannelException)
+    return True
 
 
 class Connections:

@@ -73,15 +73,14 @@ class SshShell(Shell):
                 watchdog.cancel()
             channel.settimeout(_LOGIN_SHELL_TIMEOUT)
             # The braces make sh read it all before the marker, after which the input is the command's.
-            channel.sendall(
-                f"{{ printf {marker}; printf {marker} >&2; exec {shlex.join(argv)}; }}\n".encode(
-                    errors="surrogateescape"
-                )
-            )
+            script = f"{{ printf {marker}; printf {marker} >&2; exec {shlex.join(argv)}; }}\n"
+            channel.sendall(script.encode(errors="surrogateescape"))
             self._skip_greeting(command, marker.encode())
         except (OSError, EOFError, paramiko.SSHException) as error:
             command.close()
-            raise LinkError(f"{self.name}: the SSH link was lost ({error or 'no answer'}). Check the host.") from None
+            raise LinkError(
+                f"{self.name}: the SSH link was lost ({str(error) or 'no answer'}). Check the host."
+            ) from None
         return command
 
     def _session(self) -> paramiko.Channel:

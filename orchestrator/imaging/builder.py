@@ -1,0 +1,100 @@
+"""Run one build on a host, through BuildKit. The Docker SDK cannot, so this drives the host's own client."""
+
+import json
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator import interrupt, paths
+from orchestrator.errors import BedError
+from orchestrator.hosts.pool import Host
+from orchestrator.progress import Progress
+
+REPOSITORY = "orchestrator/"
+
+# Docker 23 and later need the buildx plugin for BuildKit, and a host may have an older client that has it built in.
+# The heartbeat tells a silent compile from a lost link, and its failure ends the build when the controller is gone.
+_BUILD = r"""
+client=
+IFS=:
+for folder in $PATH; do
+    [ -x "$folder/docker" ] || continue
+    case $("$folder/docker" --version) in
+        "Docker version "1[89].* | "Docker version 20."*) client=$folder/docker ;;
+        *) ! "$folder/docker" buildx version >/dev/null 2>&1 || client=$folder/docker ;;
+    esac
+    [ -z "$client" ] || break
+done
+[ -n "$client" ] || { echo "this host's Docker has no BuildKit: install docker-buildx-plugin"; exit 1; }
+shift
+exec 3<&0
+DOCKER_BUILDKIT=1 "$client" "$@" <&3 2>&1 &
+build=$!
+(trap '' PIPE; while sleep 2 >/dev/null 2>&1; do printf '\0' || { kill $build; exit; }; done) &
+heart=$!
+wait $build
+status=$?
+kill $heart 2>/dev/null
+exit $status
+"""
+
+
+@dataclass(frozen=True)
+class Build:
+    tag: str
+    dockerfile: str = "Dockerfile"
+    """Its path in the context."""
+    target: str | None = None
+    args: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    online: bool = False
+
+    def argv(self) -> list[str]:
+        argv = ["docker", "build", "--progress=plain", f"--network={'host' if self.online else 'none'}"]
+        argv += [
+            f"--tag={self.tag}",
+            f"--file={self.dockerfile}",
+            *([f"--target={self.target}"] if self.target else []),
+        ]
+        for option, values in (("--build-arg", self.args), ("--label", self.labels)):
+            argv += [word for name, value in values.items() for word in (option, f"{name}={value}")]
+        return [*argv, "-"]
+
+
+def render(template: str, **values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(paths.shipped("images")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["json"] = json.dumps
+    return environment.get_template(template).render(values)
+
+
+def run_build(host: Host, build: Build, context: Iterable[bytes], progress: Progress) -> None:
+    """The tag appears only if the whole build succeeds."""
+    name = re.sub(r"[^\w.-]+", "-", f"{build.tag.removeprefix(REPOSITORY)}-{host.facts.hostname}")
+    path = paths.home() / "logs" / f"build-{name}.log"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    began, last = time.monotonic(), deque[str](maxlen=15)
+    progress.say(f"{host}: building {build.tag}")
+    with path.open("wb") as log:
+
+        def note(data: bytes) -> None:
+            if interrupt.requested():
+                raise BedError(f"{host}: the build of {build.tag} was interrupted.")
+            log.write(data := data.replace(b"\0", b""))
+            log.flush()
+            last.extend(line[:300] for line in data.decode(errors="replace").splitlines() if line.strip())
+            progress.status(f"{host}: building, {time.monotonic() - began:.0f} s  {last[-1] if last else ''}")
+
+        result = host.shell.run(["sh", "-c", _BUILD, "sh", *build.argv()], context, timeout=300, on_stdout=note)
+    if result.status:
+        tail = "".join(f"    {line}\n" for line in last)
+        raise BedError(f"{host}: the build of {build.tag} failed:\n{tail}The whole log is in {path}")

@@ -1,0 +1,198 @@
+"""Get one image onto every host: find, pull or compile it, add packages, ship it, and lay changes over it."""
+
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.fanout import fan_out
+from orchestrator.hosts.pool import Host
+from orchestrator.imaging import layers, wheelhouse
+from orchestrator.imaging.builder import Build, run_build
+from orchestrator.imaging.changes import Code, Edits
+from orchestrator.imaging.compile import TREE_LABEL, source_build
+from orchestrator.imaging.context import files_in, tar_stream
+from orchestrator.imaging.ship import ImageInfo, inspect_image, ship_image
+from orchestrator.imaging.source import Source
+from orchestrator.imaging.survey import Survey, survey_image
+from orchestrator.plan.images import plan_image
+from orchestrator.progress import Progress
+from orchestrator.spec.image import Image
+from orchestrator.spec.topology import Topology
+
+PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
+_RESOURCES = "nproc; sed -n 's/^MemAvailable: *\\([0-9]*\\).*/\\1/p' /proc/meminfo"
+
+
+@dataclass(frozen=True)
+class Held:
+    """An image, and a host that has it."""
+
+    name: str
+    info: ImageInfo
+    host: Host
+
+
+class ImageMaker:
+    def __init__(self, topology: Topology, hosts: Sequence[Host], progress: Progress) -> None:
+        self.topology = topology
+        self.image = topology.image or Image()
+        self.plan = plan_image(topology)
+        self.hosts = hosts
+        self.head = hosts[0]
+        self.progress = progress
+        self.platform = self._platform()
+        self.used: list[str] = []
+        """Every image that the result is made of."""
+        self.built: list[str] = []
+        self.moved = 0
+        self._everywhere: set[str] = set()
+
+    def _platform(self) -> str:
+        found = {host: PLATFORMS.get(host.facts.machine, host.facts.machine) for host in self.hosts}
+        wanted = self.plan.platform or found[self.head]
+        because = f"{self.plan.gpu.name} hosts are" if self.plan.gpu and self.plan.platform else "the head is"
+        if wrong := [host for host in self.hosts if found[host] != wanted]:
+            raise InputError(
+                f"{host}: is {found[host]}, but {because} {wanted}. Check the host, or set `gpus.platform`."
+                for host in wrong
+            )
+        return wanted
+
+    def provide(self, code: Code) -> tuple[str, dict[str, Any]]:
+        """The name under which every host has the image, and what to lock of it."""
+        edits = code.edits
+        if code.source and layers.compiles(self.image):
+            held, edits = self._compile(code.source)
+        else:
+            held = self._obtain(layers.base_name(self.topology, self.image))
+        found = self._survey(held)
+        self._check_cuda(held, found)
+        if edits.key and found.site and not layers.installs_engine(self.topology, self.image):
+            edits.make(lambda files: self._survey(held, files), held.name)  # A bad patch fails before any build.
+        if packages := layers.packages_for(self.topology, self.image, found):
+            held = self._add_packages(held, packages, found)
+        lock: dict[str, Any] = {
+            "content": held.info.content,
+            "platform": self.platform,
+            "cuda_archs": list(self.plan.cuda_archs),
+        }
+        lock["packages"] = self._survey(held).packages
+        overlay = edits.make(lambda files: self._survey(held, files), held.name) if edits.key else None
+        name = self._ship(held, self.hosts)
+        if overlay:
+            site, files = overlay
+            dockerfile = layers.overlay_dockerfile(name, site, bool(files.files), files.deleted)
+            context = {f"files/{path}": data for path, data in files.files.items()} | {
+                "Dockerfile": dockerfile.encode()
+            }
+            name = self._build_everywhere(layers.overlay_build(held.info.content, files.key), context)
+            lock["overlay"] = files.key
+        return name, {"image": name, **lock}
+
+    def _survey(self, held: Held, files: Sequence[str] = ()) -> Survey:
+        return survey_image(held.host, held.name, held.info.content, files)
+
+    def _find(self, name: str) -> Held | None:
+        infos = fan_out(self.hosts, lambda host: inspect_image(host, name)).unwrap()
+        self.used.append(name)
+        if len({info and info.content for info in infos.values()}) == 1 and infos[self.head]:
+            self._everywhere.add(name)
+        return next((Held(name, info, host) for host, info in infos.items() if info), None)
+
+    def _obtain(self, name: str) -> Held:
+        """From a node, else from the controller's own engine, else from its registry."""
+        held = self._find(name) or self._from_controller(name)
+        if held is None:
+            self.progress.say(f"{self.head}: pulling {name}")
+            pulled = self.head.shell.run(["docker", "pull", name], timeout=1800, on_stdout=self._show)
+            if pulled.status or not (held := self._find(name)):
+                raise BedError(
+                    f"{self.head}: no node has {name}, and it cannot be pulled: {pulled.stderr}. "
+                    "Check the name and `docker login`, or load the image on one node."
+                )
+        if held.info.platform != self.platform:
+            raise InputError(
+                f"image: {name} is for {held.info.platform}, but the hosts are {self.platform}. Name another."
+            )
+        return held
+
+    def _show(self, data: bytes) -> None:
+        self.progress.status(f"{self.head}: {data.decode(errors='replace').strip().rpartition(chr(10))[2]}")
+
+    def _from_controller(self, name: str) -> Held | None:
+        if not shutil.which("docker") or any(host.local for host in self.hosts):
+            return None
+        local, info = self.head.pool.host(None, self.topology), None
+        with suppress(BedError):  # The controller need not run Docker.
+            info = inspect_image(local, name)
+        if info is None or info.platform != self.platform:
+            return None
+        return Held(self._ship(Held(name, info, local), [self.head]), info, self.head)
+
+    def _check_cuda(self, held: Held, found: Survey) -> None:
+        asked = self.image.cuda
+        if asked and found.cuda and asked.split(".")[:2] != found.cuda.split(".")[:2]:
+            raise InputError(
+                f"image.cuda: {asked} was asked for, but {held.name} has CUDA {found.cuda}. "
+                "Name an image with that CUDA in `from`, or compile one with `ref`."
+            )
+
+    def _ship(self, held: Held, targets: Sequence[Host]) -> str:
+        others = [host for host in targets if host is not held.host]
+        if not others or held.name in self._everywhere:
+            return held.name
+        shipment = ship_image(held.name, held.host, others, self.progress, self.topology.registry)
+        self.moved += shipment.moved
+        self.used.append(shipment.name)
+        return shipment.name
+
+    def _build_once(self, build: Build, host: Host, context: Callable[[], Iterable[bytes]]) -> Held:
+        if held := self._find(build.tag):
+            return held
+        run_build(host, build, context(), self.progress)
+        self.built.append(build.tag)
+        if held := self._find(build.tag):
+            return held
+        raise BedError(f"{host}: the build left no {build.tag} in the engine. Run `docker buildx use default`.")
+
+    def _compile(self, source: Source) -> tuple[Held, Edits]:
+        cpus, kilobytes = map(int, self.head.shell.script("read its memory", _RESOURCES).split())
+        build, notes = source_build(source, self.image, self.plan, self.platform, kilobytes << 10, cpus)
+
+        def context() -> Iterable[bytes]:
+            for note in notes:
+                self.progress.say(note)
+            return source.context()
+
+        held = self._build_once(build, self.head, context)
+        tree = held.info.labels.get(TREE_LABEL, "")
+        if tree == source.tree:
+            return held, Edits()
+        return held, Edits(source.overlay_since(tree) if source.knows(tree) else source.whole_overlay())
+
+    def _add_packages(self, parent: Held, packages: layers.Packages, found: Survey) -> Held:
+        def context() -> Iterable[bytes]:
+            files = {}
+            if packages.recipe.steps:
+                target = wheelhouse.Target.of(found, packages.fresh)
+                files = files_in(wheelhouse.fetch(packages.recipe, target, self.progress.say))
+            return tar_stream(files | {"Dockerfile": packages.dockerfile(parent.name).encode()})
+
+        return self._build_once(packages.build(parent.info.content), parent.host, context)
+
+    def _build_everywhere(self, build: Build, files: dict[str, bytes]) -> str:
+        """Copying a few files on each host is faster than `docker save`, which reads the whole image."""
+        missing = [
+            host
+            for host, info in fan_out(self.hosts, lambda one: inspect_image(one, build.tag)).unwrap().items()
+            if not info
+        ]
+        context = b"".join(tar_stream(dict(files)))
+        fan_out(missing, lambda host: run_build(host, build, [context], self.progress)).unwrap()
+        self.moved += len(context) * len(missing)
+        self.used.append(build.tag)
+        self.built += [build.tag] if missing else []
+        return build.tag

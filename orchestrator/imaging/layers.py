@@ -1,0 +1,83 @@
+"""Which layers an `image` stands for, and their Dockerfiles. Touches no host."""
+
+from dataclasses import dataclass
+
+from orchestrator.imaging.builder import REPOSITORY, Build, render
+from orchestrator.imaging.recipe import Recipe, Step, make_recipe, tool_requirements
+from orchestrator.imaging.survey import Survey
+from orchestrator.plan.cells import digest
+from orchestrator.spec.image import Image
+from orchestrator.spec.topology import Topology
+
+RELEASES = "vllm/vllm-openai"
+PYTHON_IMAGE = "python:3.12-slim-bookworm"
+_VENV = "/opt/orchestrator/venv"
+
+
+def compiles(image: Image) -> bool:
+    return bool(image.ref or image.source) and not image.prebuilt
+
+
+def installs_engine(topology: Topology, image: Image) -> bool:
+    """Whether the engine comes from wheels, on an image that has only Python."""
+    return bool(image.wheel or (image.version and topology.gpus is None))
+
+
+def base_name(topology: Topology, image: Image) -> str:
+    """The image to start from, unless the source is compiled."""
+    if image.from_:
+        return image.from_
+    if image.version and not installs_engine(topology, image):
+        return f"{RELEASES}:v{image.version.removeprefix('v')}"
+    return topology.base_image or PYTHON_IMAGE
+
+
+@dataclass(frozen=True)
+class Packages:
+    """The layer that adds the engine's wheels, Ray, py-spy, `pip` and `setup`."""
+
+    recipe: Recipe
+    fresh: bool
+    """Whether the wheels go into an environment of their own."""
+    system: tuple[str, ...]
+    setup: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return bool(self.recipe.steps or self.setup)
+
+    def dockerfile(self, parent: str) -> str:
+        return render(
+            "packages.Dockerfile.j2",
+            parent=parent,
+            system_packages=self.system,
+            wheels=bool(self.recipe.steps),
+            venv=_VENV if self.fresh else None,
+            setup=self.setup,
+        )
+
+    def build(self, parent_content: str) -> Build:
+        key = digest([parent_content, self.recipe.digest(), self.dockerfile("parent")], 16)
+        return Build(f"{REPOSITORY}packages:{key}", online=bool(self.system or self.setup))
+
+
+def packages_for(topology: Topology, image: Image, found: Survey | None) -> Packages:
+    """`found` is what the parent has. An image's own Ray stays, since its vLLM was tested with that one."""
+    if installs_engine(topology, image):
+        cpu = topology.gpus is None
+        recipe = make_recipe(version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip)
+        system = (() if found and found.libnuma else ("libnuma1",)) if cpu else ("gcc", "libc6-dev", "libibverbs1")
+        return Packages(recipe, True, system, image.setup)
+    tools = tuple(item for name, item in tool_requirements().items() if not (found and name in found.programs))
+    steps = [Step(" and ".join(item.line for item in tools), tools)] if tools and image.tools else []
+    if image.pip:
+        steps.append(make_recipe(version=None, cpu=False, pip=image.pip).steps[-1])
+    return Packages(Recipe("tools", tuple(steps)), False, (), image.setup)
+
+
+def overlay_build(parent_content: str, changes_key: str) -> Build:
+    return Build(f"{REPOSITORY}overlay:{digest([parent_content, changes_key], 16)}")
+
+
+def overlay_dockerfile(parent: str, site: str, files: bool, deleted: tuple[str, ...]) -> str:
+    gone = [f"{site}/{name}" for name in deleted]
+    return render("overlay.Dockerfile.j2", parent=parent, site=site, files=files, deleted=gone)

@@ -1,0 +1,70 @@
+"""`build --print`: the Dockerfiles and commands, with no host and no network."""
+
+import os
+import platform
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.imaging import layers
+from orchestrator.imaging.builder import REPOSITORY, Build
+from orchestrator.imaging.changes import code_of
+from orchestrator.imaging.compile import source_build
+from orchestrator.imaging.images import PLATFORMS
+from orchestrator.imaging.source import build_arguments
+from orchestrator.plan.images import ImagePlan, plan_image
+from orchestrator.progress import Progress
+from orchestrator.spec.image import Image
+from orchestrator.spec.topology import Topology
+
+_ASSUMED_MEMORY, _ASSUMED_CPUS = 100 << 30, 20
+_ASSUMED = "max_jobs assumes 100 GiB free and 20 CPUs; a build reads both from its node"
+_USUAL_DOCKERFILE = (
+    "ARG CUDA_VERSION\nFROM base AS vllm-openai\nARG torch_cuda_arch_list\nARG max_jobs\nARG nvcc_threads\n"
+)
+
+
+def preview(topology: Topology, progress: Progress) -> list[dict[str, Any]]:
+    """Each build's `command`, `dockerfile` and `notes`. What only a host can tell stands in angle brackets."""
+    image, steps = topology.image or Image(), []
+    if topology.runtime == "process":
+        return []
+    parent = layers.base_name(topology, image)
+    if layers.compiles(image):
+        steps.append(_compile_step(image, plan_image(topology), progress))
+        parent = f"{REPOSITORY}vllm:<key>"
+    if packages := layers.packages_for(topology, image, None):
+        build = replace(packages.build(parent), tag=f"{REPOSITORY}packages:<key>")
+        notes = [f"The context holds the wheels of {step.title}" for step in packages.recipe.steps]
+        steps.append(_step(build, packages.dockerfile(parent), [*notes, "What the image already has is left out"]))
+        parent = build.tag
+    if image.prebuilt and (image.prs or image.patches or image.built_from):
+        dockerfile = layers.overlay_dockerfile(parent, "<site-packages>", True, ())
+        steps.append(_step(Build(f"{REPOSITORY}overlay:<key>"), dockerfile, ["The context holds the changed files"]))
+    return steps
+
+
+def _step(build: Build, dockerfile: str, notes: list[str]) -> dict[str, Any]:
+    return {"command": build.argv(), "dockerfile": dockerfile, "notes": notes}
+
+
+def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> dict[str, Any]:
+    where = plan.platform or PLATFORMS.get(platform.machine(), "linux/amd64")
+    is_local = os.path.isdir((image.repo or "").removeprefix("file://")) or (image.source and not image.prs)
+    if is_local and (source := code_of(image, progress.say).source):
+        build, notes = source_build(source, image, plan, where, _ASSUMED_MEMORY, _ASSUMED_CPUS)
+        return _step(build, (source.read(build.dockerfile) or b"").decode(errors="replace"), [*notes, _ASSUMED])
+    chosen = build_arguments(
+        _USUAL_DOCKERFILE,
+        platform=where,
+        cuda=plan.cuda,
+        cuda_archs=plan.cuda_archs,
+        memory_bytes=_ASSUMED_MEMORY,
+        cpus=_ASSUMED_CPUS,
+        commit="",
+        overrides={},
+    )
+    build = Build(
+        f"{REPOSITORY}vllm:<key>", "docker/Dockerfile", chosen.target, chosen.args | image.build_args, online=True
+    )
+    unread = f"{image.label()} was not fetched. A {where} node builds it, with the arguments that it declares"
+    return _step(build, "", [unread, _ASSUMED])

@@ -1,0 +1,58 @@
+"""Ask an image or an environment what it has."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from orchestrator import paths
+from orchestrator.errors import BedError
+from orchestrator.hosts.pool import Host
+from orchestrator.plan.cells import digest
+from orchestrator.store.files import read_json, write_json
+
+
+@dataclass(frozen=True)
+class Survey:
+    python: str
+    machine: str
+    glibc: str
+    packages: dict[str, str]
+    programs: list[str]
+    libnuma: bool
+    cuda: str | None
+    site: str | None
+    """The folder that holds the `vllm` package."""
+    files: dict[str, str]
+
+    def originals(self) -> dict[str, bytes]:
+        return {name: base64.b64decode(content) for name, content in self.files.items()}
+
+
+def node_script(name: str) -> str:
+    return resources.files("orchestrator.node").joinpath(name).read_text(encoding="utf-8")
+
+
+def _ask(host: Host, argv: list[str], files: Sequence[str], what: str) -> dict[str, Any]:
+    result = host.shell.run([*argv, "-B", "-c", node_script("survey.py")], json.dumps(list(files)).encode(), 120)
+    try:
+        return dict(json.loads(result.text.strip().rpartition("\n")[2]))
+    except ValueError:
+        said = result.stderr.strip().rpartition("\n")[2] or f"status {result.status}"
+        raise BedError(f"{host}: {what} does not run as Python 3.9 or later: {said}. Check `image`.") from None
+
+
+def survey_environment(host: Host, python: str, files: Sequence[str] = ()) -> Survey:
+    return Survey(**_ask(host, [python], files, python))
+
+
+def survey_image(host: Host, name: str, content: str, files: Sequence[str] = ()) -> Survey:
+    """Remembered by the image's content, since starting a container takes a second."""
+    remembered = paths.home() / "surveys" / f"{digest([content, list(files), node_script('survey.py')], 24)}.json"
+    if (found := read_json(remembered)) is None:
+        argv = ["docker", "run", "--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=python3", name]
+        found = _ask(host, argv, files, f"`python3` of {name}")
+        write_json(remembered, found)
+    return Survey(**found)

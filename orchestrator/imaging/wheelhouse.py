@@ -1,0 +1,165 @@
+"""A recipe's wheels for another Python and platform, fetched on the controller.
+
+Builds then need no network, and the credentials of an index never reach a host or an image.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import filelock
+import uv
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from orchestrator import paths
+from orchestrator.errors import BedError
+from orchestrator.imaging.installer import TORCH_CPU_INDEX
+from orchestrator.imaging.pip_settings import read_pip_settings
+from orchestrator.imaging.recipe import Recipe, Step
+from orchestrator.imaging.requirement import hide_credentials
+from orchestrator.imaging.survey import Survey
+from orchestrator.plan.cells import digest
+
+# vLLM's kernels are linked against these builds, so only a requirement that names one may replace it.
+_PROTECTED = re.compile(r"vllm|torch|triton|nvidia-|flashinfer")
+
+
+@dataclass(frozen=True)
+class Target:
+    python: str
+    machine: str
+    glibc_minor: int
+    installed: dict[str, str]
+
+    @classmethod
+    def of(cls, survey: Survey, fresh: bool) -> "Target":
+        """`fresh` is for a new environment, which sees none of the packages that are there."""
+        minor = int(survey.glibc.split(".")[1]) if survey.glibc else 17
+        return cls(survey.python, survey.machine, minor, {} if fresh else survey.packages)
+
+    def pip_flags(self) -> list[str]:
+        tags = [f"manylinux_2_{minor}" for minor in range(self.glibc_minor, 4, -1)] + ["manylinux2014", "linux"]
+        platforms = [f"--platform={tag}_{self.machine}" for tag in tags]
+        return ["--only-binary=:all:", f"--python-version={self.python}", *platforms]
+
+    def uv_flags(self) -> list[str]:
+        minor = 17 if self.glibc_minor < 28 else 28 if self.glibc_minor < 31 else min(self.glibc_minor, 40)
+        return [f"--python-version={self.python}", f"--python-platform={self.machine}-manylinux_2_{minor}"]
+
+    def accepts(self, marker: str) -> bool:
+        short = ".".join(self.python.split(".")[:2])
+        values = {"python_version": short, "python_full_version": self.python, "platform_machine": self.machine}
+        return Marker(marker).evaluate(values)
+
+
+def fetch(recipe: Recipe, target: Target, say: Callable[[str], None]) -> Path:
+    """A folder with the wheels, uv and `install.sh`. Once it exists, it is used as it is."""
+    script = (paths.shipped("images") / "install.sh").read_text()
+    folder = paths.home() / "wheels" / digest([recipe.digest(), vars(target), script], 16)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not folder.is_dir():
+            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as scratch:
+                fetcher = _Fetcher(target, Path(scratch))
+                for step in recipe.steps:
+                    say(f"Fetching {step.title} for Python {target.python} on {target.machine}")
+                    fetcher.add(step)
+                fetcher.add_uv()
+                (fetcher.house / "install.sh").write_text(script)
+                fetcher.house.rename(folder)
+    folder.touch()
+    return folder
+
+
+class _Fetcher:
+    def __init__(self, target: Target, scratch: Path) -> None:
+        self.target = target
+        self.scratch = scratch
+        self.house = scratch / "house"
+        self.house.mkdir()
+        self.settings = read_pip_settings()
+        self.versions = dict(target.installed)
+
+    def add(self, step: Step) -> None:
+        text = "\n".join(item.line for item in step.requirements)
+        if text and step.resolve:
+            text = self._resolve(text, step)
+        lines = list(self._for_target(text))
+        # A folder, an sdist or a git URL is built here, which gives a usable wheel if it is pure Python.
+        direct = [line for line in lines if "://" in line]
+        named = [line for line in lines if line not in direct]
+        incoming = self.scratch / "incoming"
+        for wheel in step.wheels:
+            wheel.write(incoming)
+        built = [line for line in direct if not re.search(r"\.whl\b", line)]
+        self._pip(step, ["wheel", f"--wheel-dir={incoming}"], built)
+        download = ["download", f"--dest={incoming}", *self.target.pip_flags()]
+        self._pip(step, download, named + [line for line in direct if line not in built])
+        for wheel_file in sorted(incoming.glob("*.whl")):
+            name, version, _, _ = parse_wheel_filename(wheel_file.name)
+            for older in self.house.glob("*.whl"):
+                if parse_wheel_filename(older.name)[0] == name:
+                    older.unlink()
+            self.versions[name] = str(version)
+            wheel_file.rename(self.house / wheel_file.name)
+
+    def add_uv(self) -> None:
+        """Kept as a wheel too, in a folder of its own, so that this house can serve as pip's `find-links`."""
+        tools = self.house / "tools"
+        download = ["download", f"--dest={tools}", *self.target.pip_flags()]
+        self._pip(Step("uv"), download, [f"uv=={metadata.version('uv')}"])
+        with zipfile.ZipFile(next(tools.glob("*.whl"))) as wheel:
+            member = next(name for name in wheel.namelist() if name.endswith("/scripts/uv"))
+            with wheel.open(member) as source, (self.house / "uv").open("wb") as program:
+                shutil.copyfileobj(source, program)
+        (self.house / "uv").chmod(0o755)
+
+    def _resolve(self, text: str, step: Step) -> str:
+        """Pins for what is missing. What is installed stays at its version wherever that satisfies the rest."""
+        named = {canonicalize_name(found) for found in re.findall(r"(?m)^[\w.-]+", text)}
+        kept = [name for name in self.versions if _PROTECTED.match(name) and name not in named]
+        pins = {f"{name}=={version}" for name, version in self.versions.items()}
+        files = {"wanted.txt": text, "excludes.txt": "\n".join([step.excludes, *kept]), "pins.txt": "\n".join(pins)}
+        for name, content in files.items():
+            (self.scratch / name).write_text(content + "\n")
+        argv = [uv.find_uv_bin(), "pip", "compile", "wanted.txt", "--excludes=excludes.txt", "--output-file=pins.txt"]
+        argv += ["--no-header", "--no-annotate", f"--python={sys.executable}", *self.target.uv_flags()]
+        env = self.settings.uv_environment(os.environ)
+        self._run(step, [*argv, *self.settings.uv_flags()], env, {"UV_INDEX": TORCH_CPU_INDEX})
+        return "\n".join(line for line in (self.scratch / "pins.txt").read_text().splitlines() if line not in pins)
+
+    def _for_target(self, text: str) -> Iterator[str]:
+        """pip would judge the markers by the controller's Python."""
+        for line in filter(str.strip, text.replace("\\\n", " ").splitlines()):
+            requirement, dashes, hashes = line.partition(" --hash")
+            requirement, _, marker = requirement.partition(" ; ")
+            if not marker.strip() or self.target.accepts(marker.strip()):
+                yield requirement.strip() + dashes + hashes
+
+    def _pip(self, step: Step, arguments: list[str], lines: list[str]) -> None:
+        if lines:
+            (self.scratch / "fetch.txt").write_text("\n".join(lines) + "\n")
+            argv = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-input", "--quiet", "-r", "fetch.txt"]
+            self._run(step, argv, dict(os.environ), {"PIP_EXTRA_INDEX_URL": TORCH_CPU_INDEX})
+
+    def _run(self, step: Step, argv: list[str], env: dict[str, str], torch_index: dict[str, str]) -> None:
+        for extra in [{}, torch_index] if step.cpu_torch and not self.settings.no_index else [{}]:
+            done = subprocess.run(
+                argv, cwd=self.scratch, env=env | extra, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            )
+            if done.returncode == 0:
+                return
+        tail = "\n".join(f"    {line[:300]}" for line in hide_credentials(done.stderr).strip().splitlines()[-8:])
+        raise BedError(
+            f"image: no wheels of {step.title} for Python {self.target.python} on {self.target.machine}:\n{tail}\n"
+            "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
+        )

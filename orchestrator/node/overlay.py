@@ -1,0 +1,40 @@
+"""Lay changed files over an installed package without touching it. Sent whole as `python -c`.
+
+The result is a folder for PYTHONPATH: real folders, with a link to every file that did not change. Whole
+folders are not linked, because Python would then write its bytecode into the user's environment.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import shutil
+import sys
+import tempfile
+
+
+def lay(site: str, folder: str, files: dict[str, str], deleted: list[str]) -> None:
+    os.makedirs(os.path.dirname(folder), exist_ok=True)
+    draft = tempfile.mkdtemp(prefix=".draft-", dir=os.path.dirname(folder))
+    try:
+        changed = {*files, *deleted}
+        stale = {(os.path.dirname(name) + "/__pycache__", os.path.basename(name).split(".")[0]) for name in changed}
+        for parent, _, names in os.walk(os.path.join(site, "vllm"), followlinks=True):
+            inner = os.path.relpath(parent, site)
+            os.makedirs(os.path.join(draft, inner))
+            for name in names:
+                if f"{inner}/{name}" not in changed and (inner, name.split(".")[0]) not in stale:
+                    os.symlink(os.path.join(parent, name), os.path.join(draft, inner, name))
+        for name, content in files.items():
+            os.makedirs(os.path.dirname(os.path.join(draft, name)), exist_ok=True)
+            with open(os.path.join(draft, name), "wb") as file:
+                file.write(base64.b64decode(content))
+        if not os.path.isdir(folder):
+            os.rename(draft, folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    lay(**json.load(sys.stdin))
