@@ -33,7 +33,7 @@ def inspect_image(host: Host, name: str) -> ImageInfo | None:
 
     try:
         with host.docker.api(f"inspect {name}") as api:
-            return describe(api.inspect_image(name))
+            return describe(api.inspect_image(name))  # type: ignore[no-untyped-call]
     except EngineRefusalError as error:
         if error.status == 404:
             return None
@@ -74,5 +74,5 @@ def all_images(host: Host) -> list[ImageInfo]:
 def history(host: Host, image: ImageInfo) -> list[tuple[object, int]]:
     """Each build step, lowest first, with the bytes that it added."""
     with host.docker.api("read an image's history") as api:
-        steps: Any = api.history(image.id)
+        steps = api.history(image.id)  # type: ignore[no-untyped-call]
     return [((step.get("Created"), step.get("CreatedBy")), step.get("Size") or 0) for step in reversed(steps or [])]

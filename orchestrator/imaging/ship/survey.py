@@ -33,6 +33,7 @@ list() {
         fi
     done
     stat -L --printf 'stat\0%f %s %.9Y\0%n\0' "$@" 2>/dev/null
+    [ $? -le 1 ] || { echo "stat cannot list ${1%/*}" >&2; exit 1; }
 }
 there=$1
 while [ ! -e "$there" ]; do there=$(dirname "$there"); done
