@@ -7,7 +7,7 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,22 @@ class Jobs:
         finally:
             self._children.discard(child.pid)
 
+    @contextlib.contextmanager
+    def stream(self, argv: list[str], env: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+        """A probe that keeps printing. It ends with the block."""
+        with self.changed:
+            if self.closed:
+                raise OSError("the node is shutting down")
+            child = self._spawn("probe", argv, env, stdout=subprocess.PIPE)
+        try:
+            with child:
+                try:
+                    yield child
+                finally:
+                    child.kill()
+        finally:
+            self._children.discard(child.pid)
+
     def _spawn(self, name: str, argv: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             argv,
@@ -123,9 +139,11 @@ class Jobs:
                 return
             time.sleep(min(0.5, 0.01 + (time.monotonic() - began) / 50))
 
-    def members(self, names: Sequence[str] | None = None, strays: bool = False) -> list[Process]:
+    def members(
+        self, names: Sequence[str] | None = None, strays: bool = False, table: dict[int, Process] | None = None
+    ) -> list[Process]:
         """The live processes of these jobs, or of all. `strays` adds orphans that no job can be traced to."""
-        table = processes.table()
+        table = table or processes.table()
         owners = {job.pid: job.name for job in list(self.jobs.values())}
         roots = []
         for one in table.values():

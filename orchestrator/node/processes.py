@@ -51,6 +51,25 @@ def title(pid: int) -> str:
     return (read_proc(pid, "cmdline") or read_proc(pid, "comm")).replace(b"\0", b" ").decode(errors="replace").strip()
 
 
+def state(pid: int) -> str:
+    """The kernel's letter, or nothing for a process that is gone."""
+    return read_proc(pid, "stat").rpartition(b")")[2][1:2].decode()
+
+
+def wchan(pid: int) -> str:
+    """The kernel function that a process sleeps in, if the kernel tells."""
+    name = read_proc(pid, "wchan").decode(errors="replace").strip()
+    return "" if name == "0" else name
+
+
+def depth(pid: int, family: dict[int, Process]) -> int:
+    """How many of its ancestors are in `family`."""
+    count = 0
+    while (pid := family[pid].parent) in family and count < len(family):
+        count += 1
+    return count
+
+
 def marker(pid: int) -> str:
     """Empty for a process that set its title, as vLLM's and Ray's do: that overwrites the environment."""
     found = re.search(b"(?:^|\0)" + MARKER.encode() + b"=([^\0]*)", read_proc(pid, "environ"))

@@ -11,19 +11,23 @@ import socket
 import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from .claims import Claims, port_is_free
 from .files import Files
 from .http_get import get
 from .jobs import Job, Jobs
 
+if TYPE_CHECKING:
+    from .probes.desk import Probes
+
 LOGS = ["jobs/**", "ray/session_2*/logs/**"]
 RAY_GRACE = 1.0
 """Ray would drain for up to 30 s, and has nothing to save."""
 # Ray's settings come from the plan alone: an inherited address or token would join another cluster.
 _NOT_INHERITED = ("RAY_", "ORCHESTRATOR_SSH_", "SSH_AUTH_SOCK")
-_CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release")
+_CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release", "watch", "fault")
 
 
 class RefusedError(Exception):
@@ -47,6 +51,7 @@ class Node:
         self.env: dict[str, str] = {}
         self.memo: dict[str, Any] = {}
         self._lock = threading.RLock()
+        self._probes: Probes | None = None
         self.inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         self.inherited["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         self.inherited.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
@@ -70,6 +75,7 @@ class Node:
             print(f"{time.ctime()}: the lease of {holder['owner']} ran out after {holder['lease']:g} s", flush=True)
         if self.kept:
             self.holder = None
+            self._stop_watching()
             self.op_stop([job.name for job in list(self.jobs.jobs.values()) if job.owner == holder["id"]], 10)
         else:
             self.finished.set()
@@ -95,6 +101,7 @@ class Node:
     def op_release(self, memo: dict[str, Any]) -> None:
         """Stay up with no lease. `memo` is for the next controller."""
         self.kept, self.holder, self.memo = True, None, memo
+        self._stop_watching()
 
     def op_claim(self, gpus: list[str]) -> dict[str, Any]:
         with self._lock:
@@ -152,7 +159,41 @@ class Node:
         for name in documents or []:
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, name), "rb") as file:
                 found[name] = json.loads(self.files.mask(file.read()))
-        return {**reply, "documents": found}
+        activity = self._probes.activity() if self._probes else None
+        return {**reply, "documents": found, **({"activity": activity} if activity else {})}
+
+    def op_watch(self, file: str | None, gpus: list[str] | None = None) -> None:
+        """Append a row of telemetry to `file` each second, and tell the signs of work in each poll. None stops it."""
+        if file is None:
+            self._stop_watching()
+            return
+        with self._probing() as probes:
+            probes.watch(file, gpus or [], self.env or self.inherited)
+
+    def op_capture(self, folder: str, limit: float) -> dict[str, Any]:
+        """Gather evidence into a new `folder` within `limit` seconds. Each of `items` is None, or why it is missing."""
+        with self._probing() as probes:
+            return probes.capture(folder, limit, self.env or self.inherited)
+
+    def op_fault(self, action: str, token: str) -> dict[str, Any]:
+        """Freeze or kill one worker, once for each `token`."""
+        with self._probing() as probes:
+            return probes.fault(action, token)
+
+    @contextlib.contextmanager
+    def _probing(self) -> Iterator[Probes]:
+        from .probes.desk import Probes  # Only now, so that a supervisor starts without loading them.
+
+        with self._lock:
+            self._probes = self._probes or Probes(self.jobs, self.files, self.record.get("runtime") == "docker")
+        try:
+            yield self._probes
+        except ValueError as error:
+            raise RefusedError(str(error)) from error
+
+    def _stop_watching(self) -> None:
+        if self._probes:
+            self._probes.stop_watching()
 
     def op_fetch(self, patterns: list[str], offsets: dict[str, int], final: bool) -> dict[str, Any]:
         pieces, data, left = self.files.fetch(patterns, offsets, final)
@@ -180,6 +221,7 @@ class Node:
 
     def op_shutdown(self, grace: float = 10) -> dict[str, Any]:
         self.jobs.closed = True
+        self._stop_watching()
         # The load generator goes first, so that it records its open requests as unfinished and not as refused.
         self.jobs.stop(["bench"], grace)
         self.jobs.stop(["serve"], grace, strays=True)

@@ -1,0 +1,69 @@
+"""The probes' state in one supervisor. No lock here is one that a poll, a stop or a shutdown waits for."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+import time
+from typing import Any
+
+from ..files import Files
+from ..jobs import Jobs
+from . import fault
+from .capture import MARGIN, Capture
+from .scene import Scene
+from .watch import Watch
+
+_FIRST_ROW_PATIENCE = 1.0
+
+
+class Probes:
+    """A request that cannot be met raises ValueError."""
+
+    def __init__(self, jobs: Jobs, files: Files, contained: bool) -> None:
+        self._jobs, self._files, self._contained = jobs, files, contained
+        self._watch: Watch | None = None
+        self._faults: dict[str, dict[str, Any]] = {}
+        self._switching, self._capturing, self._injecting = threading.Lock(), threading.Lock(), threading.Lock()
+
+    def watch(self, file: str, gpus: list[str], env: dict[str, str]) -> None:
+        path = self._inside(file)
+        with self._switching:
+            watch = self._watch
+            if watch is None or (watch.path, watch.gpus) != (path, gpus):
+                watch = self._watch = Watch(self._jobs, env, path, gpus, watch)
+        watch.begun.wait(_FIRST_ROW_PATIENCE)
+
+    def stop_watching(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.stop()
+
+    def activity(self) -> dict[str, object] | None:
+        watch = self._watch
+        return watch.activity.ages(time.monotonic()) if watch else None
+
+    def capture(self, folder: str, limit: float, env: dict[str, str]) -> dict[str, Any]:
+        """A folder is captured once, and one at a time, since a process can have only one tracer."""
+        scene = Scene(self._jobs, env, self._inside(folder), time.monotonic() + limit - MARGIN, self._files.mask)
+        with self._capturing:
+            with contextlib.suppress(OSError, ValueError), open(os.path.join(scene.folder, "capture.json")) as file:
+                return dict(json.load(file))
+            return Capture(scene, self._watch, self._contained).take()
+
+    def fault(self, action: str, token: str) -> dict[str, Any]:
+        with self._injecting:
+            if token not in self._faults:
+                victim = fault.inject(self._jobs, action)
+                title = self._files.mask(victim.title.encode()).decode(errors="replace")
+                self._faults[token] = {"pid": victim.process.pid, "title": title[:300]}
+            return dict(self._faults[token])
+
+    def _inside(self, name: str) -> str:
+        folder = os.path.abspath(self._jobs.folder)
+        path = os.path.normpath(os.path.join(folder, name))
+        if not path.startswith(folder + os.sep):
+            raise ValueError(f"{name} is not inside the node's folder")
+        return path

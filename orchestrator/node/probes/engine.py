@@ -1,0 +1,68 @@
+"""Which of a node's processes are the engine, and what each one is."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from .. import processes
+from ..jobs import Jobs
+from ..processes import Process
+
+_RAY_WORKER = re.compile(r"ray::(?!\w*Agent\b|IDLE_|SPILL|RESTORE|DELETE)")
+_ROLES = (
+    ("worker", re.compile(r"VLLM::Worker|ray::\w*Worker|sglang::scheduler")),
+    ("engine", re.compile(r"VLLM::EngineCore|ray::\w*EngineCore")),
+    ("api", re.compile(r"VLLM::APIServer")),
+)
+_RANK = re.compile(r"(?:VLLM|sglang)::((?:Worker|EngineCore|scheduler)(?:_[A-Z_]+\d+)+)")
+_BOOKKEEPER = "multiprocessing.resource_tracker"
+
+
+class Member(NamedTuple):
+    process: Process
+    title: str
+    role: str
+    """`worker`, `engine`, `api` or `other`."""
+    rank: str | None
+    depth: int
+
+
+def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Process]:
+    """The `serve` job and Ray's workers, with their children. A worker is titled idle until it has loaded its actor."""
+    roots = [one.pid for one in jobs.members(["serve"], strays=True, table=table)]
+    for one in jobs.members(["ray"], table=table):
+        title = processes.title(one.pid)
+        if _RAY_WORKER.match(title) and (idle or not title.startswith("ray::IDLE")):
+            roots.append(one.pid)
+    return processes.with_descendants(roots, table)
+
+
+def members(jobs: Jobs) -> list[Member]:
+    found = {one.pid: one for one in family(jobs, processes.table())}
+    titles = {pid: processes.title(pid) for pid in found}
+    server = jobs.jobs.get("serve")
+    described = []
+    for pid, one in sorted(found.items()):
+        if _BOOKKEEPER in titles[pid]:
+            continue
+        role, rank = identify(titles[pid])
+        if role != "other" and titles.get(one.parent) == titles[pid]:
+            role, rank = "other", None  # A fork keeps its parent's title.
+        if (number := _torch_rank(pid)) and one.parent in found and number != _torch_rank(one.parent):
+            role, rank = "worker" if role == "other" else role, rank or f"rank{number}"
+        if role == "other" and server and pid == server.pid:
+            role = "api"
+        described.append(Member(one, titles[pid], role, rank, processes.depth(pid, found)))
+    return described
+
+
+def identify(title: str) -> tuple[str, str | None]:
+    """The role and the rank that a process title tells."""
+    rank = _RANK.match(title)
+    return next((role for role, pattern in _ROLES if pattern.match(title)), "other"), rank[1] if rank else None
+
+
+def _torch_rank(pid: int) -> str | None:
+    found = re.search(rb"(?:^|\0)RANK=(\d+)\0", processes.read_proc(pid, "environ"))
+    return found[1].decode() if found else None

@@ -1,0 +1,103 @@
+"""Dump the engine's stacks with py-spy."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from typing import Any
+
+from .. import processes
+from . import engine, usage
+from .engine import Member
+from .scene import MissingError, Scene
+
+FORMAT = 1
+SAMPLES = 3
+_PAUSE = 0.4
+_MOST_HELPERS = 8
+"""A compiler pool has a process for each core, and they all look alike."""
+_PTRACE_HINT = " (py-spy needs CAP_SYS_PTRACE, or kernel.yama.ptrace_scope=0)"
+
+
+def gather(scene: Scene) -> None:
+    members = engine.members(scene.jobs)
+    if not members:
+        raise MissingError("no engine process is running")
+    helpers = sorted((one for one in members if one.role == "other"), key=lambda one: (one.process.state == "S", one))
+    chosen = [one for one in members if one not in helpers[_MOST_HELPERS:]]
+    dumps = [_Dumps(scene, member) for member in chosen]
+    for one in dumps:
+        one.start()
+    for one in dumps:
+        one.join(scene.left() + 0.1)
+    entries = [one.entry() for one in dumps]
+    index = {"format": FORMAT, "address": scene.env.get("VLLM_HOST_IP"), "processes": entries}
+    scene.write("stacks/index.json", json.dumps(index, indent=1))
+    lacking = [entry for entry in entries if not entry["files"]]
+    if any(entry["files"] for entry in entries):  # Then shells and compilers, which have no Python, are no loss.
+        lacking = [entry for entry in lacking if entry["role"] != "other" and "python" not in entry["error"].lower()]
+    if lacking:
+        reason = lacking[0]["error"]
+        hint = _PTRACE_HINT if "permission denied" in reason.lower() else ""
+        raise MissingError(f"pid {', '.join(str(entry['pid']) for entry in lacking)}: {reason}{hint}")
+
+
+class _Dumps(threading.Thread):
+    def __init__(self, scene: Scene, member: Member) -> None:
+        super().__init__(daemon=True)
+        self.scene, self.member, self.pid = scene, member, member.process.pid
+        self.files: list[str] = []
+        self.states = [member.process.state]
+        self.error = "py-spy did not answer in time"
+        self.cpu: float | None = None
+        self.native = True
+
+    def run(self) -> None:
+        used = waited = 0.0
+        for number in range(1, SAMPLES + 1):
+            try:
+                name = f"{self.pid}-{number}.txt"
+                self.scene.write(f"stacks/{name}", self._dump())
+                self.files.append(name)
+            except (MissingError, OSError) as error:
+                self.error = str(error)
+            if number == SAMPLES or self.scene.left() < _PAUSE:
+                return
+            # CPU use and state are read between the dumps, since a dump pauses the process.
+            began, before = time.monotonic(), usage.of([self.member.process])
+            time.sleep(_PAUSE)
+            after = usage.of([self.member.process])
+            if not (before and after):
+                self.error = "the process ended"
+                return
+            used, waited = used + after[self.pid].cpu - before[self.pid].cpu, waited + time.monotonic() - began
+            self.cpu = round(100 * used / waited, 1)
+            self.states.append(processes.state(self.pid))
+
+    def _dump(self) -> str:
+        argv = ["py-spy", "dump", "--pid", str(self.pid)]
+        # Native frames need the process paused, which fails if it is stopped and waits if it is stuck in the kernel.
+        if self.native and processes.state(self.pid) not in ("T", "t", "D"):
+            with contextlib.suppress(MissingError):
+                return self.scene.run([*argv, "--native"], share=0.6)
+            self.native = False
+        with contextlib.suppress(MissingError):  # Reading a process as it runs sometimes meets a half-made frame.
+            return self.scene.run([*argv, "--nonblocking"], share=0.6)
+        return self.scene.run([*argv, "--nonblocking"])
+
+    def entry(self) -> dict[str, Any]:
+        # Any read from a disk is uninterruptible for a moment. Only a lasting D is a finding.
+        state = next((state for state in reversed(self.states) if state and state != "D"), "D")
+        return {
+            "pid": self.pid,
+            "title": self.scene.masked(self.member.title)[:300],
+            "role": self.member.role,
+            "rank": self.member.rank,
+            "state": state,
+            "wchan": processes.wchan(self.pid),
+            "cpu_percent": self.cpu,
+            "files": list(self.files),
+            "error": None if self.files else self.error,
+        }

@@ -1,0 +1,137 @@
+"""The processes that an attempt's nodes captured."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.verdict.stacks.dump import Stack, leading_stack, python_frames
+
+_FORMAT = 1
+_LOG_BYTES = 16 << 20
+"""Every rank speaks while it starts, so the beginning of a log is enough."""
+_RANK_PREFIX = re.compile(rb"\(((?:Worker|EngineCore)(?:_[A-Z]+\d+)+) pid=(\d+)\)")
+_RAY_ADDRESS = re.compile(rb"pid=\d+, ip=([^)\s]+)\)")
+_RESTING_CPU_PERCENT = 10
+
+
+@dataclass(frozen=True)
+class Captured:
+    node: str
+    pid: int
+    title: str
+    role: str
+    rank: str | None
+    state: str
+    wchan: str
+    cpu_percent: float | None
+    samples: tuple[Stack, ...]
+    error: str | None
+
+    @property
+    def name(self) -> str:
+        titled = self.title.split()[0] if re.match(r"\w+::", self.title) else None
+        kind = {"api": "server", "other": "process"}.get(self.role, self.role)
+        return f"{self.node} {self.rank or titled or kind} pid {self.pid}"
+
+    @cached_property
+    def paths(self) -> frozenset[tuple[str, ...]]:
+        """Each sample's Python functions, outermost first. Native frames are not in every dump, so they only show."""
+        return frozenset(tuple(frame.place for frame in reversed(python_frames(one))) for one in self.samples)
+
+    @property
+    def moved(self) -> bool:
+        return len(self.paths) > 1
+
+    @cached_property
+    def resting(self) -> bool:
+        """Whether it sleeps on one line. A stopped process is on whichever line the signal met."""
+        still = len(set(map(python_frames, self.samples))) == 1
+        return still and self.state == "S" and (self.cpu_percent or 0) < _RESTING_CPU_PERCENT
+
+    @cached_property
+    def frames(self) -> Stack:
+        """What all its samples share."""
+        if not self.moved:
+            return max(self.samples, key=len, default=())
+        shared = 0
+        for places in zip(*self.paths, strict=False):
+            if len(set(places)) > 1:
+                break
+            shared += 1
+        last = python_frames(self.samples[-1])
+        return last[-shared:] if shared else last
+
+
+def read(attempt: Path) -> list[Captured]:
+    found: list[Captured] = []
+    addresses: dict[str, str] = {}
+    for path in sorted(attempt.glob("nodes/*/stacks/index.json")):
+        try:
+            index = json.loads(path.read_bytes())
+            if index["format"] == _FORMAT:
+                found += [_captured(path.parent, entry) for entry in index["processes"]]
+                addresses[index.get("address") or ""] = path.parent.parent.name
+        except (OSError, ValueError, KeyError, TypeError):
+            continue  # A node that was lost while its files were copied must not hide the others.
+    unnamed = [one for one in found if one.rank is None and one.title.startswith("ray::")]
+    ranks = _logged_ranks(attempt, unnamed, addresses) if unnamed else {}
+    return [replace(one, rank=one.rank or ranks.get((one.node, one.pid))) for one in found]
+
+
+def _captured(folder: Path, entry: dict[str, Any]) -> Captured:
+    dumps = (_head(folder / Path(name).name).decode(errors="replace") for name in entry["files"])
+    return Captured(
+        node=folder.parent.name,
+        pid=entry["pid"],
+        title=entry["title"],
+        role=entry["role"],
+        rank=entry.get("rank"),
+        state=entry["state"],
+        wchan=entry.get("wchan") or "",
+        cpu_percent=entry.get("cpu_percent"),
+        samples=tuple(filter(None, map(leading_stack, dumps))),
+        error=entry.get("error"),
+    )
+
+
+def _logged_ranks(attempt: Path, wanted: list[Captured], addresses: dict[str, str]) -> dict[tuple[str, int], str]:
+    """Ray sends every worker's lines to the head's log, and twin containers hand out the same pids."""
+    ranks: dict[tuple[str, int], str] = {}
+    for log in sorted(attempt.glob("nodes/*/serve.log")):
+        for rank, pid, address in _prefixes(log):
+            nodes = [one.node for one in wanted if one.pid == pid]
+            if address in addresses:
+                nodes = [addresses[address]]
+            elif address:
+                nodes = [node for node in nodes if node != log.parent.name]
+            elif log.parent.name in nodes:
+                nodes = [log.parent.name]
+            if len(nodes) == 1 and (address or nodes == [log.parent.name] or (nodes[0], pid) not in ranks):
+                ranks[nodes[0], pid] = rank
+    for one in wanted:  # The worker's own log is surer still, and Ray does not fold repeated lines there.
+        for log in sorted((attempt / "nodes" / one.node).glob(f"ray/**/worker-*-{one.pid}.*")):
+            ranks.update({(one.node, pid): rank for rank, pid, _ in _prefixes(log) if pid == one.pid})
+    return ranks
+
+
+def _prefixes(log: Path) -> Iterable[tuple[str, int, str | None]]:
+    found: dict[tuple[str, int, str | None], None] = {}
+    for line in _head(log).splitlines():
+        if prefix := _RANK_PREFIX.search(line, 0, 300):
+            address = _RAY_ADDRESS.search(line, 0, prefix.start())
+            found[prefix[1].decode(), int(prefix[2]), address[1].decode(errors="replace") if address else None] = None
+    return found
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(_LOG_BYTES)
+    except OSError:
+        return b""
