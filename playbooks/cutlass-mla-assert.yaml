@@ -26,4 +26,5 @@ matrix:
 expect:
   - when: {serve.max-num-seqs: 1024, env.VLLM_ATTENTION_BACKEND: CUTLASS_MLA}
     outcome: start_failure
+    category: assertion
     pattern: chunked_prefill_workspace_size

@@ -20,4 +20,5 @@ matrix:
 expect:
   - when: {bench.num-prompts: 1024}
     outcome: crash
+    category: cuda_launch_config
     pattern: invalid configuration argument

@@ -23,3 +23,4 @@ matrix:
 expect:
   - when: {serve.compilation-config.cudagraph_mode: FULL_AND_PIECEWISE}
     outcome: hang
+    category: engine_stall

@@ -5,6 +5,7 @@ topology: local
 # For the makers' own build, write instead: image: {wheel: URL_OR_PATH}
 image: {version: 0.32.0}
 model: distilbert/distilgpt2
+parallelism: {tp: 2}
 serve:
   enforce-eager: true
   dtype: float32

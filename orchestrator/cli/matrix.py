@@ -1,6 +1,7 @@
 """`matrix run`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,8 @@ def run(
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
     wait: Wait = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Stop at the first failure and leave its cluster up.")] = False,
+    rules: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="More diagnosis rules.")] = None,
     json: Json = False,
 ) -> None:
     """Start the cluster, serve and bench every cell, keep the evidence, and clean up."""
@@ -38,7 +41,7 @@ def run(
 
     loaded, cells = load(playbook, topology, hosts)
     with progress() as reporter, Pool(accept_new) as pool:
-        summary = run_matrix(pool, loaded, cells, Options(out, wait), reporter)
+        summary = run_matrix(pool, loaded, cells, Options(out, wait, keep, tuple(rules or ())), reporter)
     for problem in summary["problems"]:
         tell(problem)
     show_json(summary) if json else _show_results(summary)
@@ -50,12 +53,22 @@ def _show_results(summary: dict[str, Any]) -> None:
     show("")
     show_table(["cell", "outcome", "requests", *_COLUMNS], [_row(cell) for cell in cells], numbers_from=2)
     for cell in cells:
-        notes = [cell["reason"], cell["root_cause"], *(cell["unmet"] if cell["folder"] else [])]
-        if lines := "\n".join(filter(None, [*notes, *cell["metrics"].get("notes", [])])).splitlines():
+        if lines := "\n".join(filter(None, _details(cell))).splitlines():
             show("\n  ".join([f"\n{cell['id']}:", *lines]))
     counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(cell["outcome"] for cell in cells).items())
     ending = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
     show(f"\n{counts}: {ending[summary['exit_status']]}. The evidence is in {summary['folder']}")
+
+
+def _details(cell: dict[str, Any]) -> Iterator[str]:
+    yield cell["reason"]
+    if cell["root_cause"] and cell["root_cause"] not in cell["reason"]:
+        yield f"{cell['category']}: {cell['root_cause']}"
+    if cell["where"]:
+        yield f"at {cell['folder']}/{cell['where']}" + (f", on {', '.join(cell['ranks'])}" if cell["ranks"] else "")
+    yield from (f"try: {text}" for text in cell["advice"])
+    yield from (f"note: {text}" for text in (*cell["advisories"], *cell["metrics"].get("notes", [])))
+    yield from cell["unmet"] if cell["folder"] else ()
 
 
 def _row(cell: dict[str, Any]) -> list[str]:

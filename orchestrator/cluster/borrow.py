@@ -43,6 +43,8 @@ def check_whole(found: Found, topology: Topology) -> None:
         for job, state in hello["jobs"].items()
         if state["exit"] is not None and not hello["held_by"]
     ]
+    if failed := memo_of(found).get("failed"):
+        problems.append(f"it was kept after {failed} failed")
     if problems:
         raise BedError(f"{topology.name} is only partly up: {'; '.join(problems)}. Read its `logs`, then run `down`.")
 
@@ -77,6 +79,7 @@ def hand_back(cluster: Cluster, grace: float) -> list[str]:
     problems: list[str] = []
     with interrupt.shielded():
         try:
+            cluster.each(lambda node: node.link.call("watch", file=None, gpus=[]))
             if cluster.memo["server"]:
                 cluster.head.link.call("stop", takes=grace + 25, names=["bench"], grace=grace)
             else:

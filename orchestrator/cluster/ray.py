@@ -145,10 +145,10 @@ def _await_probe(cluster: Cluster, deadline: float) -> int | None:
     return None
 
 
-def state(head: Node) -> dict[str, Any] | None:
+def state(head: Node, limit: float = 30) -> dict[str, Any] | None:
     """What Ray counts now, or None if it does not answer."""
     argv = head.runtime.program(_PROBE, "0", "0", "0", site_packages=True)
-    return parse_state(head.link.call("run", takes=30, argv=argv, limit=30)["output"])
+    return parse_state(head.link.call("run", takes=limit, argv=argv, limit=limit)["output"])
 
 
 def parse_state(output: str) -> dict[str, Any] | None:

@@ -2,25 +2,46 @@
 
 import time
 
+from orchestrator.cluster.signs import Signs
 from orchestrator.cluster.watch import Watcher
 from orchestrator.spec.settings import Timeouts
 from orchestrator.store.evidence import Ending
 
-DEFAULT_STARTUP = 3600.0
+# Seconds without a sign of work after which a start has failed.
+_WHEN_BLOCKED = 60.0
+_WHEN_IDLE = 120.0
+_WHEN_SPINNING = 600.0
+
+
+def stuck_start(signs: Signs, timeouts: Timeouts) -> str | None:
+    """Why the start will not end, if it will not."""
+    quiet = signs.quiet_for(signs.quiet_for())
+    if timeouts.startup_stall:
+        stuck = quiet > timeouts.startup_stall
+    else:
+        idle = signs.idle_for()
+        stuck = quiet > _WHEN_SPINNING or idle > _WHEN_IDLE or (signs.blocker is not None and idle > _WHEN_BLOCKED)
+    if not stuck:
+        return None
+    return f"the start made no progress for {quiet:.0f} s" + (f", waiting at: {signs.blocker}" if signs.blocker else "")
 
 
 def await_server(watcher: Watcher, timeouts: Timeouts, label: str) -> Ending | None:
     """None once `/health` answers 200."""
     began, cluster = time.monotonic(), watcher.cluster
-    limit = min(timeouts.startup or DEFAULT_STARTUP, timeouts.cell or DEFAULT_STARTUP * 1000)
+    limit = min(timeouts.startup, timeouts.cell or timeouts.startup)
+    watcher.signs = Signs()
     while True:
         sight = watcher.look()
         waited = time.monotonic() - began
+        if sight.jobs[cluster.head.name]["serve"]["ready"]:
+            sight = watcher.look(wait=0)  # The other nodes were asked before the head answered.
+            return Ending("exit", exits=sight.exits()) if sight.exits() else None
         if exits := sight.exits():
             return Ending("exit", exits=exits)
-        if sight.jobs[cluster.head.name]["serve"]["ready"]:
-            exits = watcher.look(wait=0).exits()  # The other nodes were asked before the head answered.
-            return Ending("exit", exits=exits) if exits else None
+        if reason := stuck_start(watcher.signs, timeouts):
+            return Ending("stall", reason)
         if waited > limit:
-            return Ending("timeout", f"/health did not answer within {limit:g} s")
+            waiting = f", waiting at: {watcher.signs.blocker}" if watcher.signs.blocker else ""
+            return Ending("timeout", f"/health did not answer within {limit:g} s{waiting}")
         cluster.progress.status(f"{label}: starting the server, {waited:.0f} s  {watcher.last_line}")

@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator import interrupt, paths
 from orchestrator.cluster import ray
 from orchestrator.cluster.borrow import borrow, check_whole, hand_back, make_memo, memo_of, server_of
+from orchestrator.cluster.capture import capture
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import find_clusters, standing
 from orchestrator.cluster.node import Holder
@@ -83,12 +84,17 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: 
 
 def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
     watcher = Watcher(cluster)
-    watcher.folder = logs
+    watcher.begin(logs)
     watcher.server, _ = start_server(cluster, cell)
     if ending := await_server(watcher, cell.settings.timeouts, cell.topology.name):
-        watcher.collect()
-        verdict = judge(Evidence("start", ending), logs)
-        raise EngineError(f"The server did not start: {verdict.reason}\n{verdict.root_cause or ''}".strip())
+        capture(watcher, cell.settings.timeouts.capture)
+        watcher.collect(final=True)
+        Evidence("start", ending).write(logs)
+        verdict = judge(logs)
+        raise EngineError(
+            [f"The server did not start: {verdict.reason}", *filter(None, [verdict.root_cause, *verdict.advice])]
+        )
+    cluster.each(lambda node: node.link.call("watch", file=None, gpus=[]))
     return watcher.server
 
 

@@ -11,9 +11,11 @@ from typing import Any
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.cluster.server import Server
+from orchestrator.cluster.signs import Signs
 from orchestrator.errors import BedError
 
 TICK = 0.25
+_SLOW_LOOK = 5.0
 _COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
 RAY_LOGS = "ray/session_2*/logs/**"
@@ -43,15 +45,32 @@ class Watcher:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.folder = Path()
-        """Where the copies go. It changes with each cell."""
+        """Where the copies go."""
+        self.attempt = ""
+        """The folder on each node for this attempt's own files."""
         self.server: Server | None = None
-        self.bench: str | None = None
-        self.last_output = time.monotonic()
+        self.signs = Signs()
         self.last_line = ""
         self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.nodes}
         self._locks = {name: threading.Lock() for name in cluster.nodes}
+        self.incomplete: set[str] = set()
+        """The nodes that still hold evidence which we could not copy."""
         self._seen = -1
         self._copied = 0.0
+
+    def begin(self, folder: Path) -> None:
+        """Copy into `folder` from now on, and sample each node's telemetry for it."""
+        done, self.folder, self.attempt = self.attempt, folder, f"jobs/{self.cluster.new_name('attempt')}"
+
+        def begin_on(node: Node) -> None:
+            gpus = list(self.cluster.sites[node.name].gpus)
+            node.link.call("watch", file=f"{self.attempt}/node/telemetry.csv", gpus=gpus)
+            offsets = self._offsets[node.name]
+            if done and node.name not in self.incomplete:
+                node.link.call("remove", patterns=[done])
+                self._offsets[node.name] = {path: at for path, at in offsets.items() if not path.startswith(f"{done}/")}
+
+        self.cluster.each(begin_on)
 
     def look(self, documents: Sequence[str] = (), wait: float = TICK) -> Sight:
         """Returns early when a job on the head changes state."""
@@ -64,7 +83,12 @@ class Watcher:
                 return node.link.call("poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
             return node.link.call("poll")
 
+        began = time.monotonic()
         replies = self.cluster.each(look_at)
+        if time.monotonic() - began > _SLOW_LOOK:
+            self.signs.note("a host that had not answered")  # A host that was frozen stalls the engine with it.
+        for reply in replies.values():
+            self.signs.note_activity(reply.get("activity") or {})
         if copy:
             self._copied = time.monotonic()
         head = replies[self.cluster.head.name]
@@ -78,14 +102,15 @@ class Watcher:
             if left := self._copy(node, final, _FINAL_COPY_LIMIT):
                 raise BedError(f"{node.name}: {left:,} bytes of logs were not copied within {_FINAL_COPY_LIMIT:g} s.")
 
-        return {name: error.problems for name, error in self.cluster.attempt(collect_from).errors.items()}
+        errors = self.cluster.attempt(collect_from).errors
+        self.incomplete.update(errors)
+        return {name: error.problems for name, error in errors.items()}
 
     def _copy(self, node: Node, final: bool, limit: float) -> int:
         with self._locks[node.name]:
             deadline, offsets = time.monotonic() + limit, self._offsets[node.name]
             patterns = ["jobs/ray-*.log", RAY_LOGS, *([self.server.log] if self.server else [])]
-            if self.bench and node is self.cluster.head:
-                patterns += [f"{self.bench}/requests.jsonl", f"{self.bench}/bench.log"]
+            patterns += [f"{self.attempt}/{name}" for name in ("node/**", "bench/requests.jsonl", "bench/bench.log")]
             (self.folder / "nodes" / node.name).mkdir(parents=True, exist_ok=True)
             while True:
                 reply = node.link.call("fetch", patterns=patterns, offsets=offsets, final=final)
@@ -100,8 +125,8 @@ class Watcher:
         parts, own = PurePosixPath(path).parts, self.folder / "nodes" / node
         if ".." in parts or path.startswith("/"):
             raise BedError(f"{node}: the supervisor named a file outside its folder: {path}.")
-        if self.bench and path.startswith(self.bench):
-            targets = [self.folder / parts[-1]]
+        if path.startswith(f"{self.attempt}/"):
+            targets = [(own if parts[2] == "node" else self.folder).joinpath(*parts[3:])]
         elif self.server and path == self.server.log:
             targets = [own / "serve.log"]
         else:
@@ -114,5 +139,5 @@ class Watcher:
             with target.open("ab") as file:
                 file.write(data)
         if targets[-1].name == "serve.log":
-            self.last_output = time.monotonic()
+            self.signs.note_log(bytes(data[-16384:]))
             self.last_line = bytes(data[-300:]).decode(errors="replace").strip().rpartition("\n")[2]

@@ -129,6 +129,11 @@ class ContainerRuntime(Runtime):
             )
             api.start(self.name)
 
+    def was_oom_killed(self, since: float) -> bool:
+        """The container is gone by then, but the engine remembers its events."""
+        argv = ["docker", "events", f"--since={since + 1:.0f}s", "--until=0s", "--filter=event=oom"]
+        return bool(self.folder.shell.run([*argv, f"--filter=container={self.name}"], timeout=10).stdout.strip())
+
     def remove(self, grace: float) -> list[str]:
         deadline = time.monotonic() + _REMOVAL_TIMEOUT
         while True:

@@ -28,6 +28,7 @@ class Link:
         self.node = node
         self.patience = patience
         self.last_reply = time.monotonic()
+        self.gone = False
         self._attach = attach
         self._holder = holder
         self._command: Command | None = None
@@ -77,6 +78,7 @@ class Link:
             status, errors = command.wait(2), command.errors()
             self._drop()
             if status is not None and status not in (0, 137, 143):
+                self.gone = True
                 detail = "" if status == NO_SUPERVISOR else f" ({errors.splitlines()[-1] if errors else status})"
                 raise SupervisorGoneError(f"{self.node}: the node's supervisor is not running{detail}.") from None
             raise LinkError(f"{self.node}: the link to the node was lost. Check the host and the network.") from None

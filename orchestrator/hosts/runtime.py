@@ -27,6 +27,10 @@ class Runtime(ABC):
     def remove(self, grace: float) -> list[str]:
         """End all of the node, with or without its supervisor. Returns what is verifiably still there."""
 
+    def was_oom_killed(self, since: float) -> bool:
+        """Whether the kernel ended the whole node for its memory, in the last `since` seconds."""
+        return False
+
     def program(self, *args: str, site_packages: bool = False, write_bytecode: bool = True) -> list[str]:
         """The node program's argv inside the node."""
         options = [*(() if site_packages else ISOLATED), *(() if write_bytecode else ["-B"])]

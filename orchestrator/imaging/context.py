@@ -1,19 +1,19 @@
 """Build contexts: tar streams that are never whole in memory or on disk."""
 
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 _CHUNK = 1 << 18
 _MTIME = 1_000_000_000
 
 
-def tar_stream(files: Mapping[str, bytes | Path]) -> Iterator[bytes]:
+def tar_stream(files: Mapping[str, bytes | Path], executable: Container[str] = ()) -> Iterator[bytes]:
     for name, content in sorted(files.items()):
         entry = tarfile.TarInfo(name)
         entry.mtime = _MTIME
         if isinstance(content, bytes):
-            entry.size = len(content)
+            entry.size, entry.mode = len(content), 0o755 if name in executable else 0o644
             yield entry.tobuf() + content
         else:
             entry.size, entry.mode = content.stat().st_size, 0o755 if content.stat().st_mode & 0o100 else 0o644

@@ -15,7 +15,7 @@ from orchestrator.imaging.changes import Code, Edits
 from orchestrator.imaging.compile import TREE_LABEL, source_build
 from orchestrator.imaging.context import files_in, tar_stream
 from orchestrator.imaging.ship import ImageInfo, inspect_image, ship_image
-from orchestrator.imaging.source import Source
+from orchestrator.imaging.source import Overlay, Source
 from orchestrator.imaging.survey import Survey, survey_image
 from orchestrator.plan.images import plan_image
 from orchestrator.progress import Progress
@@ -84,11 +84,7 @@ class ImageMaker:
         name = self._ship(held, self.hosts)
         if overlay:
             site, files = overlay
-            dockerfile = layers.overlay_dockerfile(name, site, bool(files.files), files.deleted)
-            context = {f"files/{path}": data for path, data in files.files.items()} | {
-                "Dockerfile": dockerfile.encode()
-            }
-            name = self._build_everywhere(layers.overlay_build(held.info.content, files.key), context)
+            name = self._overlay_everywhere(name, held.info.content, site, files)
             lock["overlay"] = files.key
         return name, {"image": name, **lock}
 
@@ -183,14 +179,17 @@ class ImageMaker:
 
         return self._build_once(packages.build(parent.info.content), parent.host, context)
 
-    def _build_everywhere(self, build: Build, files: dict[str, bytes]) -> str:
+    def _overlay_everywhere(self, parent: str, content: str, site: str, overlay: Overlay) -> str:
         """Copying a few files on each host is faster than `docker save`, which reads the whole image."""
+        build = layers.overlay_build(content, overlay.key)
+        files = {f"files/{path}": data for path, data in overlay.files.items()}
+        files["Dockerfile"] = layers.overlay_dockerfile(parent, site, bool(overlay.files), overlay.deleted).encode()
         missing = [
             host
             for host, info in fan_out(self.hosts, lambda one: inspect_image(one, build.tag)).unwrap().items()
             if not info
         ]
-        context = b"".join(tar_stream(dict(files)))
+        context = b"".join(tar_stream(files, {f"files/{path}" for path in overlay.executable}))
         fan_out(missing, lambda host: run_build(host, build, [context], self.progress)).unwrap()
         self.moved += len(context) * len(missing)
         self.used.append(build.tag)

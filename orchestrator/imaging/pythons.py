@@ -91,7 +91,8 @@ def _lay(host: Host, python: str, edits: Edits, lock: dict[str, Any]) -> str:
     lock["overlay"] = overlay.key
     if host.shell.run(["test", "-d", folder]).status:
         files = {name: base64.b64encode(data).decode() for name, data in overlay.files.items()}
-        request = json.dumps({"site": site, "folder": folder, "files": files, "deleted": overlay.deleted})
+        changes = {"files": files, "deleted": overlay.deleted, "executable": sorted(overlay.executable)}
+        request = json.dumps({"site": site, "folder": folder, **changes})
         done = host.shell.run([python, "-I", "-c", node_script("overlay.py")], request.encode(), timeout=120)
         if done.status:
             raise BedError(f"{host}: could not write {folder}: {done.stderr.rpartition(chr(10))[2]}. Check the disk.")

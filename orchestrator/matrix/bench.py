@@ -1,38 +1,33 @@
 """Run the load generator on the head, and watch it and the server until one of them ends."""
 
 import json
+import re
 import time
 from typing import Any
 
 from orchestrator.cluster.server import Server, get
 from orchestrator.cluster.watch import Watcher
+from orchestrator.hosts.fanout import fan_out
+from orchestrator.matrix.stall import StallRule
 from orchestrator.plan.cells import Cell
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_json
 
-DEFAULT_STALL = 600.0
 # vLLM answers a few requests with errors before its process exits.
-_DYING_SECONDS = 5.0
+_DYING_SECONDS = 4.0
+_INQUIRY_INTERVAL = 2.0
+_COUNTER = re.compile(
+    r"(?m)^(?:vllm|sglang):(prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? (\S+)"
+)
 
 
-def run_bench(watcher: Watcher, server: Server, cell: Cell, salt: str, evidence: Evidence) -> Ending:
+def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence: Evidence) -> Ending:
     """`salt` makes the prompts differ from those of every other bench on this server."""
-    cluster, head = watcher.cluster, watcher.cluster.head
-    name = watcher.bench = f"jobs/{cluster.new_name('bench')}"
-    spec = {
-        "host": server.host,
-        "port": server.port,
-        "model": server.model,
-        "salt": salt,
-        "strict_length": cell.settings.engine == "vllm",
-        "settings": cell.values["bench"],
-    }
-    write_json(watcher.folder / "load.json", spec)
-    inside = f"{head.runtime.inside}/{name}"
-    head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
-    argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
-    head.link.call("start", name="bench", argv=argv, log=f"{name}/bench.log", note={})
-    began, timeouts = time.monotonic(), cell.settings.timeouts
+    cluster, head, server = watcher.cluster, watcher.cluster.head, watcher.server
+    assert server
+    name = _start(watcher, server, cell, salt)
+    began, limit = time.monotonic(), cell.settings.timeouts.cell
+    inquiry = _Inquiry(watcher, server)
     while True:
         sight = watcher.look([f"{name}/progress.json"])
         progress = evidence.progress = sight.documents.get(f"{name}/progress.json", evidence.progress)
@@ -40,44 +35,113 @@ def run_bench(watcher: Watcher, server: Server, cell: Cell, salt: str, evidence:
             return Ending("exit", exits=exits)
         if sight.jobs[head.name]["bench"]["exit"] is not None:
             return _after_the_last_request(watcher, server, bool(progress.get("failed")))
-        if progress.get("idle_s", 0) > (stall := timeouts.stall or DEFAULT_STALL):
-            return Ending("stall", f"no token for {stall:g} s{_stuck_request(progress)}")
-        if timeouts.cell and time.monotonic() - began + evidence.seconds.get("startup", 0) > timeouts.cell:
-            return Ending("timeout", f"the cell did not end within {timeouts.cell:g} s{_stuck_request(progress)}")
-        if progress:
-            cluster.progress.status(f"{cell.id}: {_describe(progress)}")
+        if not progress:
+            continue
+        if progress["paused_after"] is not None:
+            _inject_faults(watcher, cell, progress["paused_after"], evidence)
+        if inquiry.finds_it_dead(progress) and cell.settings.engine == "vllm":
+            return _dying(watcher, Ending("unhealthy", "/health says that the engine is dead"), _DYING_SECONDS / 2)
+        if reason := rule.judge(progress, watcher.signs, inquiry.preempted):
+            return Ending("stall", reason)
+        if limit and time.monotonic() - began + evidence.seconds.get("startup", 0) > limit:
+            return Ending("timeout", f"the cell did not end within {limit:g} s, at {_describe(progress)}")
+        cluster.progress.status(f"{cell.id}: {_describe(progress)}")
 
 
-def _stuck_request(progress: dict[str, Any]) -> str:
-    return f", with request {progress['quietest'][0]['index']} open" if progress.get("quietest") else ""
+def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
+    head, name = watcher.cluster.head, f"{watcher.attempt}/bench"
+    spec = {
+        "host": server.host,
+        "port": server.port,
+        "model": server.model,
+        "salt": salt,
+        "strict_length": cell.settings.engine == "vllm",
+        "settings": cell.values["bench"],
+        "checks": cell.values["checks"],
+        "pause_after": [fault.after for fault in cell.settings.faults],
+    }
+    write_json(watcher.folder / "load.json", spec)
+    inside = f"{head.runtime.inside}/{name}"
+    head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
+    argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
+    head.link.call("start", name="bench", argv=argv, log=f"{name}/bench.log", note={})
+    return name
+
+
+def _inject_faults(watcher: Watcher, cell: Cell, after: int, evidence: Evidence) -> None:
+    """The load generator waits after that request, so a fault lands at the same point in every run."""
+    cluster = watcher.cluster
+    if any(done["after"] == after for done in evidence.faults):
+        return
+    for number, fault in enumerate(cell.settings.faults):
+        if fault.after == after:
+            node = cluster.nodes[fault.node or list(cluster.nodes)[cell.layout.nodes - 1]]
+            hit = node.link.call("fault", action=fault.action, token=f"{watcher.attempt}-{number}")
+            evidence.faults.append({**fault.model_dump(), "node": node.name, "pid": hit["pid"], "title": hit["title"]})
+            cluster.progress.say(
+                f"{cell.id}: fault: {fault.action} {hit['title'][:40]} on {node.name}, after request {after}"
+            )
+    cluster.head.link.call("write", files={f"{watcher.attempt}/bench/resume-{after}": ""})
+
+
+class _Inquiry:
+    """While a request is silent, ask the server. It may know that it is dead, or count tokens that it has not sent."""
+
+    def __init__(self, watcher: Watcher, server: Server) -> None:
+        self.watcher = watcher
+        self.server = server
+        self.preempted = False
+        self._next = 0.0
+        self._counters: dict[str, float] = {}
+
+    def finds_it_dead(self, progress: dict[str, Any]) -> bool:
+        silent = max((one["silent_s"] for one in progress["quietest"]), default=0)
+        if silent < _INQUIRY_INTERVAL or time.monotonic() < self._next:
+            return False
+        replies = fan_out(
+            ("/health", "/metrics"), lambda path: get(self.watcher.cluster, self.server, path, 0.5)
+        ).unwrap()
+        self._next = time.monotonic() + _INQUIRY_INTERVAL
+        counters: dict[str, float] = {}
+        for name, value in _COUNTER.findall(replies["/metrics"]["data"].decode(errors="replace")):
+            counters[name] = counters.get(name, 0) + float(value)
+        if counters and self._counters and counters != self._counters:
+            self.watcher.signs.note("its token counters")
+        self._counters = counters if progress["idle_s"] >= _INQUIRY_INTERVAL else {}
+        self.preempted = self.preempted or counters.get("num_preemptions_total", 0) > 0
+        return bool(replies["/health"]["status"] == 503)
 
 
 def _describe(progress: dict[str, Any]) -> str:
     if progress["phase"] == "prepare":
         return "preparing prompts"
     failed = f", {progress['failed']} failed" if progress["failed"] else ""
-    return f"{progress['completed']}/{progress['total']} requests, {progress['open']} open{failed}"
+    silent = f", silent for {progress['idle_s']:.0f} s" if progress["idle_s"] >= 3 else ""
+    total = f"/{progress['total']}" if progress["total"] else ""
+    return f"{progress['completed']}{total} requests, {progress['open']} open{failed}{silent}"
 
 
 def _after_the_last_request(watcher: Watcher, server: Server, failed: bool) -> Ending:
     """A server that died at the end of the bench has crashed, whatever the requests say."""
-    health = get(watcher.cluster, server, "/health", limit=30)
-    healthy = health["status"] == 200
-    deadline = time.monotonic() + (_DYING_SECONDS if not healthy else 1.0 if failed else 0)
-    wait = 0.0
+    health = get(watcher.cluster, server, "/health", limit=20)
+    if health["status"] == 200:
+        return _dying(watcher, Ending("finished"), 1.0 if failed else 0)
+    answer = health["status"] or health["data"].decode(errors="replace")
+    kind = "stall" if answer == "timed out" else "unhealthy"
+    return _dying(watcher, Ending(kind, f"after the last request, /health gave: {answer}"), _DYING_SECONDS)  # type: ignore[arg-type]
+
+
+def _dying(watcher: Watcher, otherwise: Ending, seconds: float) -> Ending:
+    deadline, wait = time.monotonic() + seconds, 0.0
     while not (exits := watcher.look(wait=wait).exits()) and time.monotonic() < deadline:
         wait = 0.25
-    if exits:
-        return Ending("exit", exits=exits)
-    if healthy:
-        return Ending("finished")
-    answer = health["status"] or health["data"].decode(errors="replace")
-    return Ending("stall" if answer == "timed out" else "unhealthy", f"after the bench, /health gave: {answer}")
+    return Ending("exit", exits=exits) if exits else otherwise
 
 
 def finish_bench(watcher: Watcher) -> None:
-    """End the load generator if it still runs, which records its open requests, and fetch its result."""
-    head, result = watcher.cluster.head, f"{watcher.bench}/bench.json"
+    """End the load generator if it still runs, which records its open requests, and fetch its results."""
+    head = watcher.cluster.head
     head.link.call("stop", takes=35, names=["bench"], grace=10)
-    if document := head.link.call("poll", documents=[result])["documents"].get(result):
-        write_json(watcher.folder / "bench.json", document)
+    wanted = [f"{watcher.attempt}/bench/{name}" for name in ("bench.json", "checks.json")]
+    for path, document in head.link.call("poll", documents=wanted)["documents"].items():
+        write_json(watcher.folder / path.rpartition("/")[2], document)

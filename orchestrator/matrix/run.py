@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import interrupt
-from orchestrator.cluster.borrow import borrow, hand_back, memo_of
+from orchestrator.cluster.borrow import borrow, hand_back, make_memo, memo_of
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import find_clusters, standing
 from orchestrator.cluster.node import Holder
@@ -19,9 +19,12 @@ from orchestrator.matrix.results import Results
 from orchestrator.matrix.session import Session
 from orchestrator.plan.cells import Cell, grouped
 from orchestrator.progress import Progress
+from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.run import RunFolder
+from orchestrator.verdict.judge import Verdict
+from orchestrator.verdict.logs import Rules, load_rules
 
 _MAX_FAULTS = 2
 
@@ -30,6 +33,9 @@ _MAX_FAULTS = 2
 class Options:
     out: Path | None = None
     wait: bool = False
+    keep: bool = False
+    """Whether to stop at the first failure and leave its cluster up."""
+    rules: tuple[Path, ...] = ()
 
 
 def run_matrix(
@@ -38,16 +44,21 @@ def run_matrix(
     """Returns the summary, also after an interrupt or a fault of the test bed."""
     runnable = [cell for cell in cells if not cell.skip_reason]
     secrets = {value for cell in runnable for value in secret_env(cell.topology, cell).values()}
+    rules = load_rules(options.rules)
+    _check_categories(playbook, rules)
+    # A cell's reference runs before it, so that its verdict is known as soon as it ends.
+    runnable.sort(key=lambda cell: bool(cell.references))
     groups = grouped(runnable, lambda cell: cell.cluster_key)
     for group in groups:
         check(group[0].topology, progress)
     run = RunFolder.create(options.out, playbook, secrets)
-    runner = _Runner(pool, run, Results(run, playbook.name, cells), options, progress)
+    runner = _Runner(pool, run, Results(run, playbook.name, cells, rules), options, progress)
     run.event("run_started", playbook=playbook.name, cells=len(cells))
     progress.say(f"{playbook.name}: {len(runnable)} of {len(cells)} cells to run, into {run.path}")
     try:
         for group in groups:
-            runner.run_group([cell for same in grouped(group, lambda cell: cell.server_key) for cell in same])
+            servers = grouped(group, lambda cell: cell.server_key)
+            runner.run_group([cell for same in servers for cell in same for _ in range(cell.settings.repeats)])
     except KeyboardInterrupt:
         runner.results.interrupted = True
     except OSError as error:
@@ -65,6 +76,17 @@ def run_matrix(
     return summary
 
 
+def _check_categories(playbook: Playbook, rules: Rules) -> None:
+    known = [*rules.categories, "exception", "none"]
+    if problems := [
+        f"{playbook.document.place('expect', number, 'category')}: there is no category `{expect.category}`. "
+        + suggest(expect.category, known)
+        for number, (_, expect) in enumerate(playbook.expect)
+        if expect.category and expect.category not in known
+    ]:
+        raise InputError(problems)
+
+
 @dataclass
 class _Runner:
     pool: Pool
@@ -76,7 +98,7 @@ class _Runner:
     def run_group(self, cells: list[Cell]) -> None:
         """Cells of one cluster. If the test bed fails under a cell, the next one gets a new cluster."""
         pending, faults = list(cells), 0
-        while pending:
+        while pending and not self.results.kept:
             try:
                 if faults >= _MAX_FAULTS:
                     raise BedError(f"not run, because the test bed failed under {faults} cells in a row")
@@ -94,14 +116,29 @@ class _Runner:
                 self._use(session, pending)
             except BedError as error:
                 self.results.problems += error.problems
+                if session.lent:
+                    return
             finally:
                 with interrupt.shielded():
                     self.progress.status("cleaning up")
-                    keep = frozenset(session.incomplete)
-                    problems = hand_back(cluster, grace) if cluster.memo else cluster.remove(grace, keep=keep)
+                    problems = self._let_go(session, grace)
                     self.results.problems += problems
                     self.run.event("cluster_stopped", cluster=cluster.holder.id, problems=problems)
             faults = 1 + (faults if before - len(pending) == 1 else 0)
+
+    def _let_go(self, session: Session, grace: float) -> list[str]:
+        cluster = session.cluster
+        if self.results.kept:
+            try:
+                cluster.each(lambda node: node.link.call("watch", file=None, gpus=[]))
+                cluster.release(make_memo(cluster, session.watcher.server, None) | {"failed": self.results.kept})
+                self.progress.say(f"{cluster.topology.name} stays up as it failed. Use `exec` and `logs`, then `down`.")
+                return []
+            except BedError as error:
+                return error.problems
+        if cluster.memo:
+            return hand_back(cluster, grace)
+        return cluster.remove(grace, keep=frozenset(session.watcher.incomplete))
 
     def _cluster(self, cells: list[Cell]) -> Cluster:
         topology, timeouts = cells[0].topology, cells[0].settings.timeouts
@@ -112,7 +149,8 @@ class _Runner:
         found = standing(find_clusters(hosts, holder))
         serving = memo_of(found).get("server") if found else None
         fits = found and found.offers(topology, software)
-        if found and fits and (not serving or all(cell.server_key == serving["key"] for cell in cells)):
+        wanted = not serving or all(cell.server_key == serving["key"] and not cell.settings.faults for cell in cells)
+        if found and fits and wanted and not memo_of(found).get("failed"):
             self.progress.say(f"using {topology.name}, which is up{' and serving' if serving else ''}")
             cluster = borrow(found, topology, holder, timeouts.link, self.options.wait, self.progress)
         else:
@@ -123,32 +161,39 @@ class _Runner:
         return cluster
 
     def _use(self, session: Session, pending: list[Cell]) -> None:
-        """Take cells from `pending` for as long as the cluster is sound."""
+        """Take attempts from `pending` for as long as the cluster is sound."""
         self.run.event("cluster_started", cluster=session.cluster.holder.id, borrowed=bool(session.cluster.memo))
         while pending:
             cell = pending.pop(0)
             folder = self.run.new_attempt(cell.id)
-            self.run.event("cell_started", cell=cell.id)
+            self.run.event("cell_started", cell=cell.id, attempt=int(folder.name))
             try:
                 evidence = session.attempt(cell, folder)
             finally:
                 with interrupt.shielded():
-                    row = self._record(cell, folder)
-            if evidence.ending.kind == "bed":
+                    failed = self._record(cell, folder).outcome != "pass"
+            if session.broken:
                 return
-            sharers = [other for other in pending if other.server_key == cell.server_key]
-            if evidence.phase == "start":  # They would start the same server, and wait as long for the same failure.
-                for other in sharers:
-                    pending.remove(other)
-                    copy = self.run.new_attempt(other.id)
-                    self._record(other, shutil.copytree(folder, copy, dirs_exist_ok=True))
-            if row["outcome"] != "pass" or not sharers:
-                session.stop_server(cell, failed=row["outcome"] != "pass")
+            if failed and self.options.keep and (evidence.ending.kind != "finished" or not cell.references):
+                self.results.kept = cell.id
+                return
+            if evidence.phase == "start":
+                self._share_start_failure(cell, folder, pending)
+            if failed or cell.settings.faults or not pending or pending[0].server_key != cell.server_key:
+                if session.lent and pending and evidence.ending.kind != "finished":
+                    raise BedError(f"{cell.topology.name}: the server that `up` started has failed. Run `down`.")
+                session.stop_server(cell, failed=failed or bool(cell.settings.faults))
 
-    def _record(self, cell: Cell, folder: Path) -> dict[str, Any]:
-        row = self.results.record(cell, folder)
-        note = ", as expected" if row["outcome"] != "pass" and not row["unmet"] else ""
+    def _share_start_failure(self, cell: Cell, folder: Path, pending: list[Cell]) -> None:
+        """Cells that differ only in their bench would wait as long for the same failure. Repeats are really run."""
+        for other in [one for one in pending if one.server_key == cell.server_key and one.settings.repeats == 1]:
+            pending.remove(other)
+            self._record(other, shutil.copytree(folder, self.run.new_attempt(other.id), dirs_exist_ok=True))
+
+    def _record(self, cell: Cell, folder: Path) -> Verdict:
+        verdict = self.results.record(cell, folder)
+        repeat = f" ({folder.name} of {cell.settings.repeats})" if cell.settings.repeats > 1 else ""
         self.progress.say(
-            self.run.hide(f"{cell.id}: {row['outcome']}{note}{': ' if row['reason'] else ''}{row['reason']}")
+            self.run.hide(f"{cell.id}{repeat}: {': '.join(filter(None, [verdict.outcome, verdict.reason]))}")
         )
-        return row
+        return verdict

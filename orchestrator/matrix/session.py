@@ -10,17 +10,21 @@ from pathlib import Path
 from orchestrator import interrupt
 from orchestrator.cluster import ray
 from orchestrator.cluster.borrow import server_of
+from orchestrator.cluster.capture import capture, killed_for_memory
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.server import start_server, stop_server
 from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
 from orchestrator.errors import BedError
 from orchestrator.matrix.bench import finish_bench, run_bench
+from orchestrator.matrix.stall import Served, StallRule
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import NodePlan, ray_gpus
 from orchestrator.secrets import hide_env
 from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.files import write_text
 from orchestrator.store.run import RunFolder
+from orchestrator.verdict.stacks import fold
 
 
 class Session:
@@ -28,29 +32,49 @@ class Session:
         self.cluster = cluster
         self.run = run
         self.watcher = Watcher(cluster)
-        self.incomplete: set[str] = set()
-        """The nodes that still hold evidence which we could not copy."""
         self.watcher.server = server_of(cluster.memo)
         self.lent = self.watcher.server is not None
         """Whether the server is `up`'s, and so not ours to stop."""
         self._plans: list[NodePlan] = []
         self._startup_logs: dict[Path, int] = {}
         self._benches: Counter[str] = Counter()
+        self._served: list[Served] = []
         self._gpus_to_await = 0
+        self.broken = False
+        """Whether the cluster can no longer be trusted with a cell."""
 
     def attempt(self, cell: Cell, folder: Path) -> Evidence:
         """Serve and bench one cell, and write its evidence, also when interrupted or when the test bed fails."""
-        self.watcher.folder, self.watcher.bench = folder, None
-        evidence = Evidence("start", Ending("interrupted", "interrupted"), cell.settings.bench.num_prompts)
+        bench, began = cell.settings.bench, time.monotonic()
+        requested = 0 if bench.duration else bench.num_prompts
+        evidence = Evidence(
+            "start", Ending("interrupted", "interrupted"), requested, cell.topology.fabric, cell.references
+        )
         try:
+            self.watcher.begin(folder)
             evidence.ending = self._serve(cell, evidence) or self._bench(cell, evidence)
+            evidence.seconds["detected"] = round(time.monotonic() - began, 3)
+            if evidence.ending.kind != "finished" or evidence.progress.get("failed"):
+                self._capture(cell, evidence)
         except BedError as error:
-            evidence.ending = Ending("bed", str(error))
+            evidence.ending = self._bed_or_memory(error, time.monotonic() - began)
         finally:
             with interrupt.shielded():
                 self._collect(evidence)
+                evidence.seconds["total"] = round(time.monotonic() - began, 3)
                 evidence.write(folder)
         return evidence
+
+    def _capture(self, cell: Cell, evidence: Evidence) -> None:
+        """A node that cannot be asked may be why the engine failed, so the engine is then not blamed."""
+        if problems := capture(self.watcher, cell.settings.timeouts.capture):
+            raise BedError(problem for lines in problems.values() for problem in lines)
+
+    def _bed_or_memory(self, error: BedError, since: float) -> Ending:
+        self.broken = True
+        nodes = [node for node in self.cluster.nodes.values() if node.link.gone and killed_for_memory(node, since)]
+        exits = [{"node": node.name, "job": "the container", "status": None, "oom": True} for node in nodes]
+        return Ending("exit", exits=exits) if exits else Ending("bed", str(error))
 
     def _serve(self, cell: Cell, evidence: Evidence) -> Ending | None:
         watcher, began = self.watcher, time.monotonic()
@@ -62,6 +86,7 @@ class Session:
             ray.await_ready(self.cluster, self._gpus_to_await)
         watcher.server, self._plans = start_server(self.cluster, cell)
         self._benches.clear()
+        self._served.clear()
         self._write_commands()
         self.run.event("server_started", cell=cell.id, server=cell.server_key)
         ending = await_server(watcher, cell.settings.timeouts, cell.id)
@@ -86,14 +111,16 @@ class Session:
                 copy.write(source.read(size))
 
     def _bench(self, cell: Cell, evidence: Evidence) -> Ending:
-        assert self.watcher.server
         evidence.phase, began = "bench", time.monotonic()
         # Like benches get like prompts on every server, and no two benches on one server share any.
         bench = digest(cell.values["bench"])
         self._benches[bench] += 1
         salt = f"{bench}-{self._benches[bench]}" + (f"-{self.cluster.holder.id}" if self.lent else "")
         try:
-            return run_bench(self.watcher, self.watcher.server, cell, salt, evidence)
+            rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
+            ending = run_bench(self.watcher, cell, salt, rule, evidence)
+            self._served.append(Served(cell.settings.bench, evidence.progress.get("longest_silence_s", 0)))
+            return ending
         finally:
             evidence.seconds["bench"] = round(time.monotonic() - began, 3)
 
@@ -101,17 +128,18 @@ class Session:
         if interrupt.requested():
             for node in self.cluster.nodes.values():
                 node.link.patience = min(node.link.patience, 5)
-        if self.watcher.bench:
+        if evidence.phase == "bench":
             try:
                 finish_bench(self.watcher)
             except BedError as error:
                 evidence.missing += error.problems
         problems = self.watcher.collect(final=evidence.ending.kind != "finished")
-        self.incomplete.update(problems)
         evidence.missing += [problem for lines in problems.values() for problem in lines]
         for name in self.cluster.nodes:
             (self.watcher.folder / "nodes" / name).mkdir(parents=True, exist_ok=True)
             (self.watcher.folder / "nodes" / name / "serve.log").touch()
+        if folded := fold(self.watcher.folder).text():
+            write_text(self.watcher.folder / "stacks.txt", folded)
 
     def stop_server(self, cell: Cell, failed: bool) -> None:
         """Stop the server and keep its last words, in the folder of the last cell that used it."""
@@ -121,9 +149,10 @@ class Session:
             # What it prints from here on is our doing, and must not be read as the cause of anything.
             self.watcher.folder /= "shutdown"
             try:
+                self.cluster.each(lambda node: node.link.call("watch", file=None, gpus=[]))
                 stop_server(self.cluster, cell.settings.timeouts.stop, with_ray=failed)
             finally:
-                self.incomplete.update(self.watcher.collect(final=True))
+                self.watcher.collect(final=True)
                 self.watcher.server = None
                 _drop_empty_folders(self.watcher.folder)
         holds_gpus = cell.settings.engine == "vllm" and not failed

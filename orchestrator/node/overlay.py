@@ -14,7 +14,7 @@ import sys
 import tempfile
 
 
-def lay(site: str, folder: str, files: dict[str, str], deleted: list[str]) -> None:
+def lay(site: str, folder: str, files: dict[str, str], deleted: list[str], executable: list[str]) -> None:
     os.makedirs(os.path.dirname(folder), exist_ok=True)
     draft = tempfile.mkdtemp(prefix=".draft-", dir=os.path.dirname(folder))
     try:
@@ -30,6 +30,7 @@ def lay(site: str, folder: str, files: dict[str, str], deleted: list[str]) -> No
             os.makedirs(os.path.dirname(os.path.join(draft, name)), exist_ok=True)
             with open(os.path.join(draft, name), "wb") as file:
                 file.write(base64.b64decode(content))
+                os.fchmod(file.fileno(), 0o755 if name in executable else 0o644)
         if not os.path.isdir(folder):
             os.rename(draft, folder)
     finally:

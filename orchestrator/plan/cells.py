@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import Mount, Topology
 
 MAX_CELLS = 10_000
-_NOT_THE_SERVERS = ("bench", "timeouts", "topology")
+_NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
 
 
 def digest(value: Any, length: int = 12) -> str:
@@ -39,6 +39,8 @@ class Cell:
     choice: Choice = ()
     skip_reason: str | None = None
     expect: Expectation | None = None
+    references: dict[str, str] = field(default_factory=dict)
+    """For each check with `same_as`, by its number, the cell whose answer it must equal."""
 
     @cached_property
     def values(self) -> dict[str, Any]:

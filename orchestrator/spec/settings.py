@@ -6,7 +6,6 @@ import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -19,6 +18,7 @@ from orchestrator.spec.image import Image
 from orchestrator.spec.model import Model, ModelName
 from orchestrator.spec.scalars import Duration, Env, Lower, OneOrMany, Text, VariableName, interpret
 from orchestrator.spec.topology import Launcher, Mount, Parallelism
+from orchestrator.spec.trials import Check, Fault, Pattern
 
 Outcome = Literal["pass", "start_failure", "crash", "hang", "request_errors", "wrong_output", "inconclusive", "skipped"]
 Rate = Annotated[
@@ -45,6 +45,7 @@ class Bench(Model):
     endpoint: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
     dataset_name: Literal["random"] = "random"
     num_prompts: Annotated[int, Field(gt=0, le=1_000_000)] = 1000
+    duration: Duration | None = None
     request_rate: Rate = math.inf
     burstiness: Rate = 1.0
     max_concurrency: PositiveInt | None = None
@@ -63,8 +64,11 @@ class Bench(Model):
 
 
 class Timeouts(Model):
-    startup: Duration | None = None
+    startup: Duration = 3 * 3600.0
+    startup_stall: Duration | None = None
     stall: Duration | None = None
+    work: Duration = 1800.0
+    capture: Duration = 15.0
     cell: Duration | None = None
     stop: Duration = 10.0
     link: Duration = 60.0
@@ -89,6 +93,9 @@ class Settings(Model):
     secrets: Annotated[tuple[VariableName, ...], OneOrMany] = ()
     mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
     bench: Bench = Field(default_factory=Bench)
+    repeats: Annotated[int, Field(gt=0, le=1000)] = 1
+    checks: Annotated[tuple[Check, ...], OneOrMany] = ()
+    faults: Annotated[tuple[Fault, ...], OneOrMany] = ()
     timeouts: Timeouts = Field(default_factory=Timeouts)
 
     @property
@@ -104,14 +111,6 @@ class Settings(Model):
             remedy = "Add `engine: custom` to run `command`" if self.command else "Add a Hub id or a path"
             raise ValueError(f"`model` is missing. {remedy}")
         return self
-
-
-def _pattern(text: str) -> str:
-    try:
-        re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"`{text}` is not a regular expression: {error}. Escape its symbols") from None
-    return text
 
 
 class Limit(Model):
@@ -133,7 +132,7 @@ class Expectation(Model):
         Outcome, BeforeValidator(lambda value: value.lower().replace("-", "_") if isinstance(value, str) else value)
     ] = "pass"
     category: str | None = None
-    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    pattern: Pattern | None = None
     metrics: dict[str, Limit] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -25,6 +25,12 @@ class Evidence:
     phase: Literal["start", "bench"]
     ending: Ending
     requested: int = 0
+    """How many measured requests were planned. 0 for a soak."""
+    fabric: str = "tcp"
+    references: dict[str, str] = field(default_factory=dict)
+    """By a check's number, the cell whose answer it must equal."""
+    faults: list[dict[str, Any]] = field(default_factory=list)
+    """Those that were injected."""
     progress: dict[str, Any] = field(default_factory=dict)
     """The load generator's last report."""
     missing: list[str] = field(default_factory=list)

@@ -1,13 +1,20 @@
-"""An attempt's outcome. `pass` needs positive proof; every doubt is something else."""
+"""One attempt's verdict, from its folder alone."""
 
+import re
 import signal
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from orchestrator.spec.settings import Outcome
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
+from orchestrator.verdict.answers import wrong_answers
+from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, signature_of
+from orchestrator.verdict.outcome import outcome_of
+from orchestrator.verdict.stacks import fold
+
+_NATIVE_SIGNALS = {-signal.SIGSEGV, -signal.SIGILL, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE}
 
 
 @dataclass(frozen=True)
@@ -17,41 +24,107 @@ class Verdict:
     category: str | None = None
     root_cause: str | None = None
     signature: str | None = None
+    where: str | None = None
+    """The file and line of the root cause, inside the attempt's folder."""
+    ranks: list[str] = field(default_factory=list)
+    odd_ranks: list[dict[str, Any]] = field(default_factory=list)
+    """The ranks whose stacks differ from the others'."""
+    advice: list[str] = field(default_factory=list)
+    advisories: list[str] = field(default_factory=list)
     metrics: dict[str, Any] = field(default_factory=dict)
 
 
-def judge(evidence: Evidence, folder: Path) -> Verdict:
+def judge(folder: Path, rules: Rules | None = None) -> Verdict:
+    if (evidence := Evidence.read(folder)) is None:
+        return Verdict("inconclusive", "the attempt left no evidence file")
     bench = read_json(folder / "bench.json") or {}
-    outcome, reason = _outcome(evidence, bench)
-    return Verdict(outcome, reason, metrics={key: value for key, value in bench.items() if key != "format"})
+    outcome, reason = outcome_of(evidence, bench)
+    verdict = Verdict(outcome, reason, metrics={key: value for key, value in bench.items() if key != "format"})
+    if outcome == "inconclusive":
+        return verdict
+    found = diagnose(_logs(folder, evidence), rules, rdma=evidence.fabric != "tcp")
+    verdict = replace(verdict, advisories=[advisory["text"] for advisory in found.advisories])
+    if outcome == "pass":
+        return _with_answers_checked(replace(verdict, category="none"), evidence, folder)
+    return _with_cause(verdict, found, evidence, folder)
 
 
-def _outcome(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]:
-    ending = evidence.ending
-    if ending.kind in ("bed", "interrupted"):
-        return "inconclusive", ending.detail
-    reason = "; ".join(map(_describe_exit, ending.exits)) or ending.detail
-    if evidence.phase == "start":
-        return "start_failure", reason
-    if ending.kind in ("exit", "unhealthy"):
-        return "crash", reason
-    if ending.kind in ("stall", "timeout"):
-        return "hang", reason
-    if not bench.get("finished"):
-        return "inconclusive", "the load generator left no complete result; see bench.log"
-    if error := bench["first_error"]:
-        failed = bench["failed"] + bench["warmup_failed"]
-        reason = f"{failed} of {evidence.requested} requests failed, first request {error['index']}: {error['error']}"
-        return "inconclusive" if error["client_error"] else "request_errors", reason
-    if bench["completed"] != evidence.requested:
-        return "inconclusive", f"{bench['completed']} of {evidence.requested} requests were made"
-    if evidence.missing:
-        return "inconclusive", " ".join(evidence.missing)
-    return "pass", ""
+def _logs(folder: Path, evidence: Evidence) -> list[Log]:
+    names = ["serve.log"]
+    if any(ended["job"] == "ray" for ended in evidence.ending.exits):
+        names += ["ray/start.log", "ray/raylet.err", "ray/gcs_server.err"]
+    paths = sorted(path for name in names for path in folder.glob(f"nodes/*/{name}"))
+    return [Log(path, str(path.relative_to(folder)), path.relative_to(folder).parts[1]) for path in paths]
 
 
-def _describe_exit(ended: dict[str, Any]) -> str:
-    what, status = "Ray" if ended["job"] == "ray" else "the server", ended["status"]
-    if status < 0 and -status in signal.valid_signals() and -status < signal.SIGRTMIN:
-        return f"{what} on {ended['node']} was killed by {signal.Signals(-status).name}"
-    return f"{what} on {ended['node']} exited with status {status}"
+def _with_answers_checked(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
+    checks = (read_json(folder / "load.json") or {}).get("checks", [])
+    answers = _answers(folder)
+    if len(answers) != len(checks):
+        return replace(verdict, outcome="inconclusive", category=None, reason="the answers to the checks are missing")
+    references = {}
+    for number, cell in evidence.references.items():
+        attempts = sorted(folder.parents[1].glob(f"{cell}/*"), key=lambda path: int(path.name))
+        theirs = next((found for found in map(_answers, attempts) if len(found) == len(checks)), None)
+        if theirs is None:
+            return replace(
+                verdict, outcome="inconclusive", category=None, reason=f"the reference {cell} gave no answer"
+            )
+        references[int(number)] = (cell, theirs[int(number)])
+    if not (wrong := list(wrong_answers(checks, answers, references))):
+        return verdict
+    rule, words = wrong[0]
+    reason = "; ".join(text for _, text in wrong)
+    signature = signature_of("wrong_output", rule)
+    return replace(
+        verdict, outcome="wrong_output", reason=reason, root_cause=words, signature=signature, where="checks.json"
+    )
+
+
+def _answers(folder: Path) -> list[str]:
+    return list((read_json(folder / "checks.json") or {}).get("answers", []))
+
+
+def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: Path) -> Verdict:
+    """What the kernel did comes first, then the logs' first cause, then the stacks, then the bare fact."""
+    stalled = evidence.ending.kind in ("stall", "timeout")
+    folded = fold(folder)
+    if stalled:
+        verdict = replace(verdict, odd_ranks=[asdict(odd) for odd in folded.odd])
+        verdict = replace(verdict, reason="; ".join(filter(None, [verdict.reason, folded.summary])))
+    if starved := _starved_nodes(evidence, folder):
+        advice = ["Lower the engine's memory use, or raise the limit. On unified memory, lower gpu-memory-utilization."]
+        text = f"the kernel killed a process on {', '.join(starved)} for running out of memory"
+        return _own_cause(verdict, "host_oom", text, "killed for memory", advice)
+    if found.category != "none" and not found.only_consequences and not (stalled and found.category == "engine_stall"):
+        return replace(
+            verdict,
+            category=found.category,
+            root_cause=found.root_cause,
+            signature=found.signature,
+            where=f"{found.file}:{found.line}",
+            ranks=list(found.ranks),
+            advice=list(found.advice),
+        )
+    if stalled:
+        advice = ["Read stacks.txt, then change one thing at a time: eager mode, the graph mode, the launcher."]
+        cause = _own_cause(verdict, "engine_stall", verdict.reason, folded.signature_text or evidence.phase, advice)
+        return replace(cause, where="stacks.txt" if folded.groups else None)
+    statuses = {ended["status"] for ended in evidence.ending.exits}
+    category = "native_crash" if statuses & _NATIVE_SIGNALS else "exception"
+    fact = (verdict.metrics.get("first_error") or {}).get("error") if verdict.outcome == "request_errors" else None
+    stable = fact or re.sub(r" on \S+|\(.*?\)", "", verdict.reason.split(";")[0])
+    advice = ["The logs name no cause. Read each node's kernel lines and process tree in the attempt's folder."]
+    return _own_cause(verdict, category, fact or verdict.reason, stable, advice)
+
+
+def _own_cause(verdict: Verdict, category: str, text: str, stable: str, advice: list[str]) -> Verdict:
+    return replace(verdict, category=category, root_cause=text, signature=signature_of(category, stable), advice=advice)
+
+
+def _starved_nodes(evidence: Evidence, folder: Path) -> list[str]:
+    nodes = [ended["node"] for ended in evidence.ending.exits if ended.get("oom")]
+    nodes += [
+        path.parent.name for path in folder.glob("nodes/*/capture.json") if (read_json(path) or {}).get("oom_kills")
+    ]
+    return sorted(set(nodes))

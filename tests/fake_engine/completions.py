@@ -52,8 +52,9 @@ class Completion:
         """Start the stream and send its first `count` tokens, one write each."""
         exchange.start_stream()
         self._stats.prefill(self._prompt)
-        first = time.monotonic() + self._options.ttft
-        await asyncio.sleep(self._options.ttft)
+        ttft = self._options.ttft + (self._options.number("fake-prefill") or 0) * len(self._prompt) / 1000
+        first = time.monotonic() + ttft
+        await asyncio.sleep(ttft)
         if self._chat:
             opening = {"index": 0, "delta": {"role": "assistant", "content": ""}, "logprobs": None}
             await exchange.send_event(compact({**self._envelope, "choices": [{**opening, "finish_reason": None}]}))
@@ -87,7 +88,8 @@ class Completion:
         exchange.send_json({**self._envelope, "choices": [choice], **usage})
 
     def _token(self, position: int) -> str:
-        return tokens.word((self._seed + position * 7919) % 26**3)
+        stride = 0 if self._options.is_set("fake-repeat") else 7919
+        return tokens.word((self._seed + position * stride + self._options.is_set("fake-drift")) % 26**3)
 
     def _chunk(self, text: str, finish_reason: str | None) -> str:
         content = {"delta": {"content": text}} if self._chat else {"text": text}

@@ -14,6 +14,9 @@ These serve N requests well and hit every later one:
 --fake-cut-after N            drop the connection half way through the reply
 --fake-empty-after N          end the reply properly, with no tokens
 
+--fake-stuck-request N        that one request hangs, as on one stuck data-parallel rank
+--fake-repeat, --fake-drift   answer with one word again and again; answer with other words
+
 --fake-exit-code CODE         the status of a crash (default 1)
 --fake-only-rank K            apply the faults only if --fake-rank (default: --node-rank, or 0) is K
 """
@@ -132,6 +135,8 @@ async def apply_at_start(options: Options) -> None:
 
 def for_request(options: Options, number: int) -> RequestFault | None:
     """The fault that answers request `number`, counted from 1, in place of the engine."""
+    if options.number("fake-stuck-request") == number:
+        return hang
     for flag, fault in AFTER_REQUESTS.items():
         if _applies(options, flag) and number > int(options.text(flag, "0")):
             return fault

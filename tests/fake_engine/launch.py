@@ -11,10 +11,11 @@ import signal
 import socket
 from functools import partial
 
-from . import faults
+from . import faults, incidents, slowness
 from .log import log
 from .options import Options
 from .routes import VERSION, Routes
+from .stats import Stats
 from .web import serve_connection
 
 
@@ -32,6 +33,8 @@ async def _run(options: Options) -> None:
     log(f"argv: {json.dumps(options.argv)}")
     listener = None if options.headless else _bind(options)
     await faults.apply_at_start(options)
+    incidents.at_start(options)
+    await slowness.pause_if_due(options, Stats(), 0)
     log("GPU KV cache size: 1,048,576 tokens", process="EngineCore", source="kv_cache_utils.py:1")
     if listener is None:
         log("Launching vLLM in headless mode", source="serve.py:1")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import time
 from typing import Any
 
-from . import faults, tokens
+from . import faults, incidents, slowness, tokens
 from .completions import Completion
 from .log import log
 from .options import Options
@@ -20,6 +21,7 @@ VERSION = "0.32.0+fake"
 class Routes:
     def __init__(self, options: Options) -> None:
         self._options, self._stats = options, Stats()
+        self._slots = asyncio.Semaphore(int(options.text("fake-slots", "1000000")))
         self._table = {
             ("GET", "/health"): self._health,
             ("GET", "/fake/state"): self._state,
@@ -88,5 +90,9 @@ class Routes:
     async def _complete(self, exchange: Exchange, body: dict[str, Any]) -> None:
         completion = Completion(self._options, self._stats, body, chat="chat" in exchange.path)
         self._stats.requests += 1
-        fault = faults.for_request(self._options, self._stats.requests)
-        await (fault(self._options, exchange, completion) if fault else completion.send(exchange))
+        options, number = self._options, self._stats.requests
+        incidents.under_load(options, self._stats.running)
+        fault = faults.hang if incidents.hangs(options, number) else faults.for_request(options, number)
+        async with self._slots:
+            await slowness.pause_if_due(options, self._stats, number)
+            await (fault(options, exchange, completion) if fault else completion.send(exchange))

@@ -246,3 +246,20 @@ def test_down_spares_a_run_that_someone_else_is_driving_on_the_same_account(alic
     child.send_signal(signal.SIGTERM)
     alice.finish(child, status=130)
     alice.assert_nothing_left()
+
+
+def test_a_container_that_runs_out_of_memory_has_crashed_and_one_that_is_killed_is_inconclusive(alice, lab):
+    playbook = alice.playbook(matrix={"serve.tag": ["starved", "removed"]}, **ENDLESS)
+    child = alice.start("matrix", "run", playbook, "--out", "run", "--json")
+    alice.await_requests()
+    hog = "open('/proc/1/oom_score_adj', 'w').write('1000'); bytearray(b'x') * (1 << 30)"
+    lab.hosts[1].sh(
+        f'id=$(docker ps -q); docker update -m 200m --memory-swap 200m $id; docker exec $id python3 -c "{hog}"',
+        check=False,
+    )
+    eventually(lambda: any((alice.folder / "run").glob("cells/*removed*/1/requests.jsonl")), 60)
+    lab.hosts[1].sh("docker kill $(docker ps -q)")
+
+    starved, removed = json.loads(alice.finish(child, status=3).stdout)["cells"]
+    assert (starved["outcome"], starved["category"], removed["outcome"]) == ("crash", "host_oom", "inconclusive")
+    alice.assert_nothing_left()

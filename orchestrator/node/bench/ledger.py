@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import time
+from collections import deque
 from time import perf_counter
 from typing import Any, Callable
 
@@ -13,6 +14,7 @@ from .reply import Reply
 _TEXT_CHARACTERS = 200
 _ERROR_CHARACTERS = 1000
 _QUIETEST = 5
+_OVERTAKERS = 3
 
 
 class Request:
@@ -33,7 +35,8 @@ class Ledger:
     def __init__(self, total: int, secret: str | None, on_record: Callable[[dict[str, Any]], None]) -> None:
         self.phase = "prepare"
         self.notes: list[str] = []
-        self.failed = {"warmup": 0, "main": 0}
+        self.failed = {"warmup": 0, "main": 0, "check": 0}
+        self.paused_after: int | None = None
         self.first_error: dict[str, Any] | None = None
         self.metrics = Metrics()
         self._total, self._secret, self._on_record = total, secret, on_record
@@ -41,6 +44,10 @@ class Ledger:
         self._sent = self._completed = self._chunks = 0
         self._max_ttft = self._max_gap = 0.0
         self._active = perf_counter()
+        self._idle = 0.0
+        self._peak_open = 0
+        self._silences: deque[tuple[int, float]] = deque(maxlen=1000)
+        self._latest_starts: deque[float] = deque(maxlen=_OVERTAKERS)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -55,6 +62,7 @@ class Ledger:
             self.step()  # The server owed nothing until now.
         self._sent += 1
         request = self._open[self._sent] = Request(self._sent, self.phase, prompt_tokens)
+        self._peak_open = max(self._peak_open, len(self._open))
         if self.phase == "main" and self.metrics.origin is None:
             self.metrics.origin = request.reply.start
         return request
@@ -86,6 +94,7 @@ class Ledger:
         self._on_record(record)
         if error is None:
             self._completed += 1
+            self._latest_starts.append(reply.start)
             if request.phase == "main":
                 self.metrics.add(reply.start, reply.times, reply.counts, prompt_tokens, reply.output_tokens)
             return
@@ -107,23 +116,41 @@ class Ledger:
         replies = [request.reply for request in self._open.values()]
         active = max([self._active, *(reply.last for reply in replies if reply.chunks)])
         quietest = heapq.nsmallest(_QUIETEST, self._open.values(), key=lambda request: request.reply.last)
+        idle = now - active if replies or self.phase == "prepare" else 0.0
+        overtaken_since = min(self._latest_starts) - 1 if len(self._latest_starts) == _OVERTAKERS else 0.0
         return {
             "phase": self.phase,
+            "paused_after": self.paused_after,
+            "longest_silence_s": self._longest_silence(idle),
             "total": self._total,
             "sent": self._sent,
             "completed": self._completed,
             "failed": sum(self.failed.values()),
             "open": len(replies),
             "chunks": self._chunks + sum(reply.chunks for reply in replies),
-            "idle_s": now - active if replies or self.phase == "prepare" else 0.0,
+            "idle_s": idle,
             "quietest": [
-                {"index": r.index, "phase": r.phase, "silent_s": now - r.reply.last, "chunks": r.reply.chunks}
+                {
+                    "index": r.index,
+                    "phase": r.phase,
+                    "silent_s": now - r.reply.last,
+                    "chunks": r.reply.chunks,
+                    "overtaken": r.reply.last < overtaken_since,
+                }
                 for r in quietest
             ],
             # Only waits that have ended count, or a hang would raise the bar that it is measured against.
             "max_ttft_s": max([self._max_ttft, *(reply.ttft or 0.0 for reply in replies)]),
             "max_gap_s": max([self._max_gap, *(reply.max_gap for reply in replies)]),
         }
+
+    def _longest_silence(self, idle: float) -> float:
+        """The longest silence of all requests that has ended lately. A compile at the start is soon forgotten."""
+        if idle < self._idle and self._idle > 0.5 and self.phase != "prepare":
+            self._silences.append((self._completed, self._idle))
+        self._idle = idle
+        recent = self._completed - max(3, 2 * self._peak_open)
+        return max((seconds for completed, seconds in self._silences if completed > recent), default=0.0)
 
     def _redact(self, text: str) -> str:
         return text.replace(self._secret, "[redacted]") if self._secret else text

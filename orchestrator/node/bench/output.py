@@ -33,6 +33,9 @@ class Output:
             self._spare = os.open(os.devnull, os.O_RDONLY)
         os.replace(f"{path}.tmp", path)
 
+    def has(self, name: str) -> bool:
+        return os.path.exists(os.path.join(self._folder, name))
+
     def close(self) -> None:
         os.close(self._spare)
         self._requests.close()

@@ -9,14 +9,14 @@ import os
 import resource
 import signal
 import time
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 from . import loop, schedule
 from .client import Client
 from .ledger import Ledger
 from .output import Output
-from .prompts import Writer
+from .prompts import Prompt, Writer
 from .sender import Sender
 from .spec import Spec, load
 from .tokenizer import Tokenizer
@@ -42,7 +42,9 @@ class _Run:
         key = (os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip() or None
         self._spec, self._output = spec, output
         self._client = Client(spec.host, spec.port, key)
-        self._ledger = Ledger(spec.num_warmups + spec.num_prompts, key, output.append_request)
+        self._ledger = Ledger(
+            0 if spec.duration else spec.num_warmups + spec.num_prompts + len(spec.checks), key, output.append_request
+        )
         self._model = spec.model
         self._exact = False
         self._duration = self._cpu = 0.0
@@ -64,29 +66,48 @@ class _Run:
         self._output.replace("progress.json", self._ledger.progress())
 
     async def _work(self) -> None:
-        spec, ledger, client = self._spec, self._ledger, self._client
-        try:
-            model = self._model = spec.model or _first_model(await client.ask("/v1/models"))
-            ledger.step()
-            writer = Writer(spec, Tokenizer(client, model, spec.extra_body, ledger.step), ledger)
-            warmups, prompts = await writer.write()
-        finally:
-            client.close_idle()
-        self._exact = writer.exact
-        sender, arrivals = Sender(spec, model, client, ledger), schedule.arrivals(spec)
-
+        spec, ledger = self._spec, self._ledger
+        model = self._model = spec.model or _first_model(await self._client.ask("/v1/models"))
+        warmups, prompts = await self._write(spec, model)
+        sender = Sender(spec, model, self._client, ledger, self._output)
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
+        for round_ in count(2):
+            await self._measure(sender, prompts)
+            if not spec.duration or self._duration >= spec.duration or ledger.first_error:
+                break
+            prompts = (await self._write(spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0), model))[1]
+        if spec.checks and not ledger.first_error:
+            ledger.phase = "check"
+            answers = [await sender.ask(check) for check in spec.checks]
+            if not ledger.first_error:
+                self._output.replace("checks.json", {"format": FORMAT, "answers": answers})
 
-        ledger.phase = "main"
+    async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
+        self._ledger.phase = "prepare"
+        self._ledger.step()
+        writer = Writer(spec, Tokenizer(self._client, model, spec.extra_body, self._ledger.step), self._ledger)
+        try:
+            written = await writer.write()
+        finally:
+            self._client.close_idle()
+        self._exact = writer.exact
+        return written
+
+    async def _measure(self, sender: Sender, prompts: list[Prompt]) -> None:
+        self._ledger.phase = "main"
         start, cpu = time.perf_counter(), time.process_time()
         try:
-            await sender.send_all(prompts, arrivals)
+            await sender.send_all(
+                prompts, schedule.arrivals(self._spec), (self._spec.duration or math.inf) - self._duration
+            )
         finally:
-            self._duration, self._cpu = time.perf_counter() - start, time.process_time() - cpu
+            self._duration += time.perf_counter() - start
+            self._cpu += time.process_time() - cpu
 
     def _result(self, finished: bool) -> dict[str, Any]:
         spec, ledger = self._spec, self._ledger
+        figures = ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles)
         return {
             "format": FORMAT,
             "date": time.strftime("%Y%m%d-%H%M%S"),
@@ -95,13 +116,14 @@ class _Run:
             "label": None,
             "model_id": self._model,
             "tokenizer_id": self._model,
-            "num_prompts": spec.num_prompts,
+            "num_prompts": figures["completed"] + figures["failed"] if spec.duration else spec.num_prompts,
             "request_rate": "inf" if math.isinf(spec.request_rate) else spec.request_rate,
             "burstiness": "inf" if math.isinf(spec.burstiness) else spec.burstiness,
             "max_concurrency": spec.max_concurrency,
-            **ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles),
+            **figures,
             "finished": finished,
             "warmup_failed": ledger.failed["warmup"],
+            "checks_failed": ledger.failed["check"],
             "prompt_lengths": "exact" if self._exact else "approximate",
             "notes": ledger.notes,
             "first_error": ledger.first_error,

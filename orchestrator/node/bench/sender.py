@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import math
 import os
 from collections.abc import Iterable
 from time import perf_counter
@@ -11,6 +12,7 @@ from typing import Any
 
 from .client import Client
 from .ledger import Ledger, Request
+from .output import Output
 from .prompts import Prompt
 from .reply import Reply, ReplyError, error_message
 from .spec import Spec
@@ -22,7 +24,9 @@ _BURST = 256  # requests released between two turns of the event loop
 
 
 class Sender:
-    def __init__(self, spec: Spec, model: str, client: Client, ledger: Ledger) -> None:
+    def __init__(self, spec: Spec, model: str, client: Client, ledger: Ledger, output: Output) -> None:
+        self._output = output
+        self._released = 0
         self._spec, self._client, self._ledger = spec, client, ledger
         optional = {"temperature": spec.temperature, "top_p": spec.top_p, "top_k": spec.top_k}
         self._fields: dict[str, Any] = {
@@ -34,14 +38,14 @@ class Sender:
             **spec.extra_body,
         }
 
-    async def send_all(self, prompts: list[Prompt], arrivals: Iterable[float]) -> None:
-        """Release each prompt at its time, or once a slot is free, and wait for all of them to end."""
+    async def send_all(self, prompts: list[Prompt], arrivals: Iterable[float], seconds: float = math.inf) -> None:
+        """Release each prompt at its time, or once a slot is free, for at most `seconds`. Wait for all to end."""
         start = perf_counter()
         slots = self._spec.max_concurrency or len(prompts)
-        running: set[asyncio.Task[None]] = set()
-        ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+        running: set[asyncio.Task[str]] = set()
+        ended: asyncio.Queue[asyncio.Task[str]] = asyncio.Queue()
 
-        def reap(task: asyncio.Task[None]) -> None:
+        def reap(task: asyncio.Task[str]) -> None:
             running.remove(task)
             task.result()  # Our own failure, such as a full disk, ends the run.
 
@@ -50,8 +54,14 @@ class Sender:
                 delay = start + arrival - perf_counter()
                 if delay > 0 or number % _BURST == 0:
                     await asyncio.sleep(delay)
-                while len(running) >= slots or not ended.empty():
+                pause = self._released in self._spec.pause_after
+                while len(running) >= (1 if pause else slots) or not ended.empty():
                     reap(await ended.get())
+                if perf_counter() - start >= seconds:
+                    break
+                if pause:
+                    await self._pause()
+                self._released += 1
                 task = asyncio.ensure_future(self._send(prompt))
                 task.add_done_callback(ended.put_nowait)
                 running.add(task)
@@ -61,7 +71,20 @@ class Sender:
             for task in running:
                 task.cancel()
 
-    async def _send(self, prompt: Prompt) -> None:
+    async def _pause(self) -> None:
+        self._ledger.paused_after = self._released
+        while not self._output.has(f"resume-{self._released}"):
+            await asyncio.sleep(0.02)
+        self._ledger.paused_after = None
+
+    async def ask(self, check: dict[str, Any]) -> str:
+        """The greedy answer to a check's prompt, which may end where the model likes."""
+        self._fields = {**self._fields, "temperature": 0}
+        for name in ("ignore_eos", "top_p", "top_k"):
+            self._fields.pop(name, None)
+        return await self._send(Prompt(check["prompt"], 0, check["max_tokens"]))
+
+    async def _send(self, prompt: Prompt) -> str:
         request = self._ledger.open(prompt.tokens)
         own = False
         try:
@@ -75,6 +98,7 @@ class Sender:
         if request.reply.http.status not in (None, 200):
             error = f"HTTP {request.reply.http.status}: {error_message(request.reply.error_body) or 'no message'}"
         self._ledger.close(request, error, client_error=own)
+        return request.reply.text if request.phase == "check" else ""
 
     async def _exchange(self, request: Request, prompt: Prompt) -> str | None:
         while True:

@@ -32,6 +32,11 @@ class Spec(NamedTuple):
     top_k: int | None
     extra_body: dict[str, Any]
     metric_percentiles: list[float]
+    duration: float | None
+    """Soak: send rounds of `num_prompts` for this many seconds."""
+    checks: list[dict[str, Any]]
+    pause_after: list[int]
+    """After each of these many requests, wait for the controller."""
 
     @property
     def chat(self) -> bool:
@@ -46,7 +51,14 @@ def load(path: str) -> Spec:
     """Read a spec file. The controller has validated it; keys that mean nothing here are ignored."""
     with open(path, encoding="utf-8") as file:
         document = json.load(file)
-    values = {"strict_length": False, **document["settings"], **document}
+    values = {
+        "strict_length": False,
+        "duration": None,
+        "checks": [],
+        "pause_after": [],
+        **document["settings"],
+        **document,
+    }
     for key in ("request_rate", "burstiness"):
         values[key] = float(values[key])
     return Spec(*(values[key] for key in Spec._fields))

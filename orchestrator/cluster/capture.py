@@ -1,0 +1,35 @@
+"""Keep the state of a failed server on every node, before anything is stopped."""
+
+from orchestrator.cluster import ray
+from orchestrator.cluster.node import Node
+from orchestrator.cluster.server import get
+from orchestrator.cluster.watch import Watcher
+from orchestrator.errors import BedError
+from orchestrator.store.files import write_json, write_text
+
+
+def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
+    """Returns the problems of each node that could not be asked. What a node lacks is in its capture.json."""
+    cluster, server = watcher.cluster, watcher.server
+    cluster.progress.status("capturing every node")
+
+    def capture_on(node: Node) -> None:
+        node.link.call("capture", takes=limit + 5, folder=f"{watcher.attempt}/node", limit=limit)
+        if node is cluster.head and server:
+            metrics = get(cluster, server, "/metrics", limit=2)
+            text = metrics["data"].decode(errors="replace")
+            missing = f"# missing: /metrics gave {metrics['status'] or text}\n"
+            write_text(watcher.folder / "metrics.txt", text if metrics["status"] == 200 else missing)
+            if "ray" in node.link.call("poll")["jobs"]:
+                state = ray.state(node, limit) or {"missing": f"Ray did not answer within {limit:g} s"}
+                write_json(watcher.folder / "ray-state.json", state)
+
+    return {name: error.problems for name, error in cluster.attempt(capture_on).errors.items()}
+
+
+def killed_for_memory(node: Node, since: float) -> bool:
+    """Whether a node that has gone was ended by the kernel for its memory, which is the engine's doing."""
+    try:
+        return node.runtime.was_oom_killed(since)
+    except BedError:
+        return False

@@ -1,0 +1,43 @@
+"""An attempt's outcome. `pass` needs positive proof; every doubt is something else."""
+
+import signal
+from typing import Any
+
+from orchestrator.spec.settings import Outcome
+from orchestrator.store.evidence import Evidence
+
+
+def outcome_of(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]:
+    ending = evidence.ending
+    if ending.kind in ("bed", "interrupted"):
+        return "inconclusive", ending.detail
+    reason = "; ".join(map(describe_exit, ending.exits)) or ending.detail
+    if evidence.phase == "start":
+        return "start_failure", reason
+    if ending.kind in ("exit", "unhealthy"):
+        return "crash", reason
+    if ending.kind in ("stall", "timeout"):
+        return "hang", reason
+    if not bench.get("finished"):
+        return "inconclusive", "the load generator left no complete result; see bench.log"
+    if error := bench["first_error"]:
+        failed = bench["failed"] + bench["warmup_failed"] + bench.get("checks_failed", 0)
+        reason = f"{failed} request{'s' * (failed > 1)} failed, first request {error['index']}: {error['error']}"
+        return "inconclusive" if error["client_error"] else "request_errors", reason
+    if bench["completed"] != (evidence.requested or bench["num_prompts"]) or not bench["completed"]:
+        return "inconclusive", f"{bench['completed']} of {evidence.requested} requests were made"
+    if evidence.missing:
+        return "inconclusive", " ".join(evidence.missing)
+    return "pass", ""
+
+
+def describe_exit(ended: dict[str, Any]) -> str:
+    what = {"ray": "Ray", "serve": "the server"}.get(ended["job"], ended["job"])
+    where, status = f"{what} on {ended['node']}", ended["status"]
+    if ended.get("oom"):
+        return f"{where} was killed for running out of memory"
+    if status is None:
+        return f"{where} has died"
+    if 0 < -status < signal.SIGRTMIN and -status in signal.valid_signals():
+        return f"{where} was killed by {signal.Signals(-status).name}"
+    return f"{where} exited with status {status}"

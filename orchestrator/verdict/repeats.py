@@ -1,0 +1,49 @@
+"""One verdict for a cell that was tried several times."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.verdict.judge import Verdict
+
+_VERBS = {
+    "pass": "passed",
+    "hang": "hung",
+    "crash": "crashed",
+    "start_failure": "failed to start",
+    "request_errors": "had request errors in",
+    "wrong_output": "gave wrong output in",
+    "inconclusive": "was inconclusive in",
+}
+
+
+def combine(verdicts: Sequence[Verdict], planned: int) -> tuple[int, Verdict]:
+    """The attempt that stands for the cell, and the cell's verdict. A single failure outweighs any number of passes."""
+    counts = Counter(verdict.outcome for verdict in verdicts)
+    failures = [outcome for outcome, _ in counts.most_common() if outcome not in ("pass", "inconclusive")]
+    outcome = failures[0] if failures else "inconclusive" if counts["inconclusive"] else "pass"
+    number = next(n for n, verdict in enumerate(verdicts) if verdict.outcome == outcome)
+    chosen = verdicts[number]
+    if planned == 1:
+        return number, chosen
+    tally = ", ".join(
+        f"{_VERBS[one]} {count} of {len(verdicts)}"
+        for one, count in counts.most_common()
+        if one != "pass" or one == outcome
+    )
+    if outcome != "pass":
+        return number, replace(chosen, reason=f"{tally}: {chosen.reason}")
+    if len(verdicts) < planned:
+        return number, Verdict("inconclusive", f"only {len(verdicts)} of {planned} repeats ran")
+    return number, replace(chosen, reason=tally, metrics=_medians([verdict.metrics for verdict in verdicts]))
+
+
+def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    def middle(key: str, first: Any) -> Any:
+        if isinstance(first, bool) or not isinstance(first, int | float):
+            return first
+        return (statistics.median_low if isinstance(first, int) else statistics.median)(run[key] for run in runs)
+
+    return {key: middle(key, first) for key, first in runs[0].items()}
