@@ -1,0 +1,63 @@
+# Lines that are no failure, and signs of progress. The first rule that fits a line wins, so these come first.
+version: 1
+rules:
+  - role: harmless
+    id: quoted-text            # prompts, replies and settings may hold any words
+    contains: ["Received request ", "Generated response ", "non-default args", "with config: ", "server_args=",
+               "Dumping input data", "Dumping scheduler", "args: Namespace("]
+  - role: harmless
+    id: boilerplate
+    contains: [device-side assertions, might be asynchronously reported, For debugging consider passing,
+               "Search for `cuda", Set TORCHDYNAMO_VERBOSE, This can cause fd limit errors, Exception raised from,
+               "Extension modules:", "Possible solutions:", Refer to the documentation on how]
+    unless: "CUDA error|Error: "
+  - role: harmless
+    id: notices
+    contains: [Using default MoE config, Custom allreduce is disabled, "SymmMemCommunicator:",
+               Reducing Torch parallelism, No plugin found, libnccl-net, libnccl-tuner, libnccl-profiler,
+               "is over 95% full", destroy_process_group() was not called, leaked shared_memory, leaked semaphore,
+               The number of required GPUs exceeds, Unable to register cu, computation placer already registered,
+               Ignoring this choice, metrics exporter agent, "trying port", hostname of the client socket cannot,
+               Failed to open libibverbs, Error retrieving safetensors, "NET/IB : No device found"]
+    unless: '^\w+Error: The number of required'
+  - role: harmless
+    id: interrupted
+    contains: [KeyboardInterrupt, CancelledError, SystemExit, GeneratorExit, ClientDisconnect, SIGTERM received]
+    pattern: '^(\w+\.)*(KeyboardInterrupt|CancelledError|SystemExit|GeneratorExit|ClientDisconnect)\b|^\*\*\* SIGTERM'
+
+  - role: advisory
+    id: tcp_fallback
+    contains: [Using network Socket, via NET/Socket]
+    advice: >-
+      NCCL moves data over TCP. On a cluster with InfiniBand or RoCE, this measures the wrong network: give the
+      containers /dev/infiniband and the verbs library, and check NCCL_IB_HCA.
+  - role: advisory
+    id: graph_mode_downgraded
+    contains: [cudagraph_mode]
+    pattern: '(?i)(setting|overriding|falling back to|downgrading) cudagraph_mode'
+    unless: equivalent to setting|Error
+    advice: The engine changed the CUDA graph mode, so this run did not use the mode that it was asked for.
+
+  - role: ready
+    contains: [Application startup complete, Starting vLLM server on, Starting vLLM API server, server is fired up,
+               server is listening]
+  - role: idle
+    category: engine_stall
+    contains: [generation throughput]
+    pattern: 'generation throughput: 0\.0 tokens/s, Running: [1-9]'
+    unless: 'prompt throughput: (?!0\.0 )'
+  - role: tokens
+    contains: [generation throughput, gen throughput]
+    pattern: 'throughput(?: \(token/s\))?: (?!0\.0+\b)\d'
+  - role: served
+    contains: ['"POST /']
+    pattern: '/(completions|generate|responses|messages|embeddings)\S* HTTP/[\d.]+" 200'
+  - role: step
+    contains: [Loading weights took, Model loading took, Loading model weights took, torch.compile took,
+               torch.compile takes, "KV cache size:", warmup model) took, Graph capturing finished, Load weight end]
+  - role: wait
+    category: engine_stall
+    contains: [No available shared memory broadcast block]
+  - role: shutdown
+    contains: [Shutting down, "[shutdown]"]
+    pattern: '^Shutting down( FastAPI HTTP server\.)?$|^\[shutdown\].*(?i:signal|SIGTERM|SIGINT)'

@@ -1,0 +1,75 @@
+"""One distinct error of one log."""
+
+from dataclasses import dataclass, field
+
+from orchestrator.verdict.logs.frames import Frame, culprits
+from orchestrator.verdict.logs.rules import Rule
+from orchestrator.verdict.logs.signature import signature_of
+
+_MAX_TEXT = 900
+_GENERAL = ("exception", "assertion")
+
+
+@dataclass(eq=False)
+class Finding:
+    role: str
+    """A rule's role, or `error` for a line that only looks like one."""
+    category: str
+    text: str
+    file: str
+    line: int
+    process: str
+    rule: Rule | None = None
+    time: int | None = None
+    frame: Frame | None = None
+    """Where a Python exception was raised."""
+    stack: list[Frame] = field(default_factory=list)
+    """Of a native crash."""
+    neighbours: list[str] = field(default_factory=list)
+    led_to: "Finding | None" = None
+    """The next exception of its chain."""
+    ranks: dict[str, None] = field(default_factory=dict)
+    nodes: dict[str, None] = field(default_factory=dict)
+    count: int = 0
+    warned: bool = False
+    """Logged as a warning, or otherwise shown to be handled."""
+    fatal: bool = False
+    survived: bool = False
+    """The server made progress afterwards."""
+    failed_request: bool = False
+
+    @property
+    def specific(self) -> bool:
+        return self.category not in _GENERAL
+
+    def chain(self) -> list["Finding"]:
+        found = [self]
+        while (following := found[-1].led_to) and following not in found:
+            found.append(following)
+        return found
+
+    def describe(self) -> str:
+        frames = [self.frame] if self.frame and not self.specific else culprits(self.stack)
+        return "\n".join(text[:_MAX_TEXT] for text in (self.text, *self.neighbours, *map(str, frames)))
+
+    def signature(self) -> str:
+        # A GPU fault surfaces in whichever later call happens to wait, so a frame would split one bug into many.
+        placed = self.frame and not self.specific and "CUDA error" not in self.text
+        frames = [self.frame] if self.frame and placed else culprits(self.stack)
+        message = self.text
+        if self.specific and self.rule and not self.stack:
+            message = _telling_part(message, self.rule)
+        return signature_of(self.category, " ".join([*(frame.identity for frame in frames), message, *self._why()]))
+
+    def _why(self) -> list[str]:
+        return [text.partition(" [type=")[0] for text in self.neighbours]
+
+
+def _telling_part(text: str, rule: Rule) -> str:
+    """The sentence that the rule knows. Wrappers before it and statistics after it vary from run to run."""
+    lower = text.lower()
+    start, end = min(((at, at + len(p)) for p in rule.phrases if (at := lower.find(p)) >= 0), default=(0, 0))
+    stop = min((at for mark in (". ", " [type=") if (at := text.find(mark, end)) >= 0), default=len(text))
+    before = text[:start]
+    wrapped = before.rfind(": ") + 2 if ": " in before and ".cu" not in before else 0
+    return text[wrapped:stop].removeprefix("NCCL WARN ")

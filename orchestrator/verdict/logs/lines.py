@@ -1,0 +1,118 @@
+"""A raw line taken apart: who wrote it, when, at which level, and the message."""
+
+import json
+import re
+from dataclasses import dataclass
+
+_ESC = r"(?:\x1b|\ufffd+|\u241b|\^\[|#033|<?ESC>?|\\033|\\x1[bB]|\\u001[bB]|\\e|<0x1[bB]>|\u2190)"
+_COLOUR = re.compile(rf"{_ESC}\[[0-9;?]{{0,30}}[A-Za-z]|\[\d{{1,3}}(?:;\d{{1,3}}){{0,9}}m(?!\])|\x1b\(B")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff]")
+_REPEATED = re.compile(r" ?\[repeated (\d{1,9})x across cluster\].*")
+_LEVEL = r"(?P<level>DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL|FATAL)"
+_CLOCK = r"(?P<clock>\d\d:\d\d:\d\d)(?:[.,]\d+)?"
+_DATE = rf"\d{{4}}[-/](?P<month>\d\d)[-/](?P<day>\d\d)[T ]{_CLOCK}(?:Z|[+-]\d\d:?\d\d)?"
+_PROCESS = r"\((?P<process>[A-Za-z][\w:.-]*(?: rank=\d+)?) pid=(?P<pid>\d+)(?:, ip=(?P<ip>[^)\s]+))?\) ?"
+_VLLM = rf"{_LEVEL} (?P<month>\d\d)-(?P<day>\d\d) {_CLOCK} (?:\[?[^\s\]]+:\d+\] ?)?"
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+
+_PREFIXES = [
+    re.compile(pattern)
+    for pattern in (
+        _PROCESS,
+        _VLLM,
+        r"\[(?P<rank>rank\d+)\]: ?",
+        r"\((?:raylet|autoscaler|gcs_server|pid=\d+)(?: \+\w+)?(?:, ip=(?P<ip>[^)\s]+))?\) ?",
+        # glog and c10, Ray in C++ and in Python, SGLang, NCCL, uvicorn and `logging`
+        rf"\[?(?P<level>[IWEF])(?:(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK})? +(?:\d+ )?\S+:\d+\] ?",
+        rf"\[{_DATE} (?P<level>[DIWEFC]) \d+ \d+\] (?:\(\w+\) )?(?:\S+:\d+: )?",
+        rf"{_DATE}(?:\s+|: | - )(?:[\w.]+ - )?{_LEVEL}\b:?(?: \S+:\d+ --| -)? ?",
+        rf"\[{_DATE}(?P<rank>(?: [A-Z]{{2,4}}\d+)*)\] ?",
+        r"(?P<host>[\w.-]+):\d+:\d+ \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?(?=NCCL )",
+        rf"{_LEVEL}:(?: {{2,}}|[\w.]+:(?! ))|\[(?P<bracketed>DEBUG|INFO|WARNING|WARN|ERROR|FATAL)\]:? ",
+        # What collects logs: Docker, Kubernetes, CI, the journal, the kernel, Compose, Slurm, MPI, and `logs`
+        rf"(?P<outer>)(?:[^\t]{{1,80}}\t[^\t]{{1,80}}\t)?{_DATE}(?: |\t|$)(?:std(?:out|err) [FP] ?)?",
+        rf"(?P<outer>)(?P<name>{'|'.join(_MONTHS)}) +(?P<day>\d\d?) {_CLOCK} ",
+        r"(?P<node>[\w.-]+) (?:[\w.@/-]+\[\d+\]|kernel): ?",
+        r"\[ *\d+\.\d+\] |\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\] |\[?\d\d:\d\d:\d\d(?:\.\d+)?\]? ",
+        r"(?P<node>[A-Za-z][\w.-]*) +\|(?: |$)",
+        r" {0,3}(?P<task>\d{1,4}): |\[(?P<mpi>\d+,\d+)\]<std\w+>: ?|> ",
+        r"\[(?!Errno|Gloo|c10d|shutdown)(?P<node>[A-Za-z0-9][\w./@-]*)\](?: |: ?|$)",
+    )
+]
+_AFTER_UNKNOWN_PREFIX = re.compile(rf"\([A-Za-z][\w:.-]* pid=\d+[,)]|{_LEVEL} \d\d-\d\d \d\d:|\[rank\d+\]:")
+_RANK = re.compile(r"(?:_|\b)((?:DP|PP|PCP|TP|DCP|EP)\d+)|(?:rank=|Worker-|(Core)_)(\d+)")
+_LEVELS = {"D": "info", "I": "info", "W": "warning", "E": "error", "C": "error", "F": "error"}
+
+
+@dataclass(slots=True)
+class Line:
+    number: int
+    text: str = ""
+    """With its indentation."""
+    process: str = ""
+    """Tells interleaved writers apart. Empty without a prefix."""
+    rank: str = ""
+    node: str = ""
+    level: str = ""
+    time: int | None = None
+    """Seconds into the year, by the writer's clock."""
+    collected: int | None = None
+    """The same, by the clock of what collected the log."""
+    times: int = 1
+
+
+def parse(number: int, data: bytes) -> list[Line]:
+    """One line for each part between carriage returns: a progress bar may share its line with an error."""
+    text = data.decode(errors="replace")
+    if text.startswith('{"log":'):
+        text = _from_docker_json(text)
+    parts = _COLOUR.sub("", text).rstrip("\r\n").split("\r")
+    return [_take_apart(number, _CONTROL.sub("", part)) for part in parts[:1] + parts[1:][-20:]]
+
+
+def _from_docker_json(text: str) -> str:
+    try:
+        return str(json.loads(text)["log"]).encode(errors="replace").decode()
+    except (ValueError, RecursionError):
+        return text
+
+
+def _take_apart(number: int, text: str) -> Line:
+    line = Line(number)
+    if "across cluster]" in text and (repeated := _REPEATED.search(text)):
+        text, line.times = text[: repeated.start()], int(repeated[1])
+    at = 0
+    for _ in range(12):
+        for prefix in _PREFIXES:
+            if found := prefix.match(text, at):
+                _note(line, found.groupdict())
+                at = found.end()
+                break
+        else:
+            if line.level or not (later := _AFTER_UNKNOWN_PREFIX.search(text, at + 1, at + 160)):
+                break
+            at = later.start()
+    line.text = text[at:].rstrip()
+    return line
+
+
+def _note(line: Line, parts: dict[str, str | None]) -> None:
+    if name := parts.get("process"):
+        line.process += f"{name} {parts['pid']} {parts['ip']} "
+        ranks = [layout or ("DP" if core else "rank") + index for layout, core, index in _RANK.findall(name)]
+        line.rank = "_".join(ranks) or ("" if "Worker" in name else line.rank)
+    elif writer := parts.get("rank") or parts.get("node") or parts.get("task") or parts.get("mpi"):
+        line.process += writer
+    if rank := parts.get("rank"):
+        line.rank = line.rank or "_".join(rank.split())
+    line.node = parts.get("ip") or line.node or parts.get("node") or parts.get("host") or ""
+    if level := parts.get("level") or parts.get("bracketed"):
+        line.level = _LEVELS[level[0]]
+    if clock := parts.get("clock"):
+        month = _MONTHS.index(name) + 1 if (name := parts.get("name")) else int(parts["month"] or 0)
+        hours, minutes, seconds = map(int, clock.split(":"))
+        time = (((month * 31 + int(parts["day"] or 0)) * 24 + hours) * 60 + minutes) * 60 + seconds
+        if "outer" in parts:
+            line.collected = time
+        else:
+            line.time = time

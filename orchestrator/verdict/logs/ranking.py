@@ -1,0 +1,171 @@
+"""From the findings of every log to the one first cause."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.result import Advisory, Diagnosis, Other
+from orchestrator.verdict.logs.rules import Rules
+from orchestrator.verdict.logs.story import Story
+
+_OTHERS = 5
+_NEAR = 60
+_ELSEWHERE = (
+    "These logs hold only consequences: the cause is in another process's log. Add the logs of every worker and node, "
+    "and the kernel's (`dmesg -T`) if a process vanished without a word."
+)
+_Order = Callable[[Finding], tuple[int, ...]]
+
+
+def conclude(stories: Sequence[Story], rules: Rules, rdma: bool | None) -> Diagnosis:
+    advisories = _advisories(stories, rdma)
+    findings = [finding for story in stories for finding in story.findings]
+    order = _chronology(findings)
+    findings.sort(key=order)
+    first = _first_cause(findings, stories, order)
+    if first is None:
+        return Diagnosis(advisories=advisories)
+    signature = first.signature()
+    signatures = {finding: finding.signature() for finding in findings}
+    same = [finding for finding in findings if signatures[finding] == signature]
+    only_consequences = first.role == "consequence"
+    advice = [_ELSEWHERE] if only_consequences else []
+    advice += first.rule.advice if first.rule else ()
+    if first.specific or not only_consequences:
+        advice += rules.advice[first.category]
+    if estimate := re.search(r"estimated maximum model length is (\d+)", first.text):
+        advice.insert(0, f"The engine estimates that `--max-model-len {estimate[1]}` fits.")
+    related = _related(first, findings)
+    shown = {signature, *(signatures.get(finding, "") for finding in related)}
+    return Diagnosis(
+        category=first.category,
+        root_cause="\n".join([first.describe(), *(finding.text[:500] for finding in related)]),
+        signature=signature,
+        file=first.file,
+        line=first.line,
+        ranks=sorted({rank for finding in same for rank in finding.ranks}, key=_natural),
+        nodes=sorted({node for finding in same for node in finding.nodes}, key=_natural),
+        count=sum(finding.count for finding in same),
+        advice=list(dict.fromkeys(map(str, advice))),
+        advisories=advisories,
+        only_consequences=only_consequences,
+        others=_others(findings, signatures, shown),
+    )
+
+
+def _chronology(findings: list[Finding]) -> _Order:
+    """By the clock. A log with none takes its place by line, after those that have one."""
+    files = {name: index for index, name in enumerate(dict.fromkeys(finding.file for finding in findings))}
+    timed = {finding.file for finding in findings if finding.time is not None}
+    return lambda one: (one.file not in timed, one.time or 0, files[one.file], one.line)
+
+
+def _first_cause(findings: list[Finding], stories: Sequence[Story], order: _Order) -> Finding | None:
+    live = [one for one in findings if not one.survived and one.count >= (one.rule.repeated if one.rule else 1)]
+    firm = [one for one in live if not one.warned or (one.rule and one.rule.even_as_warning and not one.frame)]
+    consequences = [one for one in firm if one.role == "consequence"]
+    if cause := _best_error([one for one in firm if one.role in ("cause", "wrapper", "timeout")], order):
+        return cause
+    if not consequences and any(story.served for story in stories):
+        # A follower's log shows no progress, so the head's vouches for it.
+        heads = {story.log.name for story in stories if story.served}
+        firm = [one for one in firm if one.file in heads or one.category == "engine_stall"]
+    if hints := [one for one in firm if one.role == "hint"]:
+        return min(hints, key=lambda one: (not one.fatal and one.category == "engine_stall", _rule_order(one)))
+    errors = [one for one in firm if one.role == "error"]
+    if not consequences:
+        return next(iter(errors or [one for one in findings if one.failed_request and one.role != "error"]), None)
+    end = consequences[0]
+    # Replies that were under way are still logged between a crash and the notice of it.
+    just_before = [one for one in findings if one.file == end.file and 0 < end.line - one.line < _NEAR]
+    raised = [one for one in just_before if one.role in ("cause", "wrapper") and not one.warned][-1:]
+    earlier = [one for one in errors if order(one) < order(end) or one.file != end.file]
+    warned = [one for one in live if one.warned and one.role == "cause" and one.specific and not one.frame]
+    warned = [one for one in warned if one.category != "import_error"]
+    return [*raised, *[one for one in earlier if one.fatal], *earlier, *warned, end][0]
+
+
+def _best_error(errors: list[Finding], order: _Order) -> Finding | None:
+    """The earliest, except that a message beats its wrapper, and a timeout only says that another rank stopped."""
+    if any(one.fatal for one in errors):
+        errors = [one for one in errors if one.fatal or one.specific or not _only_a_request(one, errors)]
+    errors = list(dict.fromkeys(filter(None, (_of_chain(one, errors) for one in errors))))
+    if not errors:
+        return None
+    first = errors[0]
+    causes = [one for one in errors if one.role == "cause"]
+    if first.role == "timeout":
+        elsewhere = [one for one in causes if one.file != first.file and (one.specific or one.frame)]
+        same_moment = [one for one in causes if one.specific and one.time == first.time and one.time is not None]
+        return [*elsewhere, *same_moment, first][0]
+    if first.role == "wrapper":
+        inner = [one for one in causes if one.specific or (one.file != first.file and one.frame)]
+        alike = [one for one in errors if one.role == "wrapper" and one.category == first.category]
+        return inner[0] if inner else min(alike, key=lambda one: (_rule_order(one), order(one)))
+    if not first.specific and not first.frame:
+        # Without a traceback, it may be the summary of an error that is told in full just below.
+        told = [one for one in causes if one.file == first.file and 0 < one.line - first.line < _NEAR]
+        return next((one for one in told if one.specific or first.text in one.text), first)
+    return first
+
+
+def _only_a_request(finding: Finding, errors: list[Finding]) -> bool:
+    return finding.failed_request and any(one.fatal and one.file == finding.file for one in errors)
+
+
+def _of_chain(finding: Finding, errors: list[Finding]) -> Finding | None:
+    """A chain of exceptions counts as its first known one, or else as its first."""
+    if finding.specific and finding.role == "cause":
+        return finding
+    chain = finding.chain()
+    if known := next((one for one in chain if one.specific and one in errors), None):
+        return known
+    # `TimeoutError` or `queue.Empty` on the way to a consequence is part of that consequence.
+    bare = " " not in finding.text and re.search("Timeout|Empty|Again", finding.text)
+    return None if bare and chain[-1].role == "consequence" else finding
+
+
+def _related(first: Finding, findings: list[Finding]) -> list[Finding]:
+    """What the cause was raised as in the end, and the warning that foretold it."""
+    later = [one for one in first.chain()[1:] if one.role != "consequence" and one.category == first.category]
+    foretold = [
+        one
+        for one in findings
+        if one.role == "hint" and one.specific and one.category == first.category and not one.survived
+        if one is not first and one.rule is not first.rule and first.role != "hint"
+    ]
+    message = first.text.partition(": ")[2] or first.text
+    return [*(one for one in later[-2:] if message not in one.text), *foretold[:1]]
+
+
+def _others(findings: list[Finding], signatures: dict[Finding, str], shown: set[str]) -> list[Other]:
+    others: dict[str, Other] = {}
+    for one in sorted(findings, key=lambda one: one.survived or one.warned):
+        signature = signatures[one]
+        if one.role not in ("cause", "timeout") or (one.led_to and not one.specific) or signature in shown:
+            continue
+        if signature in others:
+            others[signature]["count"] += one.count
+        elif len(others) < _OTHERS:
+            others[signature] = Other(
+                category=one.category, text=one.text[:300], file=one.file, line=one.line, count=one.count
+            )
+    return list(others.values())
+
+
+def _advisories(stories: Sequence[Story], rdma: bool | None) -> list[Advisory]:
+    found: dict[str, Advisory] = {}
+    for story in stories:
+        for name, (rule, line, text) in story.advisories.items():
+            if not (name == "tcp_fallback" and rdma is False):
+                words = f"{' '.join(rule.advice)} The log says: {text[:300]}"
+                found.setdefault(name, Advisory(id=name, text=words, file=story.log.name, line=line))
+    return list(found.values())
+
+
+def _rule_order(finding: Finding) -> int:
+    return finding.rule.order if finding.rule else -1
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

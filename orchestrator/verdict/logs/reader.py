@@ -1,0 +1,216 @@
+"""Turn one log's lines into findings, with each process's tracebacks kept apart."""
+
+import re
+from dataclasses import dataclass
+
+from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.frames import Frame, native_frame, python_frame
+from orchestrator.verdict.logs.lines import Line, parse
+from orchestrator.verdict.logs.result import Log
+from orchestrator.verdict.logs.rules import MARKS, Rule, Rules
+from orchestrator.verdict.logs.scan import Scanner, Skipped
+from orchestrator.verdict.logs.source import blocks
+from orchestrator.verdict.logs.story import Story
+
+_TRACEBACK = "Traceback (most recent call last)"
+_EXCEPTION = re.compile(r"(?:\w+\.)*[A-Z_]\w*(?:Error|Exception)(?:\(\w+\))?(?::|$)|Exception(?::|$)")
+_RAISED = re.compile(r"(?:[\w<>]+\.)*[A-Z_]\w*[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w*error|timeout)(?::|$)")
+_SOURCE = re.compile(r"(?:raise|assert|return|await|with|yield|from|import)\b|[\w.]+\(|[\w., ]+ = ")
+_CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
+_HANDLED = re.compile(r"Exception ignored|--- Logging error|(?i:ignoring|falling back|retrying|will retry|skipping)")
+_RELAYED = re.compile(r"Worker failed with error '(?!')|Call to \w+ method failed: ")
+_PYTHON_WARNING = re.compile(r"\S+:\d+: \w*Warning: |(?i:warn(?:ing)?\b)")
+_LOOKS_WRONG = re.compile(
+    r"(?i:^(?:[\w./-]+:(?:\d+:)* ){0,3}(?:fatal error|error|fatal|critical|panic)(?:\[\w+\])?[:!] *\S)"
+    r"|^(?:ERROR|FATAL)\b|level=(?:error|fatal)|\"level\": ?\"(?i:error|fatal)|^\w+: (?:error|failed) "
+)
+_GROUP = re.compile(r"^ *\| ")
+_NEIGHBOUR_REACH = 60
+_STACK_REACH = 300
+_MAX_PROCESSES = 4096
+
+
+@dataclass
+class _Process:
+    """What one writer is in the middle of."""
+
+    in_traceback: bool = False
+    indent: int = 0
+    prefix: re.Pattern[str] | None = None
+    """One that we do not know, learnt from the traceback's first line."""
+    frame: Frame | None = None
+    handled: bool = False
+    previous: str = ""
+    raised: Finding | None = None
+    chained: bool = False
+    explained: Finding | None = None
+    lines_wanted: int = 0
+
+
+def read(log: Log, rules: Rules) -> Story:
+    reader = _Reader(log, rules)
+    by_shape: dict[int, Finding] = {}
+    for item in Scanner(rules).scan(blocks(log.path)):
+        if isinstance(item, Skipped):
+            if finding := by_shape.get(hash(item.shape)):
+                finding.count += item.times
+            continue
+        for line in parse(item.number, item.data):
+            if finding := reader.take(line):
+                if len(by_shape) > 10_000:
+                    by_shape.clear()
+                by_shape[hash(item.shape)] = finding
+    return reader.story
+
+
+class _Reader:
+    def __init__(self, log: Log, rules: Rules) -> None:
+        self.rules = rules
+        self.story = Story(log)
+        self.processes: dict[str, _Process] = {}
+        self.crash: Finding | None = None
+        self.heading: Line | None = None
+        self.number = 0
+
+    def take(self, line: Line) -> Finding | None:
+        if line.number > self.number + 1 or len(self.processes) > _MAX_PROCESSES:
+            self.processes.clear()
+        self.number = line.number
+        self.story.tick(line)
+        process = self.processes.setdefault(line.process, _Process())
+        if process.prefix and (found := process.prefix.match(line.text)):
+            line.text = line.text[found.end() :]
+        if process.in_traceback or process.raised:
+            line.text = _GROUP.sub("", line.text)
+        if not (text := line.text.strip()):
+            return None
+        try:
+            return None if self._in_stack(line, process, text) else self._message(line, process, text)
+        finally:
+            process.previous = text
+
+    def _in_stack(self, line: Line, process: _Process, text: str) -> bool:
+        if _TRACEBACK in text:
+            self._begin_traceback(line, process, text)
+            return True
+        if text.startswith(_CHAINED):
+            process.chained = True
+            return True
+        indent = len(line.text) - len(line.text.lstrip())
+        if frame := python_frame(text) or native_frame(text):
+            crash = self.crash
+            own = crash and (crash.process == line.process or not (crash.process and line.process))
+            if crash and own and not process.in_traceback and line.number - crash.line < _STACK_REACH:
+                crash.stack.append(frame)
+            elif 'File "' in text:
+                process.in_traceback, process.frame, process.indent = True, frame, indent
+            return True
+        if not (process.in_traceback and process.frame) or _EXCEPTION.match(text):
+            return False
+        if not (indent > process.indent or _SOURCE.match(text) or not text.strip("^~. ")):
+            return False
+        if not process.frame.source and text.strip("^~. "):
+            process.frame.source = text[:300]
+        return True
+
+    def _begin_traceback(self, line: Line, process: _Process, text: str) -> None:
+        before = text.partition(_TRACEBACK)[0]
+        if not process.chained:
+            process.raised = None
+            process.handled = bool(_HANDLED.search(before or process.previous[:300]))
+        process.in_traceback, process.frame, process.lines_wanted = True, None, 0
+        process.prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before[:200]))) if before else None
+        if before and (rule := self.rules.match(before)) and rule.role == "consequence":
+            self.story.add(line, "consequence", before.strip(" :"), rule)
+        if line.process or line.level:
+            self.heading = line
+
+    def _message(self, line: Line, process: _Process, text: str) -> Finding | None:
+        rule = self.rules.match(text)
+        raised = bool(_EXCEPTION.match(text) or (process.frame and _RAISED.match(text)))
+        frame = None
+        if raised:
+            frame, process.frame, process.in_traceback = process.frame, None, False
+        if rule and rule.role in MARKS:
+            self.story.mark(line, text, rule)
+            return None
+        if rule and rule.role in ("harmless", "advisory"):
+            if rule.role == "advisory":
+                self.story.advise(line, text, rule)
+            process.chained = process.chained and not raised
+            return None
+        is_neighbour = not frame and self._explain(line, process, text)
+        if is_neighbour and not (rule and rule.role == "cause"):
+            return None
+        if not (role := self._role(line, process, text, rule, raised)):
+            return None
+        if rule and rule.category == "native_crash" and self._crash_goes_on(line):
+            return None
+        warned = (line.level == "warning" or bool(_PYTHON_WARNING.match(text))) or (raised and line.level == "info")
+        if frame:
+            warned = self._inherit_heading(line) or warned or process.handled
+        finding = self.story.add(line, role, text, rule, frame, warned)
+        if finding.line == line.number:
+            self._expect_more(finding, process, raised)
+        if raised:
+            if process.chained and process.raised and process.raised is not finding:
+                process.raised.led_to = finding
+            process.raised, process.chained = finding, False
+        return finding
+
+    def _role(self, line: Line, process: _Process, text: str, rule: Rule | None, raised: bool) -> str | None:
+        if _RELAYED.search(text) and not (rule and rule.role == "timeout"):
+            return "hint" if not rule or rule.role != "consequence" else rule.role
+        if rule:
+            return rule.role
+        if raised:
+            return "cause"
+        # The lines after an exception are the rest of its message.
+        if process.raised and line.number - process.raised.line < _NEIGHBOUR_REACH and line.level == "error":
+            return None
+        if line.level == "error" or (not line.level and _LOOKS_WRONG.search(text[:400])):
+            return "error"
+        return None
+
+    def _inherit_heading(self, line: Line) -> bool:
+        """Most loggers prefix only a traceback's first line. Says whether that was a warning."""
+        heading = self.heading
+        if not heading or line.level or line.rank or line.number - heading.number > _STACK_REACH:
+            return False
+        if not heading.process.startswith(line.process):
+            return False
+        line.rank, self.heading = heading.rank, None
+        return heading.level in ("warning", "info")
+
+    def _crash_goes_on(self, line: Line) -> bool:
+        """One crash is announced by each of several signal handlers."""
+        crash = self.crash
+        return bool(crash and crash.process == line.process and line.number - crash.line < _STACK_REACH)
+
+    def _expect_more(self, finding: Finding, process: _Process, raised: bool) -> None:
+        if finding.category == "native_crash" or "Bus error" in finding.text:
+            self.crash, process.in_traceback = finding, False
+        if finding.role == "consequence":
+            return
+        wanted = finding.rule.below if finding.rule else 0
+        if raised or wanted or finding.text.endswith(":"):
+            process.explained, process.lines_wanted = finding, wanted or int(finding.text.endswith(":") and not raised)
+        if raised and finding.text.endswith(":") and not wanted and finding.text.count(" "):
+            process.lines_wanted = 1
+        if raised and not finding.frame and " " not in finding.text and process.previous.startswith("assert"):
+            finding.neighbours.append(process.previous)
+
+    def _explain(self, line: Line, process: _Process, text: str) -> bool:
+        """Give a line to the error above it, if that error asked for it."""
+        finding = process.explained
+        if not finding or line.number - finding.line > _NEIGHBOUR_REACH:
+            return False
+        if text == "Last error:":
+            process.lines_wanted = 1
+            return True
+        if not process.lines_wanted or line.level in ("info", "warning") or text.startswith("For further information"):
+            process.lines_wanted = 0
+            return False
+        process.lines_wanted -= 1
+        finding.neighbours.append(text)
+        return True

@@ -1,0 +1,161 @@
+"""What happened in one log: its distinct errors, and which of them the server outlived."""
+
+import re
+from collections import Counter
+
+from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.frames import Frame
+from orchestrator.verdict.logs.lines import Line
+from orchestrator.verdict.logs.result import Log
+from orchestrator.verdict.logs.rules import Rule
+
+_PER_KIND = 100
+_NEAR = 30
+_WAITS_AFTER_READY = 2
+_WAITS_AT_START = 5
+_IDLE_REPORTS = 3
+_NUMBER = re.compile(r"(?<!Errno )(?<!rror )\b[0-9a-f]*[0-9][0-9a-f]*")
+
+_Kind = tuple[str, Rule | None, bool]
+
+
+class Story:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.advisories: dict[str, tuple[Rule, int, str]] = {}
+        self.served = False
+        self._kinds: dict[_Kind, dict[str, Finding]] = {}
+        self._open: dict[Finding, None] = {}
+        self._dying: set[str] = set()
+        self._stopping = False
+        self._time: int | None = None
+        self._own_clock = False
+        self._untimed: list[Finding] = []
+        self._idle: list[Finding] = []
+        self._wait: Finding | None = None
+        self._waits: Counter[str] = Counter()
+
+    @property
+    def findings(self) -> list[Finding]:
+        found = [finding for kind in self._kinds.values() for finding in kind.values()]
+        return sorted([*found, *self._stall()], key=lambda finding: finding.line)
+
+    def tick(self, line: Line) -> None:
+        self._own_clock |= line.time is not None
+        if (time := line.time if self._own_clock else line.collected) is None:
+            return
+        # A native message has no time. The line after it is a better guess than one from long before.
+        for finding in self._untimed:
+            if line.number - finding.line < _NEAR:
+                finding.time = max(time, finding.time or 0)
+        self._untimed.clear()
+        self._time = time
+
+    def advise(self, line: Line, text: str, rule: Rule) -> None:
+        self.advisories.setdefault(rule.id, (rule, line.number, text))
+
+    def add(
+        self, line: Line, role: str, text: str, rule: Rule | None, frame: Frame | None = None, warned: bool = False
+    ) -> Finding:
+        kind = self._kinds.setdefault((role, rule, warned), {})
+        key = _NUMBER.sub("", text[:400]) + (frame.identity if frame else "")
+        finding = kind.get(key)
+        if finding is None or finding.survived:
+            earlier, finding = finding, self._new(line, role, text, rule)
+            finding.frame, finding.warned = frame, warned
+            if earlier:
+                finding.count, finding.ranks, finding.nodes = earlier.count, earlier.ranks, earlier.nodes
+                finding.failed_request = earlier.failed_request
+            elif len(kind) >= _PER_KIND:
+                self._make_room(kind)
+            kind[key] = finding
+            finding.survived = self._stopping and role in ("consequence", "error")
+            if role != "consequence" and not finding.survived:
+                self._open[finding] = None
+        self._count(finding, line)
+        if role == "consequence" and not (finding.survived or warned):
+            self._failed(line, finding)
+        elif line.process in self._dying and frame and not warned:
+            finding.fatal = True
+            self._open.pop(finding, None)
+        return finding
+
+    def mark(self, line: Line, text: str, rule: Rule) -> None:
+        if rule.role == "idle":
+            self._idle = [*self._idle[: _IDLE_REPORTS - 1], self._count(self._new(line, "hint", text, rule), line)]
+        elif rule.role == "wait":
+            self._wait = self._count(self._wait or self._new(line, "hint", text, rule), line)
+            self._waits[line.process] += 1
+        elif rule.role == "shutdown":
+            self._stopping = not (self._dying or any(one.role == "cause" and not one.warned for one in self._open))
+        else:
+            self._progress(line, rule.role)
+
+    def _new(self, line: Line, role: str, text: str, rule: Rule | None) -> Finding:
+        category = rule.category if rule else "exception"
+        finding = Finding(role, category, text, self.log.name, line.number, line.process, rule, self._time)
+        if line.time is None:
+            self._untimed = [*self._untimed[-_NEAR:], finding]
+        return finding
+
+    def _count(self, finding: Finding, line: Line) -> Finding:
+        finding.count += line.times
+        named = re.search(r"\[(?:PG [^\]]*)?Rank (\d+)\]", line.text[:200])
+        if (rank := line.rank or (named and f"rank{named[1]}")) and len(finding.ranks) < 1024:
+            finding.ranks[rank] = None
+        node = line.node if re.fullmatch(r"[\d.]+|.*:.*", line.node) else self.log.node or line.node
+        if node and len(finding.nodes) < 1024:
+            finding.nodes[node] = None
+        return finding
+
+    def _make_room(self, kind: dict[str, Finding]) -> None:
+        """The first errors stay, and so does the latest."""
+        key = next((key for key, finding in kind.items() if finding.survived), None) or next(reversed(kind))
+        self._open.pop(kind.pop(key), None)
+
+    def _failed(self, line: Line, consequence: Finding) -> None:
+        one_request = consequence.rule is not None and consequence.rule.id == "failed-request"
+        if one_request:
+            self._open[consequence] = None
+        elif len(self._dying) < 4096:
+            self._dying.add(line.process)
+        for finding in list(self._open):
+            if finding.warned or (finding.role == "error" and line.number - finding.line > _NEAR):
+                continue
+            if one_request:
+                finding.failed_request = finding.role != "consequence"
+            else:
+                finding.fatal = True
+                del self._open[finding]
+
+    def _progress(self, line: Line, role: str) -> None:
+        # A streaming reply's 200 is logged before its first token, so a stalled server still logs it.
+        if role != "served" or not self._idle:
+            self._idle, self._wait = [], None
+            self._waits.clear()
+        self.served |= role != "step"
+        if role == "ready":
+            self._stopping = False
+            self._dying.clear()
+        for finding in list(self._open):
+            if _outlived(finding, role, line.process):
+                finding.survived = True
+                del self._open[finding]
+
+    def _stall(self) -> list[Finding]:
+        """Waiting proves nothing alone: it must go on, or come with requests that get no tokens."""
+        waits = max(self._waits.values(), default=0)
+        if self._wait and (self._idle or waits >= (_WAITS_AFTER_READY if self.served else _WAITS_AT_START)):
+            self._wait.neighbours = [finding.text for finding in self._idle[:1]]
+            return [self._wait]
+        return self._idle[:1] if len(self._idle) >= _IDLE_REPORTS else []
+
+
+def _outlived(finding: Finding, progress: str, process: str) -> bool:
+    if finding.role in ("hint", "error") or finding.warned:
+        return True
+    minor = not finding.specific or finding.category == "import_error" or finding.role == "wrapper"
+    if progress == "step":  # Another process's progress says nothing about this one.
+        return minor and finding.process == process
+    # A known failure's traceback before a good start is a failure that a restart hid.
+    return minor or (progress == "ready" and not finding.frame)
