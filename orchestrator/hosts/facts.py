@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Interface
 from typing import Any
 
+from orchestrator.hosts import hardware
+from orchestrator.hosts.hardware import Hardware
 from orchestrator.hosts.shell import Shell
 
 _SCRIPT = """
@@ -27,7 +29,6 @@ fact ssh_connection printf %s "$SSH_CONNECTION"
 for record in "$root/clusters/$(uname -n)/$1"/*/node.json; do
     [ -f "$record" ] && fact "record ${record%/*}" cat "$record"
 done
-exit 0
 """
 
 
@@ -50,6 +51,7 @@ class Facts:
     rdma_devices: tuple[str, ...]
     records: dict[str, dict[str, Any]]
     """The topology's nodes on this host, by folder."""
+    hardware: Hardware | None = None
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path
@@ -64,8 +66,10 @@ def sections(output: str) -> dict[str, str]:
     return {name: text.strip("\n") for name, text in zip(parts[1::2], parts[2::2], strict=True)}
 
 
-def gather(shell: Shell, topology: str, root: str = "") -> Facts:
-    found = sections(shell.script("read the host's facts", _SCRIPT, topology, root))
+def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = False) -> Facts:
+    """nvidia-smi can take seconds, so commands that start nothing go without the hardware."""
+    script = _SCRIPT + (hardware.SCRIPT if with_hardware else "") + "exit 0"
+    found = sections(shell.script("read the host's facts", script, topology, root, timeout=40 if with_hardware else 30))
     hostname, machine = found["uname"].split()
     routes = [line.split() for line in found["routes"].splitlines()[1:]]
     records = {}
@@ -92,4 +96,5 @@ def gather(shell: Shell, topology: str, root: str = "") -> Facts:
         ssh_address=next(iter(found["ssh_connection"].split()[2:3]), None),
         rdma_devices=tuple(sorted(found["rdma_devices"].split())),
         records=records,
+        hardware=hardware.parse(found) if with_hardware else None,
     )

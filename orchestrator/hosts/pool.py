@@ -75,15 +75,15 @@ class Pool:
                 self._engines[shell] = Engine(shell)
             return self._engines[shell]
 
-    def host(self, destination: str | None, topology: Topology) -> Host:
+    def host(self, destination: str | None, topology: Topology, hardware: bool = False) -> Host:
         """A host with fresh facts."""
         shell = self.shell(destination, topology.ssh)
-        return Host(shell, gather(shell, topology.name, "" if destination else str(paths.home())), self)
+        return Host(shell, gather(shell, topology.name, "" if destination else str(paths.home()), hardware), self)
 
-    def reach(self, topology: Topology) -> Results[str, Host]:
+    def reach(self, topology: Topology, hardware: bool = False) -> Results[str, Host]:
         """Each node's host, or the reason why it cannot be reached."""
         visited = fan_out(
-            dict.fromkeys(node.ssh for node in topology.nodes.values()), lambda ssh: self.host(ssh, topology)
+            dict.fromkeys(node.ssh for node in topology.nodes.values()), lambda ssh: self.host(ssh, topology, hardware)
         )
         return Results(
             {name: visited.values[node.ssh] for name, node in topology.nodes.items() if node.ssh in visited.values},

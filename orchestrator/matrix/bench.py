@@ -14,7 +14,7 @@ from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_json
 
 # vLLM answers a few requests with errors before its process exits.
-_DYING_SECONDS = 4.0
+_DYING_SECONDS = 2.0
 _INQUIRY_INTERVAL = 2.0
 _COUNTER = re.compile(
     r"(?m)^(?:vllm|sglang):(prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? (\S+)"
@@ -40,7 +40,7 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
         if progress["paused_after"] is not None:
             _inject_faults(watcher, cell, progress["paused_after"], evidence)
         if inquiry.finds_it_dead(progress) and cell.settings.engine == "vllm":
-            return _dying(watcher, Ending("unhealthy", "/health says that the engine is dead"), _DYING_SECONDS / 2)
+            return _dying(watcher, Ending("unhealthy", "/health says that the engine is dead"), _DYING_SECONDS)
         if reason := rule.judge(progress, watcher.signs, inquiry.preempted):
             return Ending("stall", reason)
         if limit and time.monotonic() - began + evidence.seconds.get("startup", 0) > limit:

@@ -36,6 +36,7 @@ class Options:
     keep: bool = False
     """Whether to stop at the first failure and leave its cluster up."""
     rules: tuple[Path, ...] = ()
+    waived: frozenset[str] = frozenset()
 
 
 def run_matrix(
@@ -111,7 +112,7 @@ class _Runner:
                     self.results.record(cell, folder)
                 return
             before = len(pending)
-            session, grace = Session(cluster, self.run), pending[0].settings.timeouts.stop
+            session, grace = Session(cluster, self.run, self.options.waived), pending[0].settings.timeouts.stop
             try:
                 self._use(session, pending)
             except BedError as error:

@@ -28,7 +28,8 @@ from orchestrator.verdict.stacks import fold
 
 
 class Session:
-    def __init__(self, cluster: Cluster, run: RunFolder) -> None:
+    def __init__(self, cluster: Cluster, run: RunFolder, waived: frozenset[str]) -> None:
+        self.waived = waived
         self.cluster = cluster
         self.run = run
         self.watcher = Watcher(cluster)
@@ -49,6 +50,11 @@ class Session:
         requested = 0 if bench.duration else bench.num_prompts
         evidence = Evidence(
             "start", Ending("interrupted", "interrupted"), requested, cell.topology.fabric, cell.references
+        )
+        in_use = list(self.cluster.nodes.values())[: cell.layout.nodes]
+        evidence.hosts, evidence.waived = (
+            len({node.host for node in in_use}),
+            sorted({*cell.topology.waive, *self.waived}),
         )
         try:
             self.watcher.begin(folder)

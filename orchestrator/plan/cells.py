@@ -62,7 +62,7 @@ class Cell:
 
 def cluster_description(topology: Topology) -> dict[str, Any]:
     """What is fixed once a cluster's nodes have started."""
-    ignored = {"description": True, "launcher": True, "parallelism": True, "ssh": True}
+    ignored = {"description": True, "launcher": True, "parallelism": True, "ssh": True, "waive": True}
     described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
     for holder in (described, *described["nodes"].values()):
         holder["env"] = secrets.hide_env(holder["env"])

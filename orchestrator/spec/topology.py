@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from orchestrator.errors import InputError
+from orchestrator.spec.checks import CheckName
 from orchestrator.spec.image import Image, ImageName
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
@@ -156,6 +157,7 @@ class Topology(Model):
     """An image with Python, on which the CPU image is built."""
     registry: ImageName | None = None
     """Where built images are pushed, for the other nodes to pull."""
+    waive: Annotated[tuple[CheckName, ...], OneOrMany] = ()
     env: Env = Field(default_factory=dict)
     mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
     ssh: SshOptions = Field(default_factory=SshOptions)

@@ -29,6 +29,9 @@ class Evidence:
     fabric: str = "tcp"
     references: dict[str, str] = field(default_factory=dict)
     """By a check's number, the cell whose answer it must equal."""
+    hosts: int = 1
+    """How many hosts the layout spans."""
+    waived: list[str] = field(default_factory=list)
     faults: list[dict[str, Any]] = field(default_factory=list)
     """Those that were injected."""
     progress: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Find set-up mistakes before a model loads."""

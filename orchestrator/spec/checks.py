@@ -1,0 +1,39 @@
+"""The names of the set-up checks, by which files and commands waive them."""
+
+from typing import Literal, get_args
+
+CheckName = Literal[
+    # From each host's facts, before anything starts.
+    "ssh",
+    "docker",
+    "hardware",
+    "gpu-busy",
+    "gpu-health",
+    "driver",
+    "memory",
+    "disk",
+    "ports",
+    "clock",
+    "host-ip",
+    "interface",
+    "env-placement",
+    "rdma",
+    "gid-index",
+    "mtu",
+    "fabric-setup",
+    "json-flags",
+    # From inside the nodes.
+    "reach",
+    "shm",
+    "rdma-runtime",
+    "versions",
+    "image-fit",
+    "flags",
+    "layout",
+    "weights",
+    "model-memory",
+    # From traffic.
+    "all-reduce",
+    "rdma-traffic",
+]
+CHECKS: tuple[str, ...] = get_args(CheckName)
