@@ -33,6 +33,8 @@ class Finding:
     count: int = 0
     warned: bool = False
     """Logged as a warning, or otherwise shown to be handled."""
+    doubtful: bool = False
+    """It follows a warning or is logged as information, so it may have been handled."""
     fatal: bool = False
     survived: bool = False
     """The server made progress afterwards."""

@@ -41,7 +41,7 @@ _PREFIXES = [
 ]
 _AFTER_UNKNOWN_PREFIX = re.compile(rf"\([A-Za-z][\w:.-]* pid=\d+[,)]|{_LEVEL} \d\d-\d\d \d\d:|\[rank\d+\]:")
 _RANK = re.compile(r"(?:_|\b)((?:DP|PP|PCP|TP|DCP|EP)\d+)|(?:rank=|Worker-|(Core)_)(\d+)")
-_LEVELS = {"D": "info", "I": "info", "W": "warning", "E": "error", "C": "error", "F": "error"}
+_LEVELS = {"D": "debug", "I": "info", "W": "warning", "E": "error", "C": "error", "F": "error"}
 
 
 @dataclass(slots=True)

@@ -89,6 +89,8 @@ def _best_error(errors: list[Finding], order: _Order) -> Finding | None:
     """The earliest, except that a message beats its wrapper, and a timeout only says that another rank stopped."""
     if any(one.fatal for one in errors):
         errors = [one for one in errors if one.fatal or one.specific or not _only_a_request(one, errors)]
+    if any(one.role == "cause" and not one.doubtful and (one.frame or one.specific) for one in errors):
+        errors = [one for one in errors if not one.doubtful or (one.specific and one.category != "import_error")]
     errors = list(dict.fromkeys(filter(None, (_of_chain(one, errors) for one in errors))))
     if not errors:
         return None

@@ -17,7 +17,9 @@ _EXCEPTION = re.compile(r"(?:\w+\.)*[A-Z_]\w*(?:Error|Exception)(?:\(\w+\))?(?::
 _RAISED = re.compile(r"(?:[\w<>]+\.)*[A-Z_]\w*[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w*error|timeout)(?::|$)")
 _SOURCE = re.compile(r"(?:raise|assert|return|await|with|yield|from|import)\b|[\w.]+\(|[\w., ]+ = ")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
-_HANDLED = re.compile(r"Exception ignored|--- Logging error|(?i:ignoring|falling back|retrying|will retry|skipping)")
+_HANDLED = re.compile(r"Exception ignored|--- Logging error")
+_GOING_ON = re.compile(r"(?i)ignor|falling back|retry|skipping|continuing")
+_QUIET = ("debug", "warning")
 _RELAYED = re.compile(r"Worker failed with error '(?!')|Call to \w+ method failed: ")
 _PYTHON_WARNING = re.compile(r"\S+:\d+: \w*Warning: |(?i:warn(?:ing)?\b)")
 _LOOKS_WRONG = re.compile(
@@ -40,7 +42,9 @@ class _Process:
     """One that we do not know, learnt from the traceback's first line."""
     frame: Frame | None = None
     handled: bool = False
+    doubtful: bool = False
     previous: str = ""
+    previous_level: str = ""
     raised: Finding | None = None
     chained: bool = False
     explained: Finding | None = None
@@ -87,7 +91,7 @@ class _Reader:
         try:
             return None if self._in_stack(line, process, text) else self._message(line, process, text)
         finally:
-            process.previous = text
+            process.previous, process.previous_level = text, line.level
 
     def _in_stack(self, line: Line, process: _Process, text: str) -> bool:
         if _TRACEBACK in text:
@@ -118,6 +122,8 @@ class _Reader:
         if not process.chained:
             process.raised = None
             process.handled = bool(_HANDLED.search(before or process.previous[:300]))
+            announced = process.previous_level == "warning" or _GOING_ON.search(before or process.previous[:300])
+            process.doubtful = bool(announced) and line.level != "error"
         process.in_traceback, process.frame, process.lines_wanted = True, None, 0
         process.prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before[:200]))) if before else None
         if before and (rule := self.rules.match(before)) and rule.role == "consequence":
@@ -146,11 +152,12 @@ class _Reader:
             return None
         if rule and rule.category == "native_crash" and self._crash_goes_on(line):
             return None
-        warned = (line.level == "warning" or bool(_PYTHON_WARNING.match(text))) or (raised and line.level == "info")
+        warned = line.level in _QUIET or bool(_PYTHON_WARNING.match(text))
         if frame:
             warned = self._inherit_heading(line) or warned or process.handled
         finding = self.story.add(line, role, text, rule, frame, warned)
         if finding.line == line.number:
+            finding.doubtful = raised and (line.level == "info" or bool(frame and process.doubtful))
             self._expect_more(finding, process, raised)
         if raised:
             if process.chained and process.raised and process.raised is not finding:
@@ -180,7 +187,7 @@ class _Reader:
         if not heading.process.startswith(line.process):
             return False
         line.rank, self.heading = heading.rank, None
-        return heading.level in ("warning", "info")
+        return heading.level in _QUIET
 
     def _crash_goes_on(self, line: Line) -> bool:
         """One crash is announced by each of several signal handlers."""
@@ -208,7 +215,7 @@ class _Reader:
         if text == "Last error:":
             process.lines_wanted = 1
             return True
-        if not process.lines_wanted or line.level in ("info", "warning") or text.startswith("For further information"):
+        if not process.lines_wanted or line.level in ("info", *_QUIET) or text.startswith("For further information"):
             process.lines_wanted = 0
             return False
         process.lines_wanted -= 1

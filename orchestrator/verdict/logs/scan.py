@@ -13,7 +13,8 @@ from typing import NamedTuple
 from orchestrator.verdict.logs.rules import MARKS, Rules
 
 MAX_LINE = 4000
-_NUMBERS = b"0123456789abcdef"
+_DIGITS = b"0123456789"
+_NUMBERS = _DIGITS + b"abcdef"
 _AROUND = 40
 """Lines parsed on each side of a hit: enough for the next line of each of many interleaved ranks."""
 _TAIL = 1500
@@ -26,7 +27,7 @@ _UNKNOWN_ERRORS = (
     b"traceback (most", b'file "', b"error", b"exception", b"fatal", b"critical", b"fail", b"panic", b"abort",
 )  # fmt: skip
 _STEMS = (
-    b"error", b"fail", b"memory", b"cuda", b"nccl", b"address", b"timeout", b"timed out", b"support", b"available",
+    b"error", b"fail", b"memory", b"cuda", b"nccl", b"address", b"timeout", b"timed", b"support", b"available",
     b"found", b"version", b"connect", b"kill", b"exception", b"fatal", b"fault", b"resource", b"model", b"abort",
     b"cannot", b"took", b"large", b"divisible", b"throughput", b"server", b"assert", b"place", b"gpu", b"invalid",
     b"unexpected", b"shut", b"sig", b"exit", b"space", b"dead", b"term", b"illegal", b"repo", b"arg",
@@ -54,10 +55,12 @@ class Scanner:
         self._phrases = list(dict.fromkeys([*(p.encode() for rule in errors for p in rule.phrases), *_UNKNOWN_ERRORS]))
         self._marks = {p.encode() for rule in rules.rules if rule.role in MARKS for p in rule.phrases}
         self._marks -= set(self._phrases)
-        self._numbered = [phrase for phrase in self._phrases if phrase.translate(None, b"0123456789") != phrase]
-        self._by_stem: dict[bytes, list[bytes]] = {}
+        self._numbered = [phrase for phrase in self._phrases if phrase.translate(None, _DIGITS) != phrase]
+        self._by_stem: dict[bytes, list[tuple[bytes, list[bytes]]]] = {}
         for phrase in (*self._phrases, *self._marks):
-            self._by_stem.setdefault(next((stem for stem in _STEMS if stem in phrase), phrase), []).append(phrase)
+            words = sorted(phrase.translate(None, _DIGITS).split(), key=len, reverse=True) or [b""]
+            stem = next((stem for stem in _STEMS if stem in phrase), words[0])
+            self._by_stem.setdefault(stem, []).append((phrase, words))
         self._known: set[bytes] = set()
         self._known_bytes = 0
         self._hits: dict[bytes, int] = {}
@@ -101,7 +104,7 @@ class Scanner:
     def _choose(self, block: bytes, lines: list[bytes], shapes: list[bytes], begin: int) -> set[int]:
         if self._known_bytes > _CACHE_BYTES:
             self._known, self._known_bytes, self._mark_shapes = set(), 0, set()
-            self._hits = {shape: left for shape, left in self._hits.items() if not left}
+            self._hits = {shape: left for shape, left in self._hits.items() if not left and len(shape) < 1000}
         last = dict(zip(shapes[begin:], range(begin, len(shapes)), strict=True))
         self._learn({shape: lines[index] for shape, index in last.items() if shape not in self._known})
         centres = self._numbered_hits(block, begin)
@@ -122,7 +125,7 @@ class Scanner:
         shapes = [shape for shape, line in fresh.items() if _PROMPT not in line]
         text = b"\n".join(fresh[shape] for shape in shapes).lower()
         ends: list[int] = []
-        for phrase in (phrase for stem, phrases in self._by_stem.items() if stem in text for phrase in phrases):
+        for phrase in self._candidates(text):
             at = text.find(phrase)
             while at >= 0:
                 ends = ends or list(accumulate(len(fresh[shape]) + 1 for shape in shapes))
@@ -135,6 +138,12 @@ class Scanner:
                     self._hits.setdefault(shapes[index], 1 if flood else _PER_SHAPE)
                 at = -1 if flood else text.find(phrase, ends[index])
 
+    def _candidates(self, lower: bytes) -> list[bytes]:
+        """The phrases whose words all occur. A text's vocabulary is far shorter to search than the text."""
+        vocabulary = b" ".join(set(lower.translate(None, _DIGITS).split()))
+        groups = (group for stem, group in self._by_stem.items() if stem in vocabulary)
+        return [phrase for group in groups for phrase, words in group if all(word in vocabulary for word in words)]
+
     def _numbered_hits(self, block: bytes, begin: int) -> list[int]:
         """A shape has no digits, so it cannot stand for a phrase that has."""
         lower = block.lower() if self._numbered else b""
@@ -146,7 +155,8 @@ class Scanner:
         if len(line) <= MAX_LINE:
             return line
         lower = line.lower()
-        at = next((at for phrase in self._phrases if (at := lower.find(phrase)) >= 0), 0)
+        possible = set(self._candidates(lower))
+        at = next((at for phrase in self._phrases if phrase in possible and (at := lower.find(phrase)) >= 0), 0)
         if at < MAX_LINE // 2 or _PROMPT in line[:300]:
             return line[:MAX_LINE]
         start = max(at - 120, line.rfind(b"\r", 0, at) + 1)

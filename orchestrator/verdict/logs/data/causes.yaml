@@ -151,7 +151,7 @@ rules:
     pattern: 'RPC call to \w+ timed out'
   - category: nccl_error
     contains: [Call to ibv_, Got completion with error, Got completion from peer, Duplicate GPU detected,
-               is available but not working]
+               is available but not working, "Got async error event: port error", "Got async event : port error"]
     unless: NCCL INFO
 
   - category: native_crash
