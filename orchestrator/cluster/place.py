@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
+from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.imaging.software import Software
-from orchestrator.plan.sites import model_env
+from orchestrator.plan.rdma import choose_ports, rdma_env
+from orchestrator.plan.sites import memory_env, model_env
 from orchestrator.spec.topology import Mount, Topology
 
 
@@ -36,6 +38,20 @@ def place(node: Node, topology: Topology, software: Software, say: Callable[[str
     return Placement(gpus, tuple(gpus), home, env | ({"PWD": os.getcwd()} if node.host.local else {}))
 
 
+def hardware_env(topology: Topology, interface: str, facts: Facts) -> dict[str, str]:
+    """What follows from the host's RDMA ports and kind of memory."""
+    gpus = facts.hardware.gpus if facts.hardware else ()
+    ports = choose_ports(topology.fabric, interface, facts.hardware)
+    return rdma_env(topology.fabric, ports) | memory_env(topology, any(gpu.memory_mib is None for gpu in gpus))
+
+
+def container_devices(topology: Topology, facts: Facts) -> tuple[str, ...]:
+    """Those that Docker's GPU request does not bring. None is required: a GB10 has no GPUDirect."""
+    found = facts.hardware.devices if facts.hardware and topology.gpus else ()
+    for_gpus = [device for device in found if device.startswith(("/dev/gdrdrv", "/dev/nvidia-caps-imex-channels/"))]
+    return (*(facts.rdma_devices if topology.fabric != "tcp" else ()), *for_gpus)
+
+
 def _in_container(
     node: Node, topology: Topology, software: Software, home: str, models: list[str], say: Callable[[str], None]
 ) -> Placement:
@@ -56,7 +72,7 @@ def _in_container(
         )
     }
     gpus = list(map(str, topology.gpu_indexes(node.name)))
-    devices = facts.rdma_devices if topology.fabric != "tcp" else ()
+    devices = container_devices(topology, facts)
     assert software.image and isinstance(node.runtime, container.ContainerRuntime)
     node.runtime.start(container.ContainerSpec(software.image, list(mounts.values()), gpus, devices, facts.uid), say)
     try:

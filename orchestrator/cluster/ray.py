@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
-from orchestrator.engines.vllm import PER_NODE_VARIABLES
+from orchestrator.engines.vllm import per_node_variables
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
@@ -25,6 +25,7 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
     """Give every node its planned environment, and leave Ray running in it, or stopped if none is planned."""
     by_name = {plan.name: plan for plan in plans}
     key = digest([[plan.env, plan.ray] for plan in plans] + [dict(secret_env)])
+    per_node = per_node_variables([plan.env for plan in plans])
     token = secrets.token_hex(32)
     hidden = [value for value in (*secret_env.values(), token) if len(value) >= MIN_LENGTH]
 
@@ -33,7 +34,7 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
         files = {
             # Without this file a Ray head asks cloud metadata addresses which cloud it is on.
             f"{home}/ray_bootstrap_config.yaml": "{}\n",
-            f"{home}/.config/vllm/ray_non_carry_over_env_vars.json": json.dumps(PER_NODE_VARIABLES),
+            f"{home}/.config/vllm/ray_non_carry_over_env_vars.json": json.dumps(per_node),
         }
         env = by_name[node.name].env | dict(secret_env)
         if env["HOME"] != home and by_name[node.name].ray:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Holder, Node
-from orchestrator.cluster.place import place
+from orchestrator.cluster.place import hardware_env, place
 from orchestrator.errors import BedError
 from orchestrator.hosts.folder import RECORD_FORMAT
 from orchestrator.hosts.pool import Host
@@ -84,8 +84,9 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str,
 def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
     """Returns the host's names for the node's GPUs."""
     placed = place(node, request.topology, request.software, cluster.progress.say)
+    env = placed.env | hardware_env(request.topology, interface, node.host.facts)
     cluster.sites[node.name] = Site(
-        address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], placed.env
+        address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env
     )
     ports = preferred_ports(request.topology, node.name)
     if "ray_client" in ports and not _has_grpc(node):

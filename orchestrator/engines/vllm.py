@@ -1,5 +1,6 @@
 """vLLM's command line and environment for each node."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.engines.launch import Launch, flag_argv
@@ -44,6 +45,12 @@ def command(launch: Launch) -> list[str] | None:
 def environment(launch: Launch) -> dict[str, str]:
     spans = launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node
     return {"VLLM_RAY_DP_PACK_STRATEGY": "span"} if spans else {}
+
+
+def per_node_variables(envs: Sequence[Mapping[str, str]]) -> list[str]:
+    """Those that vLLM must leave alone on Ray's workers: the usual ones, and any in which these nodes differ."""
+    differing = {name for env in envs for name in env if any(other.get(name) != env[name] for other in envs)}
+    return sorted({*PER_NODE_VARIABLES, *differing})
 
 
 def _replica(launch: Launch) -> int:

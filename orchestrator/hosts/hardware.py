@@ -6,28 +6,38 @@ import time
 from dataclasses import dataclass
 from ipaddress import IPv6Address
 
+from orchestrator.plan.rdma import Gid, RdmaPort
+
+__all__ = ["SCRIPT", "Gid", "GpuState", "GpuUser", "Hardware", "RdmaPort", "parse"]
+
 # `fact` is defined by the script that this is appended to. ORCHESTRATOR_SYSROOT points it at a copy of /sys and /proc.
 SCRIPT = r"""
 sys=${ORCHESTRATOR_SYSROOT:-}
+if [ -n "$sys" ]; then  # These replace the facts of the same name. A copy has plain files for devices.
+    fact routes cat "$sys/proc/net/route"
+    fact rdma_devices sh -c 'cd "$1" && find dev/infiniband -type f | sed s,^,/,' sh "$sys"
+fi
 smi() { timeout 20 nvidia-smi "$@" 2>&1 || echo "failed with status $?"; }
 if command -v nvidia-smi >/dev/null; then
     fact gpus smi --format=csv,noheader,nounits --query-gpu=index,uuid,name,compute_cap,driver_version,\
 memory.total,memory.used,utilization.gpu,ecc.errors.uncorrected.volatile.total
     fact gpu_users smi --format=csv,noheader,nounits --query-compute-apps=gpu_uuid,pid,used_memory,process_name
-    fact gpu_fabric smi --format=csv,noheader --query-gpu=index,fabric.state,fabric.status,fabric.cliqueId
+    fact gpu_fabric smi --format=csv,noheader --query-gpu=index,fabric.state,fabric.status
 fi
 ib=$sys/sys/class/infiniband
 fact rdma grep -sH . "$ib"/*/ports/*/state "$ib"/*/ports/*/link_layer "$ib"/*/ports/*/rate \
     "$ib"/*/ports/*/gid_attrs/ndevs/* "$ib"/*/ports/*/gid_attrs/types/*
-fact gids grep -sHv '^0000:0000:0000:0000:0000:0000:0000:0000\|^fe80:0000:0000:0000:0000:0000:0000:0000' "$ib"/*/ports/*/gids/*
+fact gids grep -sHvE '^(0000|fe80)(:0000){7}' "$ib"/*/ports/*/gids/*
 fact rdma_net ls -d "$ib"/*/device/net/*
+fact rdma_pci grep -sH ^PCI_SLOT_NAME= "$ib"/*/device/uevent
 fact links grep -sH . "$sys"/sys/class/net/*/mtu "$sys"/sys/class/net/*/operstate
 fact meminfo grep -E '^(MemTotal|MemAvailable|MemFree):' "$sys/proc/meminfo"
 fact nvidia_params cat "$sys/proc/driver/nvidia/params"
 fact devices ls -d "$sys"/dev/gdrdrv "$sys"/dev/nvidia-caps-imex-channels/* "$sys"/dev/nvidia-nvswitch[0-9]*
 fact memlock ulimit -l
 fact docker docker --version
-fact listening cat /proc/net/tcp /proc/net/tcp6
+fact docker_engine timeout 10 docker version --format '{{.Server.Version}}'
+fact listening grep -h ' 0A ' "$sys/proc/net/tcp" "$sys/proc/net/tcp6"
 free_under() { path=$1; while [ ! -d "$path" ]; do path=$(dirname "$path"); done; df -Pk "$path"; }
 fact disk_root free_under "$root"
 fact disk_hub free_under "${HF_HUB_CACHE:-$hf/hub}"
@@ -62,28 +72,6 @@ class GpuState:
 
 
 @dataclass(frozen=True)
-class Gid:
-    index: int
-    kind: str
-    """`RoCE v2` or `IB/RoCE v1`."""
-    interface: str
-    address: str
-    """IPv4 where the GID maps one, else IPv6."""
-
-
-@dataclass(frozen=True)
-class RdmaPort:
-    hca: str
-    port: int
-    active: bool
-    link_layer: str
-    """`Ethernet` for RoCE, or `InfiniBand`."""
-    rate: str
-    interfaces: tuple[str, ...]
-    gids: tuple[Gid, ...]
-
-
-@dataclass(frozen=True)
 class Hardware:
     gpus: tuple[GpuState, ...]
     gpu_problem: str | None
@@ -99,6 +87,9 @@ class Hardware:
     memlock: str
     """The SSH session's limit in KiB, or `unlimited`."""
     docker: str | None
+    """The version of the `docker` command."""
+    docker_engine: str | None
+    """The version of the engine, if it runs and this account may use it."""
     listening: frozenset[int]
     free_bytes: dict[str, int]
     """Under `root`, `hub` and `shm`."""
@@ -123,6 +114,7 @@ def parse(found: dict[str, str]) -> Hardware:
         devices=tuple(re.findall(r"/dev/[^/\s]+(?:/channel\d+)?$", found["devices"], re.M)),
         memlock=found["memlock"].strip(),
         docker=next(iter(re.findall(r"\d[\w.+-]*", found["docker"])), None),
+        docker_engine=next(iter(re.findall(r"(?m)^\d[\w.+-]*", found["docker_engine"])), None),
         listening=frozenset(
             int(port, 16) for port in re.findall(r"(?m)^ *\d+: \w+:(\w{4}) \S+ 0A ", found["listening"])
         ),
@@ -172,6 +164,7 @@ def _rdma(found: dict[str, str]) -> tuple[RdmaPort, ...]:
     ):
         files.setdefault((hca, int(port)), {})[name] = value.strip()
     devices = re.findall(r"(?m)/infiniband/([^/]+)/device/net/(\S+)$", found["rdma_net"])
+    slots = dict(re.findall(r"(?m)/infiniband/([^/]+)/device/uevent:PCI_SLOT_NAME=(\S+)$", found["rdma_pci"]))
     ports = []
     for (hca, number), values in files.items():
         gids = [
@@ -187,9 +180,8 @@ def _rdma(found: dict[str, str]) -> tuple[RdmaPort, ...]:
             gid.interface for gid in gids if gid.interface
         }
         active, layer = values.get("state", "").endswith(" ACTIVE"), values.get("link_layer", "")
-        ports.append(
-            RdmaPort(hca, number, active, layer, values.get("rate", ""), tuple(sorted(interfaces)), tuple(gids))
-        )
+        rate, pci = values.get("rate", ""), slots.get(hca, "")
+        ports.append(RdmaPort(hca, number, active, layer, rate, tuple(sorted(interfaces)), tuple(gids), pci))
     return tuple(sorted(ports, key=lambda one: (re.sub(r"\d+", lambda n: n[0].zfill(4), one.hca), one.port)))
 
 

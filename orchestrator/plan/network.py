@@ -6,6 +6,7 @@ from ipaddress import IPv4Interface, IPv4Network
 from typing import Protocol
 
 from orchestrator.errors import InputError
+from orchestrator.plan.rdma import Equipped, compute_ports, usable_ports
 from orchestrator.plan.sites import loopback_address
 from orchestrator.spec.topology import Topology
 
@@ -20,16 +21,19 @@ class Addressed(Protocol):
     def default_interface(self) -> str | None: ...
     @property
     def ssh_address(self) -> str | None: ...
+    @property
+    def hardware(self) -> Equipped | None: ...
 
 
 def choose_addresses(topology: Topology, facts: Mapping[str, Addressed]) -> dict[str, tuple[str, str]]:
     """`(address, interface)` for each node.
 
     A node's own `address` wins, then the topology's `subnet`, then a subnet that all hosts share. Among several,
-    a topology with RDMA takes one without the default route, which is the management network; any other takes
-    the one that SSH arrived on. Hosts with no common subnet use the address that SSH arrived at.
+    a topology with RDMA takes one on its compute ports, else on any RDMA port, else one without the default route,
+    which is the management network; any other takes the one that SSH arrived on.
+    Hosts with no common subnet use the address that SSH arrived at.
     """
-    subnet = _subnet(topology, facts)
+    subnet = choose_subnet(topology, facts)
     chosen: dict[str, tuple[str, str]] = {}
     problems = []
     for name, node in topology.nodes.items():
@@ -69,17 +73,28 @@ def shared_subnets(facts: Mapping[str, Addressed]) -> list[IPv4Network]:
     return sorted(set.intersection(*each))
 
 
-def _subnet(topology: Topology, facts: Mapping[str, Addressed]) -> IPv4Network | None:
+def choose_subnet(topology: Topology, facts: Mapping[str, Addressed]) -> IPv4Network | None:
     if topology.subnet:
         return IPv4Network(topology.subnet)
     head = facts[topology.head]
     given = {node.address for node in topology.nodes.values()}
 
-    def rank(network: IPv4Network) -> tuple[bool, bool]:
+    def rank(network: IPv4Network) -> tuple[bool, ...]:
         members = [(name, str(one.ip)) for host in facts.values() for name, one in host.addresses if one.ip in network]
         named = any(address in given for _, address in members)
         if topology.fabric == "tcp":
             return named, any(address == head.ssh_address for _, address in members)
-        return named, all(name != head.default_interface for name, _ in members)
+        backing = [_backing(topology.fabric, host, network) for host in facts.values()]
+        compute, rdma = map(all, zip(*backing, strict=True))
+        return named, compute, rdma, all(name != head.default_interface for name, _ in members)
 
     return max(shared_subnets(facts), key=rank, default=None)
+
+
+def _backing(fabric: str, host: Addressed, network: IPv4Network) -> tuple[bool, bool]:
+    """Whether the host's address in the network is on a compute port, and whether on any RDMA port."""
+    if host.hardware is None:
+        return False, False
+    interfaces = [name for name, address in host.addresses if address.ip in network]
+    ports = {port for port in usable_ports(fabric, host.hardware) if any(map(port.carries, interfaces))}
+    return not ports.isdisjoint(compute_ports(fabric, host.hardware)), bool(ports)

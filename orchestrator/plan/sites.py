@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from orchestrator.plan.gpus import find_gpu
+from orchestrator.plan.rdma import rdma_env
 from orchestrator.spec.topology import Topology
 
 # Preferred ports. A run moves up from these to the first that is free.
@@ -15,6 +17,8 @@ HEAD_PORTS = {
     "dp_rpc": 29550,
 }
 NODE_PORTS = {"api": 8000, "nccl_ras": 28028}
+
+_UNIFIED_GPUS = ("GB10", "Thor")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,13 @@ def model_env(cache: str, offline: bool) -> dict[str, str]:
     return {"HF_HUB_CACHE": cache} | ({"HF_HUB_OFFLINE": "1"} if offline else {})
 
 
+def memory_env(topology: Topology, reports_no_memory: bool = False) -> dict[str, str]:
+    """Ray kills workers when a host's memory is nearly full, which on unified memory a loaded model makes it."""
+    gpu = find_gpu(topology.gpus.model) if topology.gpus else None
+    unified = reports_no_memory or (gpu is not None and gpu.name in _UNIFIED_GPUS)
+    return {"RAY_memory_monitor_refresh_ms": "0"} if unified and topology.gpus else {}
+
+
 def assumed_sites(topology: Topology, offline: bool = False) -> dict[str, Site]:
     """Sites for planning without a host. What only the host can tell stands in angle brackets."""
     sites = {}
@@ -55,6 +66,9 @@ def assumed_sites(topology: Topology, offline: bool = False) -> dict[str, Site]:
         loopback = None if node.address else loopback_address(topology, name)
         address = node.address or loopback or f"<{name}.address>"
         indexes = topology.gpu_indexes(name)
+        env = model_env(f"<{name}.models>", offline) | memory_env(topology) | rdma_env(topology.fabric, ())
+        if topology.fabric != "tcp":
+            env["NCCL_IB_HCA"] = f"=<{name}.rdma_ports>"
         sites[name] = Site(
             address=address,
             interface="lo" if address.startswith("127.") else f"<{name}.interface>",
@@ -63,6 +77,6 @@ def assumed_sites(topology: Topology, offline: bool = False) -> dict[str, Site]:
             folder=f"<{name}.folder>",
             home=f"<{name}.home>",
             ray_temp=f"<{name}.ray>",
-            env=model_env(f"<{name}.models>", offline),
+            env=env,
         )
     return sites

@@ -15,7 +15,8 @@ def host(number, **more):
     interfaces = {"lo": "127.0.0.1/8", "docker0": "172.17.0.1/16", "wlan0": f"192.0.2.{number}/24"}
     interfaces |= more or {"enp1s0f1np1": f"198.51.100.{number}/24"}
     addresses = tuple((name, IPv4Interface(address)) for name, address in interfaces.items())
-    return SimpleNamespace(addresses=addresses, default_interface="wlan0", ssh_address=f"192.0.2.{number}")
+    arrived = f"192.0.2.{number}"
+    return SimpleNamespace(addresses=addresses, default_interface="wlan0", ssh_address=arrived, hardware=None)
 
 
 @pytest.mark.parametrize(
