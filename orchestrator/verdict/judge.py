@@ -10,6 +10,7 @@ from orchestrator.spec.settings import Outcome
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
 from orchestrator.verdict.answers import wrong_answers
+from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, signature_of
 from orchestrator.verdict.outcome import outcome_of
 from orchestrator.verdict.stacks import fold
@@ -32,6 +33,8 @@ class Verdict:
     advice: list[str] = field(default_factory=list)
     advisories: list[str] = field(default_factory=list)
     metrics: dict[str, Any] = field(default_factory=dict)
+    transport: Transport | None = None
+    """What carried the traffic between hosts, on an RDMA fabric."""
 
 
 def judge(folder: Path, rules: Rules | None = None) -> Verdict:
@@ -44,8 +47,11 @@ def judge(folder: Path, rules: Rules | None = None) -> Verdict:
         return verdict
     found = diagnose(_logs(folder, evidence), rules, rdma=evidence.fabric != "tcp")
     verdict = replace(verdict, advisories=[advisory["text"] for advisory in found.advisories])
+    if evidence.fabric != "tcp" and evidence.hosts > 1:
+        verdict = replace(verdict, transport=transport_of(folder, evidence.hosts))
     if outcome == "pass":
-        return _with_answers_checked(replace(verdict, category="none"), evidence, folder)
+        verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
+        return _with_transport_checked(verdict, evidence)
     return _with_cause(verdict, found, evidence, folder)
 
 
@@ -79,6 +85,15 @@ def _with_answers_checked(verdict: Verdict, evidence: Evidence, folder: Path) ->
     return replace(
         verdict, outcome="wrong_output", reason=reason, root_cause=words, signature=signature, where="checks.json"
     )
+
+
+def _with_transport_checked(verdict: Verdict, evidence: Evidence) -> Verdict:
+    transport = verdict.transport
+    if verdict.outcome != "pass" or not transport or transport.kind == "rdma" or "rdma-traffic" in evidence.waived:
+        return verdict
+    reason, advice = complaint(transport, evidence.fabric)
+    verdict = replace(verdict, outcome="inconclusive", reason=reason, where=transport.where)
+    return _own_cause(verdict, "network_config", transport.proof, f"transport {transport.kind}", advice)
 
 
 def _answers(folder: Path) -> list[str]:

@@ -1,0 +1,92 @@
+"""`discover`."""
+
+import json
+import os
+import re
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from orchestrator.cli.app import AcceptNew, Json, app, split
+from orchestrator.cli.output import progress, show, show_json, tell
+from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.cluster.discover import Draft
+
+
+@app.command()
+def discover(
+    hosts: Annotated[list[str], typer.Argument(metavar="HOST...", help="ssh destinations, head first, or `local`.")],
+    out: Annotated[Path | None, typer.Option("-o", "--out", metavar="FILE", help="Write this new file.")] = None,
+    ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of ~/.ssh/config.")] = None,
+    ssh_key: Annotated[Path | None, typer.Option(metavar="FILE", help="A private key to try first.")] = None,
+    accept_new: AcceptNew = False,
+    as_json: Json = False,
+) -> None:
+    """Write a topology from real hosts. Changes nothing on them."""
+    from orchestrator.cluster.discover import discover
+    from orchestrator.hosts.pool import Pool
+    from orchestrator.spec.topology import SshOptions
+
+    files = {
+        key: os.path.abspath(path.expanduser()) for key, path in (("config", ssh_config), ("key", ssh_key)) if path
+    }
+    problems = [
+        f"--ssh-{key}: {path} is no file. Correct the path." for key, path in files.items() if not os.path.exists(path)
+    ]
+    if out and os.path.lexists(out):
+        problems.append(f"--out: {out} exists. Remove it, or name another file.")
+    elif out and not os.access(out.parent, os.W_OK):
+        problems.append(f"--out: {out.parent} is no folder that you can write to. Name another place.")
+    if problems:
+        raise InputError(problems)
+    with progress() as reporter, Pool(accept_new) as pool:
+        reporter.status("asking the hosts")
+        found = discover(pool, split(",".join(hosts)), SshOptions().model_copy(update=files))
+    text = render(found)
+    for warning in found.warnings:
+        tell(warning)
+    if out:
+        with out.open("x", encoding="utf-8") as file:
+            file.write(text)
+        tell(f"Wrote {out}. Check it with: orchestrator doctor {out}")
+    if as_json:
+        show_json({"format": 1, "topology": found.data, "hosts": found.hosts, "warnings": found.warnings, "yaml": text})
+    elif not out:
+        show(text.rstrip("\n"))
+
+
+def render(found: "Draft") -> str:
+    """Whatever a host said ends up in a one-line comment or a quoted value."""
+    lines = ["# Written by `orchestrator discover`. The first node is the head."]
+    for warning in found.warnings:
+        lines += map(_comment, textwrap.wrap(f"WARNING: {warning}", 116, subsequent_indent="  "))
+    for key, value in found.data.items():
+        remark = f"  {_comment(found.remarks[key])}" if key in found.remarks else ""
+        if key != "nodes":
+            lines.append(f"{key}: {_flow(value)}{remark}")
+            continue
+        lines.append(f"nodes:{remark}")
+        for name, node in value.items():
+            lines += [*(f"  {_comment(line)}" for line in found.hosts[name]), f"  {_flow(name)}: {_flow(node)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(char if char.isprintable() else " " for char in text)
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    plain = re.fullmatch(
+        r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w.-]*|\d+(\.\d+){2,3}(/\d+)?", str(value)
+    )
+    return str(value) if plain else re.sub(r"[^ -~]", _escape, json.dumps(value, ensure_ascii=False))
+
+
+def _escape(found: re.Match[str]) -> str:
+    return f"\\U{ord(found[0]):08x}"
