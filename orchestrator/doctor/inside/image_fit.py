@@ -1,0 +1,27 @@
+"""`image-fit`: the engine holds code for the node's GPUs, and its driver can run that code."""
+
+from orchestrator.cluster.build import node_fit
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.inside.ask import unanswered
+from orchestrator.imaging.fit import Fit
+from orchestrator.plan.images import plan_image
+
+
+def check(cluster: Cluster) -> list[Finding]:
+    plan = plan_image(cluster.topology)
+    results = cluster.attempt(lambda node: node_fit(node, plan))
+    findings = [finding for name, fit in results.values.items() for finding in judge(name, fit)]
+    return findings + unanswered(["image-fit"], results)
+
+
+def judge(node: str, fit: Fit) -> list[Finding]:
+    """The gravest reason decides. The notes on an image that fits are for `build` to show."""
+    if fit.verdict == "fits":
+        return []
+    first, *others = (reason.removesuffix(".") for reason in fit.reasons)
+    fact, _, remedy = first.rpartition(". ") if ". " in first else (first, "", "")
+    if fit.verdict == "unknown":
+        return [Finding("image-fit", "not_checked", node, fact, remedy)]
+    more = f". `orchestrator build` lists {len(others)} more" if others else ""
+    return [Finding("image-fit", "error", node, fact, (remedy or "Use an image built for this GPU") + more)]

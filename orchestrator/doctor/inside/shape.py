@@ -1,0 +1,72 @@
+"""The sizes in a model's config.json that decide how it can be split, under the names that vLLM knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
+_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "decoder_attention_heads")
+_KV_HEADS = (
+    "n_head_kv",
+    "num_kv_heads",
+    "num_key_value_heads",
+    "multi_query_group_num",
+    "num_attention_groups",
+    "kv_n_heads",
+    "n_kv_heads",
+)
+_LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers")
+_EXPERTS = ("num_experts", "moe_num_experts", "n_routed_experts", "num_local_experts")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A size is None where the config leaves it to the model's code."""
+
+    heads: int | None
+    kv_heads: int | None
+    layers: int | None
+    stored_layers: int | None
+    """Before `hf-overrides`."""
+    experts: int | None
+    """0 for a model that is certainly dense."""
+    mla: bool
+    quantized: bool
+
+
+def read_shape(config: Mapping[str, Any], flags: Mapping[str, Any]) -> Shape:
+    overrides = flags.get("hf-overrides")
+    whole = _merged(config, overrides) if isinstance(overrides, dict) else config
+    text = _text_model(whole)
+    heads = _first(text, _HEADS)
+    multi_query = text.get("multi_query") and not text.get("new_decoder_architecture")
+    dense = heads and not any(word in str(whole).lower() for word in ("expert", "moe"))
+    return Shape(
+        heads=heads,
+        kv_heads=1 if multi_query else _first(text, _KV_HEADS) or (None if whole.keys() & _NESTED else heads),
+        layers=_first(text, _LAYERS),
+        stored_layers=_first(_text_model(config), _LAYERS),
+        experts=0 if dense else _first(text, _EXPERTS),
+        mla=bool(text.get("kv_lora_rank") or text.get("compress_ratios")),
+        quantized=bool(whole.get("quantization_config") or text.get("quantization_config")),
+    )
+
+
+def _merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(config)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(config.get(key), dict)
+        merged[key] = _merged(config[key], value) if both else value
+    return merged
+
+
+def _text_model(config: Mapping[str, Any]) -> dict[str, Any]:
+    for key in _NESTED:
+        if isinstance(config.get(key), dict):
+            return _text_model(config[key])
+    parts = [config[key] for key in ("attn_config", "ffn_config", "moe") if isinstance(config.get(key), dict)]
+    return {key: value for part in (*parts, config) for key, value in part.items()}
+
+
+def _first(config: Mapping[str, Any], names: tuple[str, ...]) -> int | None:
+    return next((value for name in names if type(value := config.get(name)) is int and value > 0), None)

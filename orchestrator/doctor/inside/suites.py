@@ -1,0 +1,65 @@
+"""Which checks run, and what is asked of the nodes for them."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.node import Node
+from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.inside import basics, flags, image_fit, models, reach
+from orchestrator.doctor.inside.ask import Facts, ask, unanswered
+from orchestrator.doctor.inside.places import Places
+from orchestrator.doctor.inside.words import once
+from orchestrator.plan.cells import Cell
+from orchestrator.progress import Progress
+from orchestrator.spec.playbook import Playbook
+
+
+def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
+    """Cheap enough for every run. The nodes have their planned environment, and Ray need not be running."""
+    topology, several = cluster.topology, len(cluster.nodes) > 1
+    applies = {
+        "reach": several,
+        "shm": True,
+        "rdma-runtime": several and topology.fabric != "tcp",
+        "versions": several or topology.launcher == "ray",
+    }
+    wanted = [check for check in applies if applies[check] and check not in skip]
+    if not wanted:
+        return []
+    marker = cluster.new_name("listening")
+
+    def survey(node: Node) -> Facts:
+        request: dict[str, Any] = {"rdma": "rdma-runtime" in wanted}
+        if "reach" in wanted:
+            site = cluster.sites[node.name]
+            request["listen"] = {"address": site.address, "while_exists": f"{site.folder}/{marker}"}
+        return ask(node, "basics", request)
+
+    results = cluster.attempt(survey)
+    findings = unanswered(wanted, results)
+    if "reach" in wanted:
+        findings += reach.check(cluster, {name: facts["listener"] for name, facts in results.values.items()}, marker)
+    for check, judge in (("shm", basics.shm), ("rdma-runtime", basics.rdma), ("versions", basics.versions)):
+        if check in wanted:
+            findings += judge(topology, results.values)
+    return once(findings)
+
+
+def thorough(
+    cluster: Cluster, playbook: Playbook | None, cells: Sequence[Cell], skip: Container[str], progress: Progress
+) -> list[Finding]:
+    """The image against the GPUs, and `cells` against the image and their models."""
+    findings = []
+    if cluster.topology.gpus and "image-fit" not in skip:
+        progress.status("checking that the image fits the GPUs")
+        findings += image_fit.check(cluster)
+    servers = {cell.server_key: cell for cell in cells if not cell.skip_reason and cell.settings.engine == "vllm"}
+    if servers:
+        places = Places(playbook)
+        progress.status("checking the model's files")
+        findings += models.check(cluster, list(servers.values()), places, skip)
+        if "flags" not in skip:
+            progress.status("giving the flags to vLLM's parser")
+            findings += flags.check(cluster, list(servers.values()), places)
+    return once(findings)

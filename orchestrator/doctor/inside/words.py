@@ -1,0 +1,24 @@
+"""Phrases that findings share."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from orchestrator.doctor.finding import Finding
+
+
+def size(count: float) -> str:
+    if count >= 1 << 30:
+        return f"{count / (1 << 30):.1f} GiB"
+    return f"{count / (1 << 20):.0f} MiB" if count >= 1 << 20 else f"{count / 1024:.0f} KiB"
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def once(findings: Iterable[Finding]) -> list[Finding]:
+    """Many cells share a mistake. A finding adds its own full stops."""
+    return list(
+        dict.fromkeys(replace(one, fact=one.fact.rstrip(". "), remedy=one.remedy.rstrip(". ")) for one in findings)
+    )
