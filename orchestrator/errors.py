@@ -33,3 +33,11 @@ class BedError(OrchestratorError):
 
 class LinkError(BedError):
     """A host or its supervisor did not answer. Trying again may help."""
+
+
+class NotBuiltError(BedError):
+    """Something would have to be built or copied first, and the caller only looks."""
+
+    def __init__(self, text: str, differs: bool = False) -> None:
+        super().__init__(text)
+        self.differs = differs

@@ -14,6 +14,7 @@ TopologyOption = Annotated[str | None, typer.Option("--topology", help="Use this
 Hosts = Annotated[str, typer.Option("--hosts", metavar="A,B", help="Replace the topology's ssh destinations.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 AcceptNew = Annotated[bool, typer.Option("--accept-new-host-keys", help="Trust and record unknown SSH host keys.")]
+Waive = Annotated[list[str] | None, typer.Option("--waive", metavar="CHECK", help="Skip these checks, or `all`.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Wait, app, split
+from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Wait, Waive, app, split
 from orchestrator.cli.output import printable, progress, show, show_json, show_table, tell
 
 if TYPE_CHECKING:
@@ -31,24 +31,27 @@ def up(
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
     wait: Wait = False,
+    waive: Waive = None,
     json: Json = False,
 ) -> None:
     """Start a cluster that stays up. Run twice, it changes nothing."""
     from orchestrator.cluster.up import up
+    from orchestrator.doctor.gate import QuickChecks, waivers
     from orchestrator.hosts.pool import Pool
     from orchestrator.plan.commands import cell_to_serve
     from orchestrator.plan.images import check_topology
     from orchestrator.spec.playbook import load_playbook
     from orchestrator.spec.topology import load_topology
 
-    chosen = cell_to_serve(load_playbook(serve, topology, split(hosts)), cell) if serve else None
-    if chosen:
-        cluster = chosen.topology
-    else:
-        check_topology(file := load_topology(topology, split(hosts)))
-        cluster = file.topology
+    file = load_topology(topology, split(hosts))
+    playbook = load_playbook(serve, topology, split(hosts)) if serve else None
+    chosen = cell_to_serve(playbook, cell) if playbook else None
+    if not chosen:
+        check_topology(file)
+    cluster = chosen.topology if chosen else file.topology
     with progress() as reporter, Pool(accept_new) as pool:
-        standing = up(pool, cluster, chosen, wait, reporter)
+        gate = QuickChecks(cluster, file.document, playbook, [chosen] if chosen else [], waivers(waive or ()), reporter)
+        standing = up(pool, cluster, chosen, wait, gate, reporter)
     server, head = standing.server, cluster.nodes[cluster.head]
     url = server and f"http://{server.host}:{server.port}"
     if json:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, Wait, app
+from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, Wait, Waive, app
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.cli.playbook import load
 
@@ -31,17 +31,21 @@ def run(
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
     wait: Wait = False,
+    waive: Waive = None,
     keep: Annotated[bool, typer.Option("--keep", help="Stop at the first failure and leave its cluster up.")] = False,
     rules: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="More diagnosis rules.")] = None,
     json: Json = False,
 ) -> None:
     """Start the cluster, serve and bench every cell, keep the evidence, and clean up."""
+    from orchestrator.doctor.gate import waivers
     from orchestrator.hosts.pool import Pool
     from orchestrator.matrix.run import Options, run_matrix
 
     loaded, cells = load(playbook, topology, hosts)
     with progress() as reporter, Pool(accept_new) as pool:
-        summary = run_matrix(pool, loaded, cells, Options(out, wait, keep, tuple(rules or ())), reporter)
+        summary = run_matrix(
+            pool, loaded, cells, Options(out, wait, keep, tuple(rules or ()), waivers(waive or ())), reporter
+        )
     for problem in summary["problems"]:
         tell(problem)
     show_json(summary) if json else _show_results(summary)

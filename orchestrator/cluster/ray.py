@@ -13,7 +13,7 @@ from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.cells import digest
-from orchestrator.plan.commands import NodePlan, ray_gpus
+from orchestrator.plan.commands import NodePlan, plan_cluster, ray_gpus
 from orchestrator.secrets import MIN_LENGTH
 
 START_TIMEOUT = 180.0
@@ -50,6 +50,12 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
         stop(cluster)
     if plans[0].ray:
         _start(cluster, by_name, key, token)
+
+
+def configure_without_ray(cluster: Cluster, secret_env: Mapping[str, str] | None = None) -> None:
+    """The topology's own environment, for probes."""
+    bare = cluster.topology.model_copy(update={"launcher": "native"})
+    configure(cluster, plan_cluster(bare, cluster.sites), secret_env or {})
 
 
 def stop(cluster: Cluster, grace: float = 5) -> None:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
@@ -35,6 +35,14 @@ class Request:
     kind: Literal["up", "matrix"]
     wait: bool = False
     """Whether to wait for GPUs that someone else holds."""
+    gate: "Gate | None" = None
+
+
+class Gate(Protocol):
+    """Checks that may refuse a start, by raising."""
+
+    def before_start(self, hosts: Mapping[str, Host]) -> None: ...
+    def once_claimed(self, cluster: Cluster) -> None: ...
 
 
 def start_cluster(request: Request, progress: Progress) -> Cluster:
@@ -53,6 +61,8 @@ def start_cluster(request: Request, progress: Progress) -> Cluster:
         cluster.keep_leases()
         if topology.gpus:
             claim_gpus(cluster, gpus, request.wait)
+        if request.gate:
+            request.gate.once_claimed(cluster)
     except BaseException:
         for problem in cluster.remove(request.timeouts.stop):
             progress.say(f"clean-up: {problem}")

@@ -15,7 +15,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import find_clusters, standing
 from orchestrator.cluster.node import Holder
 from orchestrator.cluster.server import Server, secret_env, start_server
-from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.cluster.start import Gate, Request, start_cluster
 from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
 from orchestrator.errors import EngineError, InputError
@@ -41,17 +41,19 @@ def saved_logs_folder(topology: str, cluster: str) -> Path:
     return paths.home() / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{topology}-{cluster}"
 
 
-def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: Progress) -> Standing:
+def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate, progress: Progress) -> Standing:
     secrets = secret_env(topology, cell)
     timeouts = cell.settings.timeouts if cell else Timeouts()
     check(topology, progress)
-    hosts, holder = pool.reach(topology).unwrap(), Holder(timeouts.lease)
+    hosts, holder = pool.reach(topology, hardware=True).unwrap(), Holder(timeouts.lease)
     if found := standing(find_clusters(hosts, holder)):
         memo = memo_of(found)
         _refuse_changes(topology, cell, found.record["description"], memo)
         check_whole(found, topology)
         if memo and (cell is None or memo["server"]):
             return Standing(False, memo["sites"], server_of(memo))
+    else:
+        gate.before_start(hosts)
     software = provide(topology, hosts, [cell] if cell else [], secrets.get("HF_TOKEN"), progress)
     if found and not found.offers(topology, software):
         raise InputError(
@@ -60,7 +62,7 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, progress: 
     if found:
         cluster = borrow(found, topology, holder, timeouts.link, wait, progress)
     else:
-        cluster = start_cluster(Request(topology, hosts, software, timeouts, "up", wait), progress)
+        cluster = start_cluster(Request(topology, hosts, software, timeouts, "up", wait, gate), progress)
     logs = saved_logs_folder(topology.name, cluster.holder.id)
     try:
         server = None

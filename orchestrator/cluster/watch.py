@@ -28,6 +28,8 @@ class Sight:
     jobs: dict[str, dict[str, dict[str, Any]]]
     """By node, then by job."""
     documents: dict[str, Any]
+    lost: dict[str, list[str]]
+    """Each node's workers that have ended during this attempt."""
 
     def exits(self) -> list[dict[str, Any]]:
         """The server's and Ray's processes that ended by themselves."""
@@ -93,7 +95,8 @@ class Watcher:
             self._copied = time.monotonic()
         head = replies[self.cluster.head.name]
         self._seen = head["version"]
-        return Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"])
+        lost = {name: reply.get("activity", {}).get("lost", []) for name, reply in replies.items()}
+        return Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"], lost)
 
     def collect(self, final: bool = False) -> dict[str, list[str]]:
         """Copy all that is left. Returns the problems of each node whose evidence is incomplete."""

@@ -15,8 +15,13 @@ class Finding:
     """A node's name, or `file:line`."""
     fact: str
     remedy: str = ""
+    stops_a_run: bool = True
+    """False for an error that `doctor` should report, but that is too uncertain to refuse a run for."""
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.fact}. {self.remedy}{'.' if self.remedy else ''} [{self.check}]".replace(
-            ".  ", ". "
+        return " ".join(
+            filter(None, [f"{self.place}: {self.fact}.", self.remedy and f"{self.remedy}.", f"[{self.check}]"])
         )
+
+    def to_json(self) -> dict[str, str]:
+        return {key: getattr(self, key) for key in ("check", "severity", "place", "fact", "remedy")}

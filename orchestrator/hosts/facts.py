@@ -25,6 +25,7 @@ fact python command -v python3
 fact addresses ip -o -4 address show up
 fact routes cat /proc/net/route
 fact rdma_devices find /dev/infiniband -type c
+fact visible_gpus printf %s "$CUDA_VISIBLE_DEVICES"
 fact ssh_connection printf %s "$SSH_CONNECTION"
 for record in "$root/clusters/$(uname -n)/$1"/*/node.json; do
     [ -f "$record" ] && fact "record ${record%/*}" cat "$record"
@@ -52,6 +53,7 @@ class Facts:
     records: dict[str, dict[str, Any]]
     """The topology's nodes on this host, by folder."""
     hardware: Hardware | None = None
+    visible_gpus: str | None = None
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path
@@ -59,6 +61,12 @@ class Facts:
     def clusters_folder(self, topology: str) -> str:
         """Includes the host's name, since a home folder may be shared between hosts."""
         return f"{self.root}/clusters/{self.hostname}/{topology}"
+
+
+def describe_host(facts: Facts) -> dict[str, Any]:
+    """What a run's lock records of a host."""
+    gpus = facts.hardware.gpus if facts.hardware else ()
+    return {"machine": facts.machine, "gpus": [gpu.name for gpu in gpus], "driver": gpus[0].driver if gpus else None}
 
 
 def sections(output: str) -> dict[str, str]:
@@ -96,5 +104,6 @@ def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = Fa
         ssh_address=next(iter(found["ssh_connection"].split()[2:3]), None),
         rdma_devices=tuple(sorted(found["rdma_devices"].split())),
         records=records,
+        visible_gpus=found["visible_gpus"] or None,
         hardware=hardware.parse(found) if with_hardware else None,
     )

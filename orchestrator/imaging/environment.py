@@ -19,7 +19,7 @@ from typing import TextIO
 import filelock
 
 from orchestrator import paths
-from orchestrator.errors import BedError, InputError
+from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.imaging.installer import Installer
 from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import Recipe, make_recipe
@@ -43,7 +43,13 @@ class Environment:
 
 
 def ensure_environment(
-    *, version: str | None, cpu: bool, wheel: str | None = None, pip: Sequence[str] = (), say: Callable[[str], None]
+    *,
+    version: str | None,
+    cpu: bool,
+    wheel: str | None = None,
+    pip: Sequence[str] = (),
+    say: Callable[[str], None],
+    may_build: bool = True,
 ) -> Environment:
     """Ray, py-spy, the `pip` extras and, given a version or a wheel, vLLM. Built unless it already exists."""
     recipe = make_recipe(version=version, cpu=cpu, wheel=wheel, pip=pip)
@@ -54,6 +60,8 @@ def ensure_environment(
     folder = paths.home() / "envs" / key
     if ready := _finished(folder):
         return ready
+    if not may_build:
+        raise NotBuiltError(f"the environment with {recipe.title} is not built yet")
     try:
         with _sole_builder(folder, say) as log:
             return _finished(folder) or _build(recipe, folder, base_python, log, say)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.errors import BedError, InputError
+from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging import layers, wheelhouse
@@ -36,7 +36,8 @@ class Held:
 
 
 class ImageMaker:
-    def __init__(self, topology: Topology, hosts: Sequence[Host], progress: Progress) -> None:
+    def __init__(self, topology: Topology, hosts: Sequence[Host], progress: Progress, may_build: bool = True) -> None:
+        self.may_build = may_build
         self.topology = topology
         self.image = topology.image or Image()
         self.plan = plan_image(topology)
@@ -100,7 +101,10 @@ class ImageMaker:
 
     def _obtain(self, name: str) -> Held:
         """From a node, else from the controller's own engine, else from its registry."""
-        held = self._find(name) or self._from_controller(name)
+        held = self._find(name)
+        if held is None and not self.may_build:
+            raise NotBuiltError(f"no node has {name}")
+        held = held or self._from_controller(name)
         if held is None:
             self.progress.say(f"{self.head}: pulling {name}")
             pulled = self.head.shell.run(["docker", "pull", name], timeout=1800, on_stdout=self._show)
@@ -140,6 +144,11 @@ class ImageMaker:
         others = [host for host in targets if host is not held.host]
         if not others or held.name in self._everywhere:
             return held.name
+        if not self.may_build:
+            found = fan_out(others, lambda host: inspect_image(host, held.name)).unwrap()
+            odd = [str(host) for host, info in found.items() if not info or info.content != held.info.content]
+            state = "missing or different" if any(found.values()) else "missing"
+            raise NotBuiltError(f"{held.name} is {state} on {', '.join(odd)}", differs=any(found.values()))
         shipment = ship_image(held.name, held.host, others, self.progress, self.topology.registry)
         self.moved += shipment.moved
         self.used.append(shipment.name)
@@ -148,6 +157,8 @@ class ImageMaker:
     def _build_once(self, build: Build, host: Host, context: Callable[[], Iterable[bytes]]) -> Held:
         if held := self._find(build.tag):
             return held
+        if not self.may_build:
+            raise NotBuiltError("the image is not built yet")
         run_build(host, build, context(), self.progress)
         self.built.append(build.tag)
         if held := self._find(build.tag):

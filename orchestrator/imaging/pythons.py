@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import BedError, InputError
+from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging import wheelhouse
 from orchestrator.imaging.changes import Edits
@@ -40,7 +40,7 @@ class Python:
     lock: dict[str, Any] = field(default_factory=dict)
 
 
-def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progress) -> Python:
+def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progress, may_build: bool) -> Python:
     image = topology.image
     if image is None:
         return Python(sys.executable if host.local else _hosts_own(host))
@@ -50,11 +50,11 @@ def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progr
         else:
             cpu = topology.gpus is None
             built = ensure_environment(
-                version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip, say=progress.say
+                version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip, say=progress.say, may_build=may_build
             )
         path, lock = str(built.python), {"environment": built.key, "packages": built.packages}
     else:
-        path = _find(host, image.python) if image.python else _install(topology, image, host, progress)
+        path = _find(host, image.python) if image.python else _install(topology, image, host, progress, may_build)
         lock = {"packages": survey_environment(host, path).packages}
     return Python(path, _lay(host, path, edits, lock) if edits.key else None, lock)
 
@@ -71,12 +71,14 @@ def _find(host: Host, given: str) -> str:
     raise InputError(f"image.python: {given} does not exist on {host}. Give an environment that every host has.")
 
 
-def _install(topology: Topology, image: Image, host: Host, progress: Progress) -> str:
+def _install(topology: Topology, image: Image, host: Host, progress: Progress, may_build: bool) -> str:
     recipe = make_recipe(version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip)
     base = _hosts_own(host)
     target = wheelhouse.Target.of(survey_environment(host, base), fresh=True)
     folder = f"{host.facts.root}/envs/{digest([recipe.digest(), base, vars(target)], 16)}"
     if host.shell.run(["test", "-f", f"{folder}/finished"]).status:
+        if not may_build:
+            raise NotBuiltError(f"the environment with {recipe.title} is not built yet on {host}")
         wheels = files_in(wheelhouse.fetch(recipe, target, progress.say))
         progress.say(f"{host}: building an environment with {recipe.title} in {folder}")
         done = host.shell.run(["sh", "-c", _INSTALL, "sh", folder, base], tar_stream(wheels), timeout=1800)

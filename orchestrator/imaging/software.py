@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import InputError, OrchestratorError
+from orchestrator.errors import InputError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.changes import Code, code_of
 from orchestrator.imaging.images import ImageMaker
 from orchestrator.imaging.layers import compiles
 from orchestrator.imaging.prune import mark_used
-from orchestrator.imaging.pythons import provide_python
+from orchestrator.imaging.pythons import Python, provide_python
 from orchestrator.imaging.ship import provide_models
 from orchestrator.imaging.source import check_archs
 from orchestrator.plan.cells import Cell, digest
@@ -68,10 +68,23 @@ def check(topology: Topology, progress: Progress) -> Code:
 def provide(
     topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], token: str | None, progress: Progress
 ) -> Software:
+    software = _engine(topology, hosts, cells, progress, may_build=True)
+    _provide_models(software, topology, list(dict.fromkeys(hosts.values())), cells, token, progress)
+    return software
+
+
+def locate(topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], progress: Progress) -> Software:
+    """The engine as the hosts have it now. Raises NotBuiltError instead of building, and copies no model."""
+    return _engine(topology, hosts, cells, progress, may_build=False)
+
+
+def _engine(
+    topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], progress: Progress, may_build: bool
+) -> Software:
     code, distinct = check(topology, progress), list(dict.fromkeys(hosts.values()))
     software, images = Software(lock=code.lock), []
     if topology.runtime == "docker":
-        maker = ImageMaker(topology, distinct, progress)
+        maker = ImageMaker(topology, distinct, progress, may_build)
         software.image, lock = maker.provide(code)
         software.pythons, software.built, software.bytes_moved = (
             dict.fromkeys(hosts, "python3"),
@@ -82,17 +95,20 @@ def provide(
         software.lock |= lock
         images = maker.used
     else:
+
+        def python_on(host: Host) -> Python:
+            return provide_python(topology, host, code.edits, progress, may_build)
+
         # A local build runs in this thread, where Ctrl-C reaches it.
-        remote = fan_out(
-            [one for one in distinct if not one.local],
-            lambda host: provide_python(topology, host, code.edits, progress),
-        ).unwrap()
-        pythons = {host: remote.get(host) or provide_python(topology, host, code.edits, progress) for host in distinct}
+        pythons = {host: python_on(host) for host in distinct if host.local}
+        remote = fan_out([host for host in distinct if not host.local], python_on)
+        if unbuilt := [error for error in remote.errors.values() if isinstance(error, NotBuiltError)]:
+            raise unbuilt[0]
+        pythons |= remote.unwrap()
         software.pythons = {name: pythons[host].path for name, host in hosts.items()}
         software.overlays = {name: folder for name, host in hosts.items() if (folder := pythons[host].overlay)}
         software.lock |= pythons[distinct[0]].lock
     fan_out(distinct, lambda host: mark_used(host, images, [*software.pythons.values(), *software.overlays.values()]))
-    _provide_models(software, topology, distinct, cells, token, progress)
     return software
 
 

@@ -25,6 +25,7 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
     """`salt` makes the prompts differ from those of every other bench on this server."""
     cluster, head, server = watcher.cluster, watcher.cluster.head, watcher.server
     assert server
+    lost_at_start = {node: len(titles) for node, titles in watcher.look(wait=0).lost.items()}
     name = _start(watcher, server, cell, salt)
     began, limit = time.monotonic(), cell.settings.timeouts.cell
     inquiry = _Inquiry(watcher, server)
@@ -33,6 +34,13 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
         progress = evidence.progress = sight.documents.get(f"{name}/progress.json", evidence.progress)
         if exits := sight.exits():
             return Ending("exit", exits=exits)
+        died = [
+            {"node": node, "job": title, "status": None}
+            for node, titles in sight.lost.items()
+            for title in titles[lost_at_start[node] :]
+        ]
+        if died:  # The server gets a moment to say why.
+            return Ending("exit", exits=died + _dying(watcher, Ending("exit"), _DYING_SECONDS).exits)
         if sight.jobs[head.name]["bench"]["exit"] is not None:
             return _after_the_last_request(watcher, server, bool(progress.get("failed")))
         if not progress:
@@ -127,8 +135,10 @@ def _after_the_last_request(watcher: Watcher, server: Server, failed: bool) -> E
     if health["status"] == 200:
         return _dying(watcher, Ending("finished"), 1.0 if failed else 0)
     answer = health["status"] or health["data"].decode(errors="replace")
-    kind = "stall" if answer == "timed out" else "unhealthy"
-    return _dying(watcher, Ending(kind, f"after the last request, /health gave: {answer}"), _DYING_SECONDS)  # type: ignore[arg-type]
+    ending = Ending(
+        "stall" if answer == "timed out" else "unhealthy", f"after the last request, /health gave: {answer}"
+    )
+    return _dying(watcher, ending, _DYING_SECONDS)
 
 
 def _dying(watcher: Watcher, otherwise: Ending, seconds: float) -> Ending:

@@ -12,7 +12,9 @@ from orchestrator.cluster.find import find_clusters, standing
 from orchestrator.cluster.node import Holder
 from orchestrator.cluster.server import secret_env
 from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.facts import describe_host
 from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import check, provide
 from orchestrator.matrix.results import Results
@@ -53,7 +55,7 @@ def run_matrix(
     for group in groups:
         check(group[0].topology, progress)
     run = RunFolder.create(options.out, playbook, secrets)
-    runner = _Runner(pool, run, Results(run, playbook.name, cells, rules), options, progress)
+    runner = _Runner(pool, playbook, run, Results(run, playbook.name, cells, rules), options, progress)
     run.event("run_started", playbook=playbook.name, cells=len(cells))
     progress.say(f"{playbook.name}: {len(runnable)} of {len(cells)} cells to run, into {run.path}")
     try:
@@ -91,6 +93,7 @@ def _check_categories(playbook: Playbook, rules: Rules) -> None:
 @dataclass
 class _Runner:
     pool: Pool
+    playbook: Playbook
     run: RunFolder
     results: Results
     options: Options
@@ -143,9 +146,17 @@ class _Runner:
 
     def _cluster(self, cells: list[Cell]) -> Cluster:
         topology, timeouts = cells[0].topology, cells[0].settings.timeouts
-        hosts, holder = self.pool.reach(topology).unwrap(), Holder(timeouts.lease)
+        hosts, holder = self.pool.reach(topology, hardware=True).unwrap(), Holder(timeouts.lease)
+        document = self.playbook.topologies[cells[0].settings.topology].document
+        gate = QuickChecks(topology, document, self.playbook, cells, self.options.waived, self.progress)
+        gate.before_start(hosts)
         software = provide(topology, hosts, cells, secret_env(topology, cells[0]).get("HF_TOKEN"), self.progress)
-        self.run.lock["clusters"][cells[0].cluster_key] = {"topology": topology.name, **software.lock}
+        machines = {name: describe_host(host.facts) for name, host in hosts.items()}
+        self.run.lock["clusters"][cells[0].cluster_key] = {
+            "topology": topology.name,
+            "nodes": machines,
+            **software.lock,
+        }
         self.run.write("lock.json", self.run.lock)
         found = standing(find_clusters(hosts, holder))
         serving = memo_of(found).get("server") if found else None
@@ -157,8 +168,10 @@ class _Runner:
         else:
             if found:
                 self.progress.say(f"{topology.name} is up with other settings, so this run starts its own nodes")
-            request = Request(topology, hosts, software, timeouts, "matrix", self.options.wait)
+            request = Request(topology, hosts, software, timeouts, "matrix", self.options.wait, gate)
             cluster = start_cluster(request, self.progress)
+        for finding in gate.findings:
+            self.run.event("finding", **finding.to_json())
         return cluster
 
     def _use(self, session: Session, pending: list[Cell]) -> None:

@@ -146,6 +146,8 @@ def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
 
 def _resolve(topology: Topology, settings: Settings) -> Topology:
     image: Image | None = settings.image or topology.image
+    if settings.engine == "custom" and topology.runtime == "process" and not settings.image and image and image.version:
+        image = None  # The topology's default vLLM is gigabytes that another server has no use for.
     mounts: tuple[Mount, ...] = topology.mounts + settings.mounts
     parallelism = topology.parallelism.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
     launcher = settings.launcher or topology.launcher

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import zipfile
+from unittest.mock import ANY
 
 import pytest
 
@@ -44,6 +45,8 @@ def test_a_paced_server_is_measured(engine, bench, monkeypatch):
     assert summary["mean_e2el_ms"] == pytest.approx(sum(r["latency"] for r in requests[1:]) * 250, abs=0.01)
     assert summary["mean_tpot_ms"] == pytest.approx(summary["mean_itl_ms"], abs=0.01)
     assert results.progress == {
+        "paused_after": None,
+        "longest_silence_s": ANY,
         "phase": "done",
         "total": 5,
         "sent": 5,

@@ -55,12 +55,14 @@ def test_each_failure_has_its_outcome_and_the_matrix_goes_on(user):
     user.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_an_expected_failure_is_success_and_an_unexpected_pass_is_not(user):
     expect = [{"when": {"serve.fake-crash-after": [1, 100]}, "outcome": "crash", "pattern": "fake crash"}]
     cells = user.matrix(user.playbook(matrix={"serve.fake-crash-after": [1, 100]}, expect=expect), status=1)
     assert [cell["unmet"] for cell in cells] == [[], ["expected crash, got pass"]]
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_metric_is_checked(user):
     expect = [{"metrics": {"completed": {"min": 5}, "mean_ttft_ms": "<= 60000"}}]
     assert user.matrix(user.playbook(expect=expect), status=1)[0]["unmet"] == ["completed is 4, below 5"]

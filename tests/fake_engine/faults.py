@@ -2,6 +2,7 @@
 
 --fake-ignore-sigterm         only SIGKILL ends the server
 --fake-orphan                 leave a child in a session of its own, and log its pid
+--fake-worker                 start a child with a worker's title
 --fake-start-delay SECONDS    hold the port, but do not listen yet
 --fake-exit-at-start CODE     log a traceback and exit before serving
 --fake-exit-after SECONDS     crash that long after start-up; works with --headless
@@ -26,6 +27,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import subprocess
 import time
 from collections.abc import Awaitable
 from typing import Callable
@@ -61,6 +63,11 @@ async def orphan(options: Options) -> None:
             time.sleep(_ORPHAN_LIFETIME)
     finally:
         os._exit(0)
+
+
+async def worker(options: Options) -> None:
+    """A child that is titled like vLLM's workers, and whose death the server does not notice."""
+    subprocess.Popen(["VLLM::Worker_TP0", str(_ORPHAN_LIFETIME)], executable="sleep")
 
 
 async def start_delay(options: Options) -> None:
@@ -114,6 +121,7 @@ RequestFault = Callable[[Options, Exchange, Completion], Awaitable[None]]
 AT_START: dict[str, Callable[[Options], Awaitable[None]]] = {
     "fake-ignore-sigterm": ignore_sigterm,
     "fake-orphan": orphan,
+    "fake-worker": worker,
     "fake-start-delay": start_delay,
     "fake-exit-at-start": exit_at_start,
     "fake-exit-after": exit_after,

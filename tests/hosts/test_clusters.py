@@ -133,7 +133,7 @@ FAILURES = {
     "an address is not the host's": (
         {"nodes": {"a": "lab-host1", "b": {"ssh": "lab-host2", "address": "192.0.2.250"}}},
         {},
-        2,
+        3,
         "no interface holds",
     ),
     "a mount is missing": (

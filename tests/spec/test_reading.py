@@ -48,7 +48,7 @@ def test_durations(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0", "-1s", "1:30", "inf", "nan", "2 days", "9" * 400])
+@pytest.mark.parametrize("text", ["", "0", "-1s", "1:30", "inf", "nan", "2 weeks", "9" * 400])
 def test_bad_durations(text):
     with pytest.raises(ValueError, match="not a positive duration"):
         parse_duration(text)

@@ -145,6 +145,15 @@ def test_faults_land_after_their_request_and_everything_is_captured_first(user):
 
 
 @slow
+def test_a_worker_that_dies_under_a_living_server_is_a_crash_within_five_seconds(user):
+    changes = {"serve": {"fake-worker": True, "fake-itl": 0.2}, "faults": [{"action": "kill", "after": 3}]}
+    (cell,) = user.matrix(user.playbook(**changes, bench={"num-prompts": 100}), status=1)
+
+    assert (cell["outcome"], cell["reason"]) == ("crash", "VLLM::Worker_TP0 on b has died")
+    assert json.loads(user.read(cell, "evidence.json"))["progress"]["completed"] < 3 + 5 / 0.6
+
+
+@slow
 def test_keep_leaves_the_failed_cluster_up(user):
     playbook = user.playbook(matrix={"serve.fake-hang-after": [1, 2]}, timeouts={"stall": "1s", "lease": "2s"})
     assert [cell["outcome"] for cell in user.matrix(playbook, "--keep", status=1)] == ["hang", "skipped"]
@@ -180,6 +189,7 @@ def test_wrong_output(user):
     assert "does not match `Paris`" in cells[4]["reason"]
 
 
+@slow
 def test_a_soak_runs_for_its_duration_with_fresh_prompts(user):
     (cell,) = user.matrix(user.playbook(serve={"fake-itl": 0.005}, bench={"duration": "0.5s"}))
     assert cell["metrics"]["duration"] >= 0.5

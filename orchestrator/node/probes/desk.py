@@ -43,7 +43,7 @@ class Probes:
 
     def activity(self) -> dict[str, object] | None:
         watch = self._watch
-        return watch.activity.ages(time.monotonic()) if watch else None
+        return {**watch.activity.ages(time.monotonic()), "lost": list(watch.lost)} if watch else None
 
     def capture(self, folder: str, limit: float, env: dict[str, str]) -> dict[str, Any]:
         """A folder is captured once, and one at a time, since a process can have only one tracer."""

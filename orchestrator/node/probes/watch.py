@@ -28,6 +28,9 @@ class Watch:
         self.activity: Activity = previous.activity if previous else Activity()
         self.pids: set[int] = set()
         """Every process that the jobs have had."""
+        self.lost: list[str] = []
+        """The titles of engine cores and workers that have ended."""
+        self._ranks: dict[tuple[int, int], str] = {}
         self.earlier_kills = kernel.cgroup_kills()
         self.earlier_lines: set[str] = set()
         self.begun = threading.Event()
@@ -76,8 +79,20 @@ class Watch:
         family = engine.family(self._jobs, table, idle=True)
         used = usage.of({*family, *self._jobs.members(list(self._jobs.jobs), table=table)})
         self.pids.update(used)
+        self._note_ranks(family, table)
         ours = {one.pid: used[one.pid] for one in family if one.pid in used}
         return Sample(now, ours, gpus, usage.logged(family)), Sample(now, used, gpus)
+
+    def _note_ranks(self, family: list[processes.Process], table: dict[int, processes.Process]) -> None:
+        """A server may wait minutes for a worker that has died, so the death itself is reported."""
+        for pid, started in list(self._ranks):
+            if pid not in table or table[pid].started != started:
+                self.lost.append(self._ranks.pop((pid, started)))
+        titles = {one.pid: processes.title(one.pid) for one in family}
+        for one in family:
+            forked = titles.get(one.parent) == titles[one.pid]
+            if engine.identify(titles[one.pid])[0] in ("worker", "engine") and not forked:
+                self._ranks[one.pid, one.started] = titles[one.pid].split()[0]
 
     def _append(self, ports: dict[str, str], cpu: float | None, sample: Sample) -> None:
         available = usage.available_memory()

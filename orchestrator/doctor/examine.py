@@ -1,0 +1,103 @@
+"""`doctor`: every check, with all findings together. It builds and copies nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.cluster.ray import configure_without_ray
+from orchestrator.cluster.server import secret_env
+from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.hosts import Case, check_hosts
+from orchestrator.doctor.inside import FabricReport, fabric, quick, thorough
+from orchestrator.errors import BedError, NotBuiltError, OrchestratorError
+from orchestrator.hosts.fanout import fan_out
+from orchestrator.hosts.pool import Host, Pool
+from orchestrator.imaging.software import locate
+from orchestrator.plan.cells import Cell
+from orchestrator.progress import Progress
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.settings import Timeouts
+from orchestrator.spec.topology import Topology
+from orchestrator.spec.yamlfile import Document
+
+_INSIDE = "reach, shm, versions and the other checks inside the nodes"
+
+
+@dataclass
+class Examination:
+    pool: Pool
+    document: Document
+    playbook: Playbook | None
+    waived: frozenset[str]
+    progress: Progress
+    quick: bool = False
+    with_fabric: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    fabric: FabricReport | None = None
+
+    def examine(self, topology: Topology, cells: Sequence[Cell]) -> None:
+        """For cells of one cluster, or for none."""
+        skip = self.waived | set(topology.waive)
+        reached = self.pool.reach(topology, hardware=True)
+        found = [_from_error("ssh", name, error) for name, error in reached.errors.items()]
+        facts = {name: host.facts for name, host in reached.values.items()}
+        case = Case(topology, self.document, facts, self.playbook, cells)
+        found += check_hosts(case, skip)
+        if topology.runtime == "docker":
+            installed = [name for name, hardware in case.hardware.items() if hardware.docker]
+            engines = fan_out(installed, lambda name: _ping(reached.values[name]))
+            found += [_from_error("docker", name, error) for name, error in engines.errors.items()]
+        if not case.addresses or any(one.check == "docker" and one.severity == "error" for one in found):
+            found.append(Finding("reach", "not_checked", topology.name, f"{_INSIDE} need the errors above mended"))
+        elif not self.quick:
+            found += self._from_inside(topology, reached.values, cells, skip)
+        self.findings = list(dict.fromkeys([*self.findings, *(one for one in found if one.check not in skip)]))
+
+    def _from_inside(
+        self, topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], skip: frozenset[str]
+    ) -> list[Finding]:
+        timeouts = cells[0].settings.timeouts if cells else Timeouts()
+        try:
+            software = locate(topology, hosts, cells, self.progress)
+            cluster = start_cluster(Request(topology, hosts, software, timeouts, "matrix"), self.progress)
+        except NotBuiltError as error:
+            return [
+                Finding(
+                    "versions",
+                    "warning" if error.differs else "not_checked",
+                    topology.name,
+                    f"{error}, so {_INSIDE} did not run",
+                    "Run `build`",
+                )
+            ]
+        except OrchestratorError as error:
+            held = "held by" in str(error)
+            first = _from_error(
+                "gpu-busy" if held else "docker" if topology.runtime == "docker" else "versions", topology.name, error
+            )
+            return [first, Finding("reach", "not_checked", topology.name, f"{_INSIDE} need nodes that start")]
+        found: list[Finding] = []
+        try:
+            configure_without_ray(cluster, secret_env(topology, cells[0] if cells else None))
+            found += quick(cluster, skip)
+            found += thorough(cluster, self.playbook, cells, skip, self.progress)
+            if self.with_fabric and "all-reduce" not in skip:
+                self.fabric = fabric(cluster, self.progress)
+                found += self.fabric.findings
+        except BedError as error:
+            found.append(_from_error("ssh", topology.name, error))
+        finally:
+            problems = cluster.remove(timeouts.stop)
+        return found + [
+            Finding("ssh", "error", topology.name, f"clean-up failed: {problem}", "Run `down`") for problem in problems
+        ]
+
+
+def _ping(host: Host) -> None:
+    with host.docker.api("answer") as api:
+        api.ping()
+
+
+def _from_error(check: str, place: str, error: OrchestratorError) -> Finding:
+    fact, dot, remedy = " ".join(error.problems).rstrip(".").rpartition(". ")
+    return Finding(check, "error", place, fact if dot else remedy, remedy if dot else "Check the host")

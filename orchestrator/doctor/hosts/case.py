@@ -1,0 +1,90 @@
+"""What the host checks look at."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from orchestrator.errors import InputError
+from orchestrator.hosts.facts import Facts
+from orchestrator.hosts.hardware import GpuState, Hardware
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.network import choose_addresses
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.topology import Topology
+from orchestrator.spec.yamlfile import Document
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A variable that the files set for a node."""
+
+    node: str
+    value: str
+    place: str
+    for_all: bool
+
+
+@dataclass(frozen=True)
+class Case:
+    topology: Topology
+    document: Document
+    facts: Mapping[str, Facts]
+    """Of each node whose host answered."""
+    playbook: Playbook | None = None
+    cells: Sequence[Cell] = ()
+
+    @cached_property
+    def hardware(self) -> dict[str, Hardware]:
+        return {name: facts.hardware for name, facts in self.facts.items() if facts.hardware}
+
+    @cached_property
+    def servers(self) -> list[Cell]:
+        return list({cell.server_key: cell for cell in self.cells}.values())
+
+    @cached_property
+    def _addressing(self) -> tuple[dict[str, tuple[str, str]], list[str]]:
+        if len(self.facts) < len(self.topology.nodes):
+            return {}, []
+        try:
+            return choose_addresses(self.topology, self.facts), []
+        except InputError as error:
+            return {}, error.problems
+
+    @property
+    def addresses(self) -> dict[str, tuple[str, str]]:
+        """Each node's address and interface. Empty unless every node has one."""
+        return self._addressing[0]
+
+    @property
+    def address_problems(self) -> list[str]:
+        return self._addressing[1]
+
+    @property
+    def spans_hosts(self) -> bool:
+        return len({node.ssh for node in self.topology.nodes.values()}) > 1
+
+    def gpus(self, node: str) -> list[GpuState]:
+        """The node's own GPUs, as far as the host has them."""
+        wanted = [str(index) for index in self.topology.gpu_indexes(node)]
+        visible = self.facts[node].visible_gpus if self.topology.runtime == "process" else None
+        if visible and not isinstance(self.topology.nodes[node].gpus, tuple):
+            wanted = [name.strip() for index, name in enumerate(visible.split(",")) if str(index) in wanted]
+        return [gpu for gpu in self.hardware[node].gpus if str(gpu.index) in wanted or gpu.uuid in wanted]
+
+    def place(self, cell: Cell, *key: str) -> str:
+        return self.playbook.place(cell.choice, *key) if self.playbook else self.document.place()
+
+    def variable(self, name: str) -> Iterator[Variable]:
+        """Every value that some node gets for it from the files."""
+        shared = [
+            (cell.settings.env[name], self.place(cell, "env", name))
+            for cell in self.servers
+            if name in cell.settings.env
+        ]
+        if name in self.topology.env and len(shared) < max(len(self.servers), 1):
+            shared.append((self.topology.env[name], self.document.place("env", name)))
+        for node in self.facts:
+            if name in (own := self.topology.nodes[node].env):
+                yield Variable(node, own[name], self.document.place("nodes", node, "env", name), False)
+            else:
+                yield from (Variable(node, value, place, True) for value, place in dict.fromkeys(shared))

@@ -1,0 +1,81 @@
+"""Addresses, interfaces and MTUs."""
+
+from collections.abc import Iterator
+
+from orchestrator.doctor.finding import Finding, Severity
+from orchestrator.doctor.hosts.case import Case
+
+
+def check(case: Case) -> Iterator[Finding]:
+    for problem in case.address_problems:
+        node, _, rest = problem.partition(": ")
+        fact, _, remedy = rest.rstrip(".").rpartition(". ")
+        yield Finding("host-ip", "error", node, fact, remedy)
+    if not case.addresses:
+        if not case.address_problems:
+            yield Finding("host-ip", "not_checked", case.topology.name, "the network checks need every host's answer")
+        return
+    yield from _addresses(case)
+    yield from _interfaces(case)
+    yield from _mtus(case)
+
+
+def _addresses(case: Case) -> Iterator[Finding]:
+    for one in case.variable("VLLM_HOST_IP"):
+        if one.value != (address := case.addresses[one.node][0]):
+            scope = "is the same on every node" if one.for_all and len(case.facts) > 1 else f"is {one.value}"
+            fact = f"VLLM_HOST_IP {scope}, but Ray and the other nodes know {one.node} as {address}"
+            yield Finding(
+                "host-ip", "error", one.place, fact, "Remove it. To choose an address, set the node's `address`"
+            )
+    for node, (address, _) in case.addresses.items():
+        if case.spans_hosts and address.startswith("127."):
+            fact = f"{node}'s address is {address}, at which no other host can reach it"
+            yield Finding(
+                "host-ip",
+                "error",
+                case.document.place("nodes", node, "address"),
+                fact,
+                "Give its address on the fabric",
+            )
+
+
+def selects(setting: str, name: str) -> bool:
+    """NCCL's matching: a list of prefixes, exact after `=`, inverted after `^`."""
+    inverted, setting = setting.startswith("^"), setting.removeprefix("^")
+    exact, entries = setting.startswith("="), setting.removeprefix("=").split(",")
+    names = [entry.partition(":")[0].strip() for entry in entries]
+    return inverted != any(name == entry if exact else name.startswith(entry) for entry in names)
+
+
+def _interfaces(case: Case) -> Iterator[Finding]:
+    for variable, prefix in (("NCCL_SOCKET_IFNAME", ""), ("GLOO_SOCKET_IFNAME", "=")):
+        for one in case.variable(variable):
+            address, planned = case.addresses[one.node]
+            known = [name for name, _ in case.facts[one.node].addresses] or [planned]
+            remedy = f"Remove it, and each node gets its own: {planned} on {one.node}"
+            if not any(selects(prefix + one.value, name) for name in known):
+                fact = f"{variable} is `{one.value}`, but {one.node} has no such interface with an address"
+                yield Finding("interface", "error", one.place, fact, remedy)
+            elif not selects(prefix + one.value, planned):
+                loops = case.spans_hosts and all(name == "lo" for name in known if selects(prefix + one.value, name))
+                fact = f"{variable} is `{one.value}`, but {one.node}'s address {address} is on {planned}"
+                yield Finding("interface", "error" if loops else "warning", one.place, fact, remedy)
+    for node, (_, interface) in case.addresses.items():
+        hardware = case.hardware.get(node)
+        if hardware and interface in hardware.mtus and interface not in hardware.links_up:
+            yield Finding("interface", "error", node, f"{interface} has no link", "Check the cable, or set `subnet`")
+
+
+def _mtus(case: Case) -> Iterator[Finding]:
+    mtus = {
+        f"{interface} of {node}": case.hardware[node].mtus.get(interface)
+        for node, (_, interface) in case.addresses.items()
+        if node in case.hardware
+    }
+    if case.spans_hosts and None in mtus.values():
+        yield Finding("mtu", "not_checked", case.topology.name, "a host does not show its MTU in /sys")
+    elif len(set(mtus.values())) > 1:
+        fact = "the MTUs differ: " + ", ".join(f"{mtu} on {where}" for where, mtu in mtus.items())
+        severity: Severity = "warning" if case.topology.fabric == "tcp" else "error"
+        yield Finding("mtu", severity, case.topology.name, fact, "Set one MTU on every node: ip link set IF mtu N")
