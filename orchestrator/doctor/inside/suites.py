@@ -53,7 +53,9 @@ def thorough(
     findings = []
     if cluster.topology.gpus and "image-fit" not in skip:
         progress.status("checking that the image fits the GPUs")
-        findings += image_fit.check(cluster)
+        # A custom engine need not hold anything to judge by, but a driver that is too old is so for any engine.
+        custom = bool(cells) and all(cell.settings.engine == "custom" for cell in cells)
+        findings += [one for one in image_fit.check(cluster) if one.severity == "error" or not custom]
     servers = {cell.server_key: cell for cell in cells if not cell.skip_reason and cell.settings.engine == "vllm"}
     if servers:
         places = Places(playbook)
