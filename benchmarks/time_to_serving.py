@@ -11,7 +11,7 @@ from pathlib import Path
 from tests import lab
 from tests.hosts.remote import Remote
 
-RUNS = 7
+RUNS = 5
 
 
 def measure(user: Remote, **topology: str) -> str:

@@ -1,7 +1,7 @@
 """Real engines and real SSH."""
 
-import secrets
 import os
+import secrets
 import shutil
 import subprocess
 from dataclasses import replace
@@ -192,7 +192,9 @@ def test_paths_come_from_a_host_or_else_the_controller(lab, pair, pool, lines, t
     assert [host.sh(f"wc -c <{folder}/weights").strip() for host in lab.hosts] == ["1000"] * 2
 
 
-@pytest.mark.skipif(not (shutil.which("docker-registry") or os.environ.get("CI")), reason="needs Debian's docker-registry")
+@pytest.mark.skipif(
+    not (shutil.which("docker-registry") or os.environ.get("CI")), reason="needs Debian's docker-registry"
+)
 def test_through_a_registry(lab, pair, lines):
     """Docker allows plain HTTP on loopback only, so the target reaches the registry through a forwarded port."""
     source, target = pair
