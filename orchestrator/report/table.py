@@ -1,0 +1,33 @@
+"""CSV: a row for each cell, with a column for each axis and metric."""
+
+import csv
+import io
+from typing import Any
+
+from orchestrator.report.words import figure, plain
+
+_FIELDS = ("outcome", "expected", "category", "root_cause", "signature", "seconds", "folder")
+_COUNTS = ("num_prompts", "completed", "failed")
+
+
+def _field(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
+
+
+def results_csv(summary: dict[str, Any]) -> str:
+    rows = summary["cells"]
+    axes = list(dict.fromkeys(key for row in rows for key in row["axes"]))
+    measured = dict.fromkeys(key for row in rows for key in row["metrics"] if figure(row, key) is not None)
+    metrics = [key for key in measured if key not in _COUNTS]
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(map(_field, ["id", *axes, *_FIELDS, "unmet", "repeats", *_COUNTS, *metrics]))
+    for row in rows:
+        values = [row["id"], *map(row["axes"].get, axes), *map(row.get, _FIELDS), "; ".join(row["unmet"])]
+        values += [len(row["attempts"]), *map(row["metrics"].get, _COUNTS), *(figure(row, key) for key in metrics)]
+        writer.writerow(map(_field, values))
+    return out.getvalue()

@@ -1,0 +1,56 @@
+"""What every report says in the same way."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+Row = dict[str, Any]
+
+COLUMNS = {
+    "req/s": "request_throughput",
+    "out tok/s": "output_throughput",
+    "TTFT p50 ms": "median_ttft_ms",
+    "TTFT p99 ms": "p99_ttft_ms",
+    "TPOT p50 ms": "median_tpot_ms",
+}
+_ENDINGS = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(value: Any, most: int = 2000) -> str:
+    """Text without terminal codes or changes of writing direction, cut to a length."""
+    text = _CONTROL.sub("", value if isinstance(value, str) else json.dumps(value))
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def ending(summary: dict[str, Any]) -> str:
+    if summary.get("exit_status") == 1 and not any(row["unmet"] for row in summary["cells"]):
+        return "worse than the baseline" if summary.get("comparison") else _ENDINGS[1]
+    return _ENDINGS.get(summary["exit_status"], "not finished")
+
+
+def tally(rows: list[Row]) -> str:
+    return ", ".join(f"{count} {outcome}" for outcome, count in Counter(row["outcome"] for row in rows).items())
+
+
+def outcome(row: Row) -> str:
+    if row["outcome"] == "pass":
+        return "pass (unexpected)" if row["unmet"] else "pass"
+    return str(row["outcome"]) + (" (expected)" if row["outcome"] == row["expected"] and not row["unmet"] else "")
+
+
+def figure(row: Row, key: str) -> float | None:
+    """None unless the cell passed: the figures of a broken run would invite comparison."""
+    value = row["metrics"].get(key) if row["outcome"] == "pass" else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
+def urgency(row: Row) -> tuple[bool, bool]:
+    """Sorts surprises first, then expected failures."""
+    return not row["unmet"], row["outcome"] in ("pass", "skipped")
+
+
+def change_words(change: dict[str, Any]) -> str:
+    interval = " [{:+.1f}%, {:+.1f}%]".format(*change["interval"]) if change["interval"] else ""
+    return f"{change['metric']} {change['percent']:+.1f}%{interval}"

@@ -1,0 +1,146 @@
+"""Read two run folders, and pair their cells by id."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.store.files import read_json
+from orchestrator.store.run import FORMAT
+from orchestrator.verdict.compare.change import Change, change_of
+from orchestrator.verdict.compare.environment import differences
+from orchestrator.verdict.compare.result import CellChange, Comparison, State
+from orchestrator.verdict.compare.thresholds import DEFAULTS, parse_thresholds
+
+Row = dict[str, Any]
+Samples = dict[str, tuple[list[float], list[float]]]
+
+_NO_VERDICT = ("inconclusive", "skipped")
+_BY_FINDING: dict[str, State] = {
+    "worse": "slower",
+    "too_few_repeats": "too_few_repeats",
+    "better": "faster",
+    "unclear": "unclear",
+    "same": "same",
+}
+_NOTES = {
+    "too_few_repeats": "Too few repeats: one try has no interval, so its speed cannot fail. Set `repeats: 3` or more.",
+    "unclear": "Unclear: the repeats vary too much to rule out a slowdown. Raise `repeats` or `num-prompts`.",
+}
+
+
+def check_run(path: Path) -> dict[str, Any]:
+    """The summary of the run in that folder."""
+    summary = read_json(path / "summary.json")
+    if not isinstance(summary, dict):
+        raise InputError(f"{path}: has no readable summary.json. Name a folder that `matrix run` wrote.")
+    if summary.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path}: has format {summary['format']}, which this release cannot read. Upgrade it.")
+    cells = summary.get("cells")
+    if not isinstance(cells, list) or not all(_is_row(cell) for cell in cells):
+        raise InputError(f"{path}/summary.json: is not a run's summary. Name a folder that `matrix run` wrote.")
+    return summary
+
+
+def _is_row(cell: Any) -> bool:
+    return isinstance(cell, dict) and all(isinstance(cell.get(key), str) for key in ("id", "outcome"))
+
+
+def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict[str, Any] | None = None) -> Comparison:
+    """How B differs from the baseline A. `summary` stands in for B's summary.json."""
+    limits = parse_thresholds(thresholds)
+    old = {row["id"]: row for row in check_run(a)["cells"]}
+    new = {row["id"]: row for row in (summary or check_run(b))["cells"]}
+    common = [name for name in new if name in old]
+    samples = {
+        name: _samples(_benches(a, old[name]), _benches(b, new[name]), list(limits))
+        for name in common
+        if old[name]["outcome"] == new[name]["outcome"] == "pass"
+    }
+    family = sum(min(map(len, pair)) > 1 for one in samples.values() for pair in one.values())
+    cells = []
+    for name in new | old:
+        if name in samples:
+            changes = [change_of(key, *pair, limits[key], family) for key, pair in samples[name].items()]
+            cells.append(_by_speed(old[name], new[name], changes))
+        else:
+            before, after = old.get(name), new.get(name)
+            state, detail = _by_outcome(before, after)
+            outcomes = (row["outcome"] if row else None for row in (before, after))
+            cells.append(CellChange(name, state, next(outcomes), next(outcomes), detail))
+    problems = [] if common else ["The runs have no cell in common. Cells pair by id, so use the same matrix in both."]
+    problems += [
+        f"--threshold {key}: no cell has this metric in both runs. Check the bench's metric-percentiles and goodput."
+        for key in limits
+        if key not in DEFAULTS and samples and not any(key in one for one in samples.values())
+    ]
+    notes = [text for state, text in _NOTES.items() if any(cell.state == state for cell in cells)]
+    locks = [read_json(path / "lock.json") for path in (a, b)]
+    if known := all(isinstance(lock, dict) for lock in locks):
+        environment = differences(*locks)
+    else:
+        notes.append("A run has no readable lock.json, so the environments were not compared.")
+    return Comparison(str(a), str(b), cells, environment if known else [], problems, notes)
+
+
+def _benches(run: Path, row: Row) -> list[Row]:
+    """One for each repeat. A summary that was kept without its cells still gives one, of the medians."""
+    folders = row.get("folders") or filter(None, [row.get("folder")])
+    found = [bench for folder in folders if isinstance(bench := read_json(run / folder / "bench.json"), dict)]
+    return found if len(found) > 1 else [row.get("metrics") or {}]
+
+
+def _samples(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
+    def values(benches: list[Row], key: str) -> list[float]:
+        found = [value for bench in benches if isinstance(value := bench.get(key), int | float)]
+        # A latency of 0 was not measured. A goodput of 0 was, and needs a logarithm.
+        least = 1e-6 if key == "request_goodput" else 0
+        return [max(value, least) for value in found if math.isfinite(value) and max(value, least) > 0]
+
+    pairs = {key: (values(a, key), values(b, key)) for key in metrics}
+    return {key: pair for key, pair in pairs.items() if all(pair)}
+
+
+def _by_speed(a: Row, b: Row, changes: list[Change]) -> CellChange:
+    findings = {change.finding for change in changes}
+    state = next((state for finding, state in _BY_FINDING.items() if finding in findings), "same")
+    loads = [
+        f"{key} {old} -> {new}"
+        for key in ("num_prompts", "max_concurrency", "request_rate", "model_id")
+        if (old := (a.get("metrics") or {}).get(key)) != (new := (b.get("metrics") or {}).get(key))
+    ]
+    detail = f"the loads differ: {', '.join(loads)}" if loads else ""
+    return CellChange(b["id"], state, "pass", "pass", detail if changes else "no metric in both runs", changes)
+
+
+def _by_outcome(a: Row | None, b: Row | None) -> tuple[State, str]:
+    if b is None:
+        return "only_in_a", ""
+    if a is None:
+        if b["outcome"] == "inconclusive" or (b["outcome"] == "skipped" and not _does_not_fit(b)):
+            return "inconclusive", f"only in B: {_words(b)}"
+        if b["outcome"] not in ("pass", "skipped") and b.get("unmet"):
+            return "new_failure", f"only in B: {_words(b)}"
+        return "only_in_b", b["outcome"]
+    if _does_not_fit(a) and _does_not_fit(b):
+        return "skipped", b.get("reason") or ""
+    if open_sides := [f"{side}: {_words(row)}" for side, row in (("A", a), ("B", b)) if row["outcome"] in _NO_VERDICT]:
+        return "inconclusive", "; ".join(open_sides)
+    if a["outcome"] == "pass":
+        return "new_failure", _words(b)
+    if b["outcome"] == "pass":
+        return "fixed", f"was {_words(a)}"
+    if (a["outcome"], a.get("signature")) == (b["outcome"], b.get("signature")):
+        return "still_failing", _words(b)
+    return "fails_differently", f"was {_words(a)}; now {_words(b)}"
+
+
+def _does_not_fit(row: Row) -> bool:
+    """Skipped by the plan, and not because the run ended first."""
+    return row["outcome"] == "skipped" and not row.get("unmet") and not str(row.get("reason")).startswith("not run")
+
+
+def _words(row: Row) -> str:
+    cause = " ".join((row.get("root_cause") or row.get("reason") or "").split())[:300]
+    return f"{row['outcome']} ({cause})" if cause else str(row["outcome"])
