@@ -1,0 +1,75 @@
+"""The first cause of a failure, in the one shape that callers may rely on."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import EngineError, InputError
+from orchestrator.verdict import logs
+from orchestrator.verdict.logs.find import find_logs
+from orchestrator.verdict.stored import rejudge
+
+StrPath = str | os.PathLike[str]
+_RUN_FILES = ("summary.json", "lock.json", "evidence.json")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    category: str = "none"
+    root_cause: str = ""
+    signature: str | None = None
+    """Equal for the same failure in another run."""
+    where: str | None = None
+    """The file, and the line if there is one."""
+    advice: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.category == "none":
+            return self.root_cause or "The logs show no failure."
+        heading = self.category + (f" at {self.where}" if self.where else "")
+        return "\n".join([heading, self.root_cause, *(f"Next: {text}" for text in self.advice)])
+
+
+class ServerError(EngineError):
+    """A server did not start, or did not last until the end of its block."""
+
+    def __init__(self, fact: str, diagnosis: Diagnosis) -> None:
+        super().__init__([fact, str(diagnosis)])
+        self.diagnosis = diagnosis
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.problems[0], self.diagnosis), self.__dict__
+
+
+def diagnose(paths: StrPath | Iterable[StrPath]) -> Diagnosis:
+    """The first cause in one incident's logs, or that of the first failed cell in run folders."""
+    given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    if not given:
+        raise InputError("diagnose: no path was given. Name a log or a run's folder.")
+    runs = [path for path in given if any((path / name).is_file() for name in _RUN_FILES)]
+    if not runs:
+        return of_logs(find_logs(given))
+    if len(runs) < len(given):
+        raise InputError(f"{runs[0]}: is a run, and other arguments are logs. Diagnose them in separate calls.")
+    for cell in (cell for run in runs for cell in rejudge(run)):
+        if cell["outcome"] not in ("pass", "skipped"):
+            return Diagnosis(
+                category=cell["category"] or "none",
+                root_cause=cell["root_cause"] or cell["reason"],
+                signature=cell["signature"],
+                where=cell["where"],
+                advice=tuple(cell["advice"]),
+            )
+    return Diagnosis()
+
+
+def of_logs(files: list[logs.Log]) -> Diagnosis:
+    found = logs.diagnose(files)
+    return Diagnosis(
+        category=found.category,
+        root_cause=found.root_cause,
+        signature=found.signature,
+        where=found.file and f"{found.file}:{found.line}",
+        advice=tuple(found.advice),
+    )

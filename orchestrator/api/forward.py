@@ -1,0 +1,55 @@
+"""A loopback port of this machine that leads to a port on a node, over the login that we already have."""
+
+import socket
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.api import relay
+from orchestrator.cluster.node import Node
+from orchestrator.errors import BedError
+from orchestrator.hosts.runtime import ISOLATED
+from orchestrator.hosts.shell import Command
+
+
+class Forward:
+    def __init__(self, node: Node, host: str, port: int) -> None:
+        self._node, self._target = node, [host, str(port)]
+        self._command, self._relay = self._open()
+        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self.port: int = self._listener.getsockname()[1]
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def _open(self) -> tuple[Command, relay.Relay]:
+        source, runtime = Path(relay.__file__).read_bytes(), self._node.runtime
+        argv = [runtime.python, *ISOLATED, "-c", f"import sys; exec(sys.stdin.buffer.read({len(source)}))"]
+        command = self._node.host.shell.open(runtime.host_argv([*argv, *self._target]))
+        command.stream.settimeout(None)
+        try:
+            command.stream.sendall(source)
+        except (OSError, EOFError) as error:
+            command.close()
+            raise BedError(f"{self._node}: could not forward the server's port: {error}. Check the host.") from None
+        near = relay.Relay(command.stream.recv, command.stream.sendall)
+        threading.Thread(target=near.run, daemon=True).start()
+        return command, near
+
+    def _accept(self) -> None:
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+            except OSError:
+                return
+            if self._relay.ended:  # The link was lost. While it stays so, the connection is closed at once.
+                self._command.close()
+                with suppress(BedError):
+                    self._command, self._relay = self._open()
+            self._relay.carry(connection)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._acceptor.join(5)
+        self._listener.close()
+        self._command.close()
