@@ -7,12 +7,12 @@ import os
 import sys
 
 from orchestrator import interrupt
-from orchestrator.cli import build, cluster, compare, diagnose, discover, doctor, matrix, playbook
+from orchestrator.cli import build, cluster, compare, diagnose, discover, doctor, matrix, playbook, schema
 from orchestrator.cli.app import app
 from orchestrator.cli.output import report_error
 from orchestrator.errors import OrchestratorError
 
-__all__ = ["build", "cluster", "compare", "diagnose", "discover", "doctor", "main", "matrix", "playbook"]
+__all__ = ["build", "cluster", "compare", "diagnose", "discover", "doctor", "main", "matrix", "playbook", "schema"]
 
 
 def main() -> None:
