@@ -1,6 +1,7 @@
 """Results in the forms that people and CI systems read."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,4 +19,7 @@ def write_reports(run: Path, summary: dict[str, Any]) -> None:
     write_text(run / "summary.md", markdown(summary))
     write_text(run / "report" / "index.html", page(run, summary))
     if target := os.environ.get("GITHUB_STEP_SUMMARY"):
-        append_step_summary(Path(target), summary)
+        try:
+            append_step_summary(Path(target), summary)
+        except OSError as error:  # The run's result is worth more than this copy of it.
+            print(f"{target}: cannot be written: {error.strerror}. Check GITHUB_STEP_SUMMARY.", file=sys.stderr)

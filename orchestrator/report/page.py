@@ -30,7 +30,7 @@ def page(run: Path, summary: dict[str, Any]) -> str:
             evidence = cells[row["id"]]["evidence"] = _evidence(run / row["folder"], row)
             room -= len(_json(evidence))
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    template = jinja2.Template((_TEMPLATES / "page.html").read_text(encoding="utf-8"), autoescape=True)
+    template: jinja2.Template = jinja2.Template((_TEMPLATES / "page.html").read_text(encoding="utf-8"), autoescape=True)
     return template.render(
         title=plain(summary["playbook"]),
         ending=ending(summary),

@@ -2,6 +2,8 @@ const {cells, metrics} = JSON.parse(byId("data").textContent);
 const axisValue = (cell, axis) => cell.axes.find(([name]) => name === axis)?.[1] ?? "–";
 const valuesOf = (some, axis) => [...new Set(some.map(cell => axisValue(cell, axis)))];
 const axes = [...new Set(cells.flatMap(cell => cell.axes.map(([name]) => name)))];
+const lastPart = axis => axis.split(".").pop();
+const shortName = axis => axes.filter(one => lastPart(one) === lastPart(axis)).length > 1 ? axis : lastPart(axis);
 const buttons = new Map();
 let chosen;
 
@@ -26,10 +28,11 @@ function cellButton(cell) {
 }
 
 function drawGrid() {
-  const shown = matching(), across = byId("across").value, down = axes.filter(axis => axis !== across);
+  const shown = matching(), across = byId("across").value;
   const columns = valuesOf(shown, across), rows = new Map();
   for (const cell of shown) {
-    const name = down.map(axis => axisValue(cell, axis)).join(" · ");
+    const name = cell.axes.filter(([axis]) => axis !== across)
+      .map(([axis, value]) => `${shortName(axis)} ${value}`).join(" · ");
     if (!rows.has(name)) rows.set(name, columns.map(() => []));
     rows.get(name)[columns.indexOf(axisValue(cell, across))].push(cell);
   }
@@ -37,7 +40,7 @@ function drawGrid() {
   buttons.clear();
   byId("grid").replaceChildren(!shown.length ? "No cell matches." : html("table", {class: shown.length > 40 && "dense"},
     axes.length > 0 && html("thead", {},
-      html("tr", {}, heading(down.join(" · "), "quiet"), columns.map(value => heading(value)))),
+      html("tr", {}, heading(axes.includes(across) ? `${shortName(across)} →` : "", "quiet"), columns.map(value => heading(value)))),
     html("tbody", {}, [...rows].map(([name, row]) =>
       html("tr", {}, heading(name), row.map(here => html("td", {}, here.map(cellButton))))))));
   drawChoice();

@@ -104,7 +104,7 @@ def _samples(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
 
 def _by_speed(a: Row, b: Row, changes: list[Change]) -> CellChange:
     findings = {change.finding for change in changes}
-    state = next((state for finding, state in _BY_FINDING.items() if finding in findings), "same")
+    state: State = next((state for finding, state in _BY_FINDING.items() if finding in findings), "same")
     loads = [
         f"{key} {old} -> {new}"
         for key in ("num_prompts", "max_concurrency", "request_rate", "model_id")

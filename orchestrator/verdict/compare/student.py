@@ -21,7 +21,7 @@ def _beta_fraction(a: float, b: float, x: float) -> float:
 
 def _both_tails(t: float, freedom: float) -> float:
     a, b, x = freedom / 2, 0.5, freedom / (freedom + t * t)
-    front = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * x**a * (1 - x) ** b
+    front = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * math.pow(x, a) * math.pow(1 - x, b)
     if x < (a + 1) / (a + b + 2):
         return front * _beta_fraction(a, b, x) / a
     return 1 - front * _beta_fraction(b, a, 1 - x) / b
