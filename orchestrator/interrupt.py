@@ -15,6 +15,7 @@ class _State:
 
 
 _state = _State()
+_thread = threading.local()
 
 
 def install() -> None:
@@ -30,24 +31,38 @@ def requested() -> bool:
 
 def _handle(*_: object) -> None:
     _state.received += 1
-    _raise_once()
+    _raise_once(_state)
 
 
-def _raise_once() -> None:
-    if _state.received and not _state.raised and not _state.shields:
-        _state.raised = True
+def _raise_once(state: _State) -> None:
+    if _state.received and not state.raised and not state.shields:
+        state.raised = True
         raise KeyboardInterrupt
+
+
+@contextmanager
+def following() -> Iterator[None]:
+    """Let a long-running thread get the interrupt too, at its next `checkpoint`."""
+    _thread.state = _State()
+    try:
+        yield
+    finally:
+        del _thread.state
+
+
+def checkpoint() -> None:
+    if state := getattr(_thread, "state", None):
+        _raise_once(state)
 
 
 @contextmanager
 def shielded() -> Iterator[None]:
     """Hold an interrupt back until the block ends. The block must have deadlines of its own."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    _state.shields += 1
+    is_main = threading.current_thread() is threading.main_thread()
+    state = _state if is_main else getattr(_thread, "state", _State(raised=True))
+    state.shields += 1
     try:
         yield
     finally:
-        _state.shields -= 1
-    _raise_once()
+        state.shields -= 1
+    _raise_once(state)

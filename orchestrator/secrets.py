@@ -33,3 +33,8 @@ def hide_in_yaml(text: str) -> str:
     """Blank the value of each `NAME: value` line whose name is a secret's, however short the value is."""
     line = re.compile(r"(?m)^([ \t]*([\w-]+):[ \t]+)[^\s#&*|>\[{].*$")
     return line.sub(lambda found: found[1] + HIDDEN if is_secret(found[2]) else found[0], text)
+
+
+def hide_in_assignment(text: str) -> str:
+    key = text.partition("=")[0]
+    return f"{key}={HIDDEN}" if is_secret(key.rpartition(".")[2]) else text

@@ -23,8 +23,6 @@ sys.path.insert(0, str(ROOT))
 from orchestrator.errors import InputError  # noqa: E402
 from orchestrator.imaging.pip_settings import PipSettings, read_pip_settings  # noqa: E402
 
-DEFAULT_INDEX = "https://pypi.org/simple"
-
 
 def locked_uv() -> str:
     """uv's entry in the lock file, with its hashes."""
@@ -69,12 +67,12 @@ def fetch(url: str, settings: PipSettings, index: str) -> tuple[bytes, str]:
 
 
 def without_pip(settings: PipSettings) -> bytes:
-    """The uv wheel straight from pip's sources, for a Python that has neither pip nor ensurepip, like Debian's."""
+    """The uv wheel straight from pip's configured sources, for a Python that has neither pip nor ensurepip, like Debian's."""
     entry = locked_uv()
     version = re.findall(r"==([\w.]+)", entry)[0]
     wanted = re.compile(rf"uv-{re.escape(version)}-.*manylinux.*_{platform.machine()}[\w.]*\.whl")
-    indexes = [] if settings.no_index else [settings.index_url or DEFAULT_INDEX, *settings.extra_index_urls]
-    problem = f"pip's sources have no uv {version} for this machine"
+    indexes = [] if settings.no_index else list(filter(None, [settings.index_url, *settings.extra_index_urls]))
+    problem = f"pip's configured sources have no uv {version} for this machine"
     for source in [*settings.find_links, *(f"{index.rstrip('/')}/uv/" for index in indexes)]:
         try:
             folder = Path(unquote(urlsplit(source).path))

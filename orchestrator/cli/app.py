@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from orchestrator import __version__
+from orchestrator.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -15,11 +16,23 @@ Hosts = Annotated[str, typer.Option("--hosts", metavar="A,B", help="Replace the 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 AcceptNew = Annotated[bool, typer.Option("--accept-new-host-keys", help="Trust and record unknown SSH host keys.")]
 Waive = Annotated[list[str] | None, typer.Option("--waive", metavar="CHECK", help="Skip these checks, or `all`.")]
+Sets = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting of the playbook.")
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
 
 
 def split(hosts: str) -> list[str]:
     return [host.strip() for host in hosts.split(",") if host.strip()]
+
+
+def duration(option: str, text: str) -> float:
+    from orchestrator.spec.scalars import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}.") from None
 
 
 def _version(asked: bool) -> None:

@@ -6,10 +6,20 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, Wait, app, split
+from orchestrator.cli.app import (
+    AcceptNew,
+    Hosts,
+    Json,
+    PlaybookArgument,
+    Sets,
+    TopologyOption,
+    Wait,
+    app,
+    duration,
+    split,
+)
 from orchestrator.cli.output import progress, show, show_json, tell
 from orchestrator.cli.playbook import load
-from orchestrator.errors import InputError
 
 
 @app.command()
@@ -20,6 +30,7 @@ def build(
         bool, typer.Option("--print", help="Show the Dockerfiles and commands. Touches no host.")
     ] = False,
     fit: Annotated[bool, typer.Option(help="Run the canary on each node's GPUs.")] = True,
+    sets: Sets = None,
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
     wait: Wait = False,
@@ -32,7 +43,7 @@ def build(
     from orchestrator.imaging.software import check
     from orchestrator.plan.cells import grouped
 
-    cells = [cell for cell in load(playbook, topology, hosts)[1] if not cell.skip_reason]
+    cells = [cell for cell in load(playbook, topology, hosts, sets)[1] if not cell.skip_reason]
     groups = grouped(cells, lambda cell: cell.cluster_key)
     with progress() as reporter, Pool(accept_new) as pool:
         if only_print:
@@ -83,13 +94,9 @@ def prune(
     from orchestrator.hosts.fanout import fan_out
     from orchestrator.hosts.pool import Pool
     from orchestrator.imaging.prune import prune
-    from orchestrator.spec.scalars import parse_duration
     from orchestrator.spec.topology import load_topology
 
-    try:
-        seconds = 0 if older_than.rstrip("smhd") == "0" else parse_duration(older_than)
-    except ValueError as error:
-        raise InputError(f"--older-than: {error}.") from None
+    seconds = 0 if older_than.rstrip("smhd") == "0" else duration("--older-than", older_than)
     cluster = load_topology(topology or "local", split(hosts)).topology
     with Pool(accept_new) as pool:
         reached = pool.reach(cluster)

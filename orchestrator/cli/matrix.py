@@ -7,7 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli.app import AcceptNew, Hosts, Json, PlaybookArgument, TopologyOption, Wait, Waive, app
+from orchestrator.cli.app import (
+    AcceptNew,
+    Hosts,
+    Json,
+    PlaybookArgument,
+    Sets,
+    TopologyOption,
+    Wait,
+    Waive,
+    app,
+    duration,
+)
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.cli.playbook import load
 
@@ -34,18 +45,65 @@ def run(
     waive: Waive = None,
     keep: Annotated[bool, typer.Option("--keep", help="Stop at the first failure and leave its cluster up.")] = False,
     rules: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="More diagnosis rules.")] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Keep the finished cells of --out, or of the latest run.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Resume, and repeat the failed cells too.")
+    ] = False,
+    only: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Cells by id, glob or KEY=VALUE.")] = None,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="This share of the server groups.")] = None,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first unmet expectation.")] = False,
+    budget: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after this long, such as 45m.")] = None,
+    parallel: Annotated[int, typer.Option(min=1, max=64, help="Servers at once, on separate GPUs.")] = 1,
+    sets: Sets = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="RUN", help="Compare with this run.")] = None,
+    threshold: Annotated[list[str] | None, typer.Option(metavar="[METRIC=]N%", help="For --baseline.")] = None,
     json: Json = False,
 ) -> None:
     """Start the cluster, serve and bench every cell, keep the evidence, and clean up."""
     from orchestrator.doctor.gate import waivers
     from orchestrator.hosts.pool import Pool
-    from orchestrator.matrix.run import Options, run_matrix
+    from orchestrator.matrix.options import Options
+    from orchestrator.matrix.run import run_matrix
+    from orchestrator.plan.schedule import parse_shard
 
-    loaded, cells = load(playbook, topology, hosts)
+    options = Options(
+        out=out,
+        wait=wait,
+        keep=keep,
+        rules=tuple(rules or ()),
+        waived=waivers(waive or ()),
+        resume=resume or retry_failed,
+        retry_failed=retry_failed,
+        only=tuple(only or ()),
+        shard=parse_shard(shard) if shard else None,
+        fail_fast=fail_fast,
+        budget=duration("--budget", budget) if budget else None,
+        parallel=parallel,
+        sets=tuple(sets or ()),
+        baseline=baseline,
+        thresholds=tuple(threshold or ()),
+    )
+    loaded, cells = load(playbook, topology, hosts, sets)
     with progress() as reporter, Pool(accept_new) as pool:
-        summary = run_matrix(
-            pool, loaded, cells, Options(out, wait, keep, tuple(rules or ()), waivers(waive or ())), reporter
-        )
+        summary = run_matrix(pool, loaded, cells, options, reporter)
+    _conclude(summary, json)
+
+
+@matrix.command()
+def merge(
+    shards: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The shards' run folders.")],
+    out: Annotated[Path, typer.Option(help="The merged run folder.")],
+    json: Json = False,
+) -> None:
+    """Join the shards of one matrix. Exits as the whole run would have."""
+    from orchestrator.matrix.merge import merge
+
+    _conclude(merge(shards, out), json)
+
+
+def _conclude(summary: dict[str, Any], json: bool) -> None:
     for problem in summary["problems"]:
         tell(problem)
     show_json(summary) if json else _show_results(summary)
@@ -59,9 +117,11 @@ def _show_results(summary: dict[str, Any]) -> None:
     for cell in cells:
         if lines := "\n".join(filter(None, _details(cell))).splitlines():
             show("\n  ".join([f"\n{cell['id']}:", *lines]))
+    for line in summary.get("comparison_lines", ()):
+        show(line)
     counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(cell["outcome"] for cell in cells).items())
     ending = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
-    show(f"\n{counts}: {ending[summary['exit_status']]}. The evidence is in {summary['folder']}")
+    show(f"\n{counts or 'no cell'}: {ending[summary['exit_status']]}. The evidence is in {summary['folder']}")
 
 
 def _details(cell: dict[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.app import Hosts, Json, PlaybookArgument, TopologyOption, app, split
+from orchestrator.cli.app import Hosts, Json, PlaybookArgument, Sets, TopologyOption, app, split
 from orchestrator.cli.output import show, show_json, tell
 
 if TYPE_CHECKING:
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from orchestrator.spec.playbook import Playbook
 
 
-def load(argument: str, topology: str | None, hosts: str) -> "tuple[Playbook, list[Cell]]":
+def load(
+    argument: str, topology: str | None, hosts: str, sets: list[str] | None = None
+) -> "tuple[Playbook, list[Cell]]":
     from orchestrator.plan.cells import unmatched
     from orchestrator.plan.commands import plan_cells
     from orchestrator.spec.playbook import load_playbook
 
-    playbook = load_playbook(argument, topology, split(hosts))
+    playbook = load_playbook(argument, topology, split(hosts), sets or ())
     cells = plan_cells(playbook)
     for warning in unmatched(playbook, cells):
         tell(f"warning: {warning}")
@@ -24,11 +26,17 @@ def load(argument: str, topology: str | None, hosts: str) -> "tuple[Playbook, li
 
 
 @app.command()
-def plan(playbook: PlaybookArgument, topology: TopologyOption = None, hosts: Hosts = "", json: Json = False) -> None:
+def plan(
+    playbook: PlaybookArgument,
+    topology: TopologyOption = None,
+    hosts: Hosts = "",
+    sets: Sets = None,
+    json: Json = False,
+) -> None:
     """Show the cells, the images and each node's exact commands. Touches no host."""
     from orchestrator.plan.describe import describe
 
-    document = describe(load(playbook, topology, hosts)[1])
+    document = describe(load(playbook, topology, hosts, sets)[1])
     if json:
         show_json(document)
         return

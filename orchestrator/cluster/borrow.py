@@ -71,6 +71,8 @@ def borrow(
     cluster.memo = reply["memo"]
     cluster.sites = {name: Site(**site) for name, site in cluster.memo["sites"].items()}
     cluster.keep_leases()
+    stale = ["bench"] if cluster.memo["server"] else ["bench", "serve"]  # From a controller that was killed.
+    cluster.each(lambda node: node.link.call("stop", takes=50, names=stale, grace=1))
     return cluster
 
 

@@ -30,6 +30,8 @@ class Holder:
     """The controller that is using a node. If it stays silent for `lease` seconds, the node frees itself."""
 
     lease: float
+    run: str | None = None
+    """A resumed run takes its nodes back without waiting for the lease."""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     owner: str = field(default_factory=whoami)
     since: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))

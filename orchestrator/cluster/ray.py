@@ -14,7 +14,7 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import NodePlan, plan_cluster, ray_gpus
-from orchestrator.secrets import MIN_LENGTH
+from orchestrator.secrets import MIN_LENGTH, is_secret
 
 START_TIMEOUT = 180.0
 _REACH_TIMEOUT = 10.0
@@ -27,7 +27,8 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
     key = digest([[plan.env, plan.ray] for plan in plans] + [dict(secret_env)])
     per_node = per_node_variables([plan.env for plan in plans])
     token = secrets.token_hex(32)
-    hidden = [value for value in (*secret_env.values(), token) if len(value) >= MIN_LENGTH]
+    written = [value for plan in plans for name, value in plan.env.items() if is_secret(name)]
+    hidden = [value for value in {*secret_env.values(), *written, token} if len(value) >= MIN_LENGTH]
 
     def prepare(node: Node) -> dict[str, Any] | None:
         home = cluster.sites[node.name].home

@@ -37,6 +37,12 @@ def secret_env(topology: Topology, cell: Cell | None = None) -> dict[str, str]:
     return found | {name: value for name, value in written.items() if secrets.is_secret(name)}
 
 
+def secret_values(cell: Cell) -> set[str]:
+    """All that must stay out of a run's folder, the secrets of single nodes included."""
+    own = (item for node in cell.topology.nodes.values() for item in node.env.items())
+    return {*secret_env(cell.topology, cell).values(), *(value for name, value in own if secrets.is_secret(name))}
+
+
 def start_server(cluster: Cluster, cell: Cell) -> tuple[Server, list[NodePlan]]:
     """Launch on every node, without waiting for it to answer."""
     settings, topology = cell.settings, cell.topology

@@ -36,6 +36,7 @@ class Request:
     wait: bool = False
     """Whether to wait for GPUs that someone else holds."""
     gate: "Gate | None" = None
+    run: str | None = None
 
 
 class Gate(Protocol):
@@ -49,7 +50,7 @@ def start_cluster(request: Request, progress: Progress) -> Cluster:
     """The supervisors run and hold their GPUs and ports. On any failure nothing is left."""
     topology = request.topology
     addresses = choose_addresses(topology, {name: host.facts for name, host in request.hosts.items()})
-    cluster = Cluster(topology, Holder(request.timeouts.lease), progress)
+    cluster = Cluster(topology, Holder(request.timeouts.lease, request.run), progress)
     for rank, name in enumerate(topology.nodes):
         host, record = request.hosts[name], _record(request, cluster.holder, name, rank)
         path = f"{host.facts.clusters_folder(topology.name)}/{cluster.holder.id}.{name}"

@@ -19,6 +19,7 @@ _SLOW_LOOK = 5.0
 _COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
 RAY_LOGS = "ray/session_2*/logs/**"
+_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/bench.log", "bench/out/**")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Sight:
         ]
 
 
+class OutOfTimeError(Exception):
+    pass
+
+
 class Watcher:
     """Copies by offset, so each byte travels once, and a lost host loses only its last second."""
 
@@ -53,6 +58,7 @@ class Watcher:
         self.server: Server | None = None
         self.signs = Signs()
         self.last_line = ""
+        self.deadline: float | None = None
         self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.nodes}
         self._locks = {name: threading.Lock() for name in cluster.nodes}
         self.incomplete: set[str] = set()
@@ -76,6 +82,8 @@ class Watcher:
 
     def look(self, documents: Sequence[str] = (), wait: float = TICK) -> Sight:
         """Returns early when a job on the head changes state."""
+        if self.deadline and time.monotonic() > self.deadline:
+            raise OutOfTimeError
         copy = time.monotonic() - self._copied >= _COPY_INTERVAL
 
         def look_at(node: Node) -> dict[str, Any]:
@@ -113,7 +121,7 @@ class Watcher:
         with self._locks[node.name]:
             deadline, offsets = time.monotonic() + limit, self._offsets[node.name]
             patterns = ["jobs/ray-*.log", RAY_LOGS, *([self.server.log] if self.server else [])]
-            patterns += [f"{self.attempt}/{name}" for name in ("node/**", "bench/requests.jsonl", "bench/bench.log")]
+            patterns += [f"{self.attempt}/{name}" for name in _ATTEMPT_FILES]
             (self.folder / "nodes" / node.name).mkdir(parents=True, exist_ok=True)
             while True:
                 reply = node.link.call("fetch", patterns=patterns, offsets=offsets, final=final)

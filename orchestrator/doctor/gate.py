@@ -38,7 +38,7 @@ class QuickChecks:
     waived: frozenset[str]
     progress: Progress
     findings: list[Finding] = field(default_factory=list)
-    _look_again: bool = False
+    look_again: bool = False
 
     @property
     def _skip(self) -> frozenset[str]:
@@ -50,12 +50,12 @@ class QuickChecks:
 
     def before_start(self, hosts: Mapping[str, Host]) -> None:
         found = self._check(hosts)
-        self._look_again = any(finding.check in _PASSING for finding in found)
+        self.look_again = any(finding.check in _PASSING for finding in found)
         self._report([finding for finding in found if finding.check not in _PASSING])
 
     def once_claimed(self, cluster: Cluster) -> None:
         found = []
-        if self._look_again:
+        if self.look_again:
             hosts = cluster.head.host.pool.reach(self.topology, hardware=True).unwrap()
             found = [finding for finding in self._check(hosts) if finding.check in _PASSING]
         configure_without_ray(cluster)

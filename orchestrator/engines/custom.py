@@ -23,11 +23,15 @@ def command(template: str, launch: Launch) -> list[str]:
         "master_port": launch.ports["master"],
         **launch.parallelism.model_dump(),
     } | ({"model": launch.model} if launch.model else {})
-    words, tags = _split(template)
-    texts = [_evaluate(tag, values) for tag in tags]
-    argv = [re.sub("\0([0-9]+)\0", lambda found: texts[int(found[1])], word) for word in words]
+    argv, tags = render(template, values), _split(template)[1]
     own = {name for name in ("host", "port") if name in map(str.strip, tags)}
     return argv + flag_argv({name: value for name, value in launch.flags.items() if name not in own})
+
+
+def render(template: str, values: dict[str, Any]) -> list[str]:
+    words, tags = _split(template)
+    texts = [_evaluate(tag, values) for tag in tags]
+    return [re.sub("\0([0-9]+)\0", lambda found: texts[int(found[1])], word) for word in words]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from orchestrator import interrupt
 from orchestrator.errors import BedError, InputError, OrchestratorError
 
 K = TypeVar("K")
@@ -34,6 +35,7 @@ def fan_out(items: Iterable[K], work: Callable[[K], V]) -> Results[K, V]:
 
     The work always runs in other threads, so Ctrl-C in this one cannot cut a request in half.
     """
+    interrupt.checkpoint()
     items = list(items)
     outcomes: dict[K, tuple[V] | Exception] = {}
     slots = threading.Semaphore(MAX_AT_ONCE)

@@ -1,19 +1,25 @@
 """The results of a run so far, kept on disk as they come."""
 
+import threading
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from orchestrator.errors import InputError
+from orchestrator.matrix.summary import exit_status, write_summary
 from orchestrator.plan.cells import Cell
-from orchestrator.report.junit import junit
+from orchestrator.report import write_reports
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.files import write_text
 from orchestrator.store.run import FORMAT, RunFolder
+from orchestrator.verdict.compare import compare_runs
 from orchestrator.verdict.expect import unmet
 from orchestrator.verdict.judge import Verdict, judge
 from orchestrator.verdict.logs import Rules
 from orchestrator.verdict.repeats import combine
+
+Earlier = Mapping[str, list[tuple[Path, Verdict, str]]]
 
 
 def _seconds(folder: Path) -> float:
@@ -21,25 +27,69 @@ def _seconds(folder: Path) -> float:
 
 
 class Results:
-    def __init__(self, run: RunFolder, playbook: str, cells: list[Cell], rules: Rules) -> None:
-        self.rules = rules
+    def __init__(
+        self,
+        run: RunFolder,
+        playbook: str,
+        cells: list[Cell],
+        rules: Rules,
+        earlier: Earlier,
+        shard: dict[str, Any] | None,
+    ) -> None:
         self.run = run
         self.playbook = playbook
+        self.rules = rules
+        self.shard = shard
         self.problems: list[str] = []
         """Faults of the test bed that belong to no cell."""
         self.interrupted = False
+        self.stopped: str | None = None
+        """Why no further attempt starts."""
         self.kept: str | None = None
         """The cell whose cluster was left up."""
-        self._finished = False
+        self.keys: dict[str, tuple[str, str]] = {}
+        """What each cell's new attempts are marked with: its settings and its software."""
+        self._earlier = earlier
         self._cells = {cell.id: cell for cell in cells}
-        self._attempts: dict[str, list[tuple[Path, Verdict]]] = {cell.id: [] for cell in cells}
-        self._rows = {cell.id: self._row(cell) for cell in cells}
+        self._attempts: dict[str, list[tuple[Path, Verdict]]] = {}
+        self._rows: dict[str, dict[str, Any]] = {}
+        self._lock = threading.Lock()
         self._next_write = 0.0
-        self._write()
+        for cell in cells:
+            found = earlier.get(cell.id)
+            self._adopt(cell, found[-1][2] if found else "")
+        self._write(finished=False)
+
+    def _adopt(self, cell: Cell, software: str) -> None:
+        same = [(folder, verdict) for folder, verdict, key in self._earlier.get(cell.id, ()) if key == software]
+        self._attempts[cell.id] = same
+        self._rows[cell.id] = self._row(cell)
+
+    def settle(self, cell: Cell, settings: str, software: str, retry_failed: bool) -> None:
+        """Now that the software is known, keep only the earlier attempts that had the same."""
+        self.keys[cell.id] = (settings, software)
+        self._adopt(cell, software)
+        if retry_failed and self.falls_short(cell):
+            for folder, _ in self._attempts[cell.id]:
+                (folder / "retried").touch()
+            self._attempts[cell.id] = []
+            self._rows[cell.id] = self._row(cell)
+
+    def tried(self, cell: Cell) -> int:
+        return len(self._attempts[cell.id])
+
+    def falls_short(self, cell: Cell) -> bool:
+        """Whether the cell has missed its expectation, whatever its remaining repeats bring."""
+        row, done = self._rows[cell.id], self.tried(cell) >= cell.settings.repeats
+        return bool(row["unmet"]) and (done or any(outcome != "pass" for outcome in row["attempts"]))
+
+    def stop(self, reason: str) -> None:
+        self.stopped = self.stopped or reason
 
     def _row(self, cell: Cell) -> dict[str, Any]:
         attempts = self._attempts[cell.id]
-        verdict, folder = Verdict("skipped", cell.skip_reason or "not run"), None
+        not_run = f"not run: {self.stopped}" if self.stopped else "not run"
+        verdict, folder = Verdict("skipped", cell.skip_reason or not_run), None
         if attempts:
             number, verdict = combine([one for _, one in attempts], cell.settings.repeats)
             folder = attempts[number][0]
@@ -53,6 +103,7 @@ class Results:
             "expected": cell.expect.outcome if cell.expect else "pass",
             "unmet": list(dict.fromkeys(problems)),
             "folder": folder and str(folder.relative_to(self.run.path)),
+            "folders": [str(at.relative_to(self.run.path)) for at, _ in attempts],
             "attempts": [one.outcome for _, one in attempts],
             "seconds": round(sum(_seconds(at) for at, _ in attempts), 3),
         }
@@ -60,47 +111,49 @@ class Results:
     def record(self, cell: Cell, folder: Path) -> Verdict:
         """Judge an attempt from what is on disk."""
         verdict = judge(folder, self.rules)
-        self._attempts[cell.id].append((folder, verdict))
-        self._rows[cell.id] = self._row(cell)
-        self.run.event("cell_finished", cell=cell.id, attempt=int(folder.name), outcome=verdict.outcome)
-        if time.monotonic() >= self._next_write:
-            self._write()
+        with self._lock:
+            self._attempts[cell.id].append((folder, verdict))
+            self._rows[cell.id] = self._row(cell)
+            self.run.event("cell_finished", cell=cell.id, attempt=int(folder.name), outcome=verdict.outcome)
+            if time.monotonic() >= self._next_write:
+                self._write(finished=False)
         return verdict
 
-    def finish(self) -> dict[str, Any]:
+    def finish(self, baseline: Path | None, thresholds: Sequence[str]) -> dict[str, Any]:
         for cell in self._cells.values():
             if cell.references:  # Its reference may have run after it.
                 self._attempts[cell.id] = [(at, judge(at, self.rules)) for at, _ in self._attempts[cell.id]]
+            if cell.references or not self._attempts[cell.id]:
                 self._rows[cell.id] = self._row(cell)
-        self._finished = True
-        return self._write()
+        summary = self._write(finished=True)
+        if baseline and not self.interrupted:
+            try:
+                comparison = compare_runs(baseline, self.run.path, thresholds, summary=summary)
+                summary |= {"comparison": comparison.to_json(), "comparison_lines": comparison.lines()}
+                summary["exit_status"] = max(summary["exit_status"], comparison.exit_status)
+            except InputError as error:
+                summary |= {"problems": summary["problems"] + error.problems, "exit_status": 3}
+            write_summary(self.run.path, summary)
+        write_reports(self.run.path, summary)
+        return summary
 
-    def _exit_status(self) -> int:
-        rows = self._rows.values()
-        if self.interrupted:
-            return 130
-        if self.problems or any("inconclusive" in (row["outcome"], *row["attempts"]) for row in rows):
-            return 3
-        return 1 if any(row["unmet"] for row in rows) else 0
-
-    def _write(self) -> dict[str, Any]:
-        began = time.monotonic()
+    def _write(self, finished: bool) -> dict[str, Any]:
+        began, rows = time.monotonic(), list(self._rows.values())
         summary: dict[str, Any] = self.run.hide(
             {
                 "format": FORMAT,
                 "playbook": self.playbook,
                 "folder": str(self.run.path),
-                "finished": self._finished,
-                "exit_status": self._exit_status() if self._finished else None,
+                "finished": finished,
+                "exit_status": (130 if self.interrupted else exit_status(rows, self.problems)) if finished else None,
                 "problems": self.problems,
+                "stopped": self.stopped,
                 "kept": self.kept,
-                "cells": list(self._rows.values()),
+                "shard": self.shard,
+                "cells": rows,
             }
         )
-        self.run.write("summary.json", summary)
-        # Until the run ends, a CI system that reads this file must not take it for green.
-        unfinished = [] if self._finished and not self.interrupted else ["the run did not finish"]
-        write_text(self.run.path / "junit.xml", junit(summary | {"problems": summary["problems"] + unfinished}))
+        write_summary(self.run.path, summary)
         # Rewriting a large summary after every cell would make a run quadratic.
-        self._next_write = time.monotonic() + 20 * (time.monotonic() - began) * (len(self._rows) > 50)
+        self._next_write = time.monotonic() + 20 * (time.monotonic() - began) * (len(rows) > 50)
         return summary

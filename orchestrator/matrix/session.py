@@ -14,7 +14,7 @@ from orchestrator.cluster.capture import capture, killed_for_memory
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.server import start_server, stop_server
 from orchestrator.cluster.startup import await_server
-from orchestrator.cluster.watch import Watcher
+from orchestrator.cluster.watch import OutOfTimeError, Watcher
 from orchestrator.errors import BedError
 from orchestrator.matrix.bench import finish_bench, run_bench
 from orchestrator.matrix.stall import Served, StallRule
@@ -28,11 +28,13 @@ from orchestrator.verdict.stacks import fold
 
 
 class Session:
-    def __init__(self, cluster: Cluster, run: RunFolder, waived: frozenset[str]) -> None:
+    def __init__(self, cluster: Cluster, run: RunFolder, waived: frozenset[str], deadline: float | None) -> None:
         self.waived = waived
         self.cluster = cluster
         self.run = run
         self.watcher = Watcher(cluster)
+        self.watcher.deadline = deadline
+        self.kept_after: str | None = None
         self.watcher.server = server_of(cluster.memo)
         self.lent = self.watcher.server is not None
         """Whether the server is `up`'s, and so not ours to stop."""
@@ -44,13 +46,14 @@ class Session:
         self.broken = False
         """Whether the cluster can no longer be trusted with a cell."""
 
-    def attempt(self, cell: Cell, folder: Path) -> Evidence:
+    def attempt(self, cell: Cell, folder: Path, settings_key: str, software_key: str) -> Evidence:
         """Serve and bench one cell, and write its evidence, also when interrupted or when the test bed fails."""
         bench, began = cell.settings.bench, time.monotonic()
         requested = 0 if bench.duration else bench.num_prompts
         evidence = Evidence(
             "start", Ending("interrupted", "interrupted"), requested, cell.topology.fabric, cell.references
         )
+        evidence.settings_key, evidence.software_key = settings_key, software_key
         in_use = list(self.cluster.nodes.values())[: cell.layout.nodes]
         evidence.hosts, evidence.waived = (
             len({node.host for node in in_use}),
@@ -59,9 +62,10 @@ class Session:
         try:
             self.watcher.begin(folder)
             evidence.ending = self._serve(cell, evidence) or self._bench(cell, evidence)
-            evidence.seconds["detected"] = round(time.monotonic() - began, 3)
             if evidence.ending.kind != "finished" or evidence.progress.get("failed"):
                 self._capture(cell, evidence)
+        except OutOfTimeError:
+            evidence.ending = Ending("interrupted", "the time budget ran out")
         except BedError as error:
             evidence.ending = self._bed_or_memory(error, time.monotonic() - began)
         finally:

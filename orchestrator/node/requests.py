@@ -93,10 +93,14 @@ class Node:
 
     def op_hold(self, by: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
-            if self.holder is None or self.holder["id"] == by["id"]:
+            if self.holder is None or self.holder["id"] == by["id"] or self._is_heir(by):
                 self.heard, self.holder = time.monotonic(), by
                 return {"held": True, **self.op_hello()}
         return {"held": False, **self.op_hello()}
+
+    def _is_heir(self, by: dict[str, Any]) -> bool:
+        holder = self.holder or {}
+        return bool(by.get("run")) and by["run"] == holder.get("run") and holder["id"] not in list(self.lines.values())
 
     def op_release(self, memo: dict[str, Any]) -> None:
         """Stay up with no lease. `memo` is for the next controller."""

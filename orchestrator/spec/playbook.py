@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
@@ -11,7 +12,7 @@ from orchestrator.spec.model import check_version, in_file_order, suggest, valid
 from orchestrator.spec.scalars import sounds_like_switch
 from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
-from orchestrator.spec.yamlfile import Document, Key, read_document
+from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
 
 _OWN_KEYS = ("version", "description", "matrix", "expect")
 Choice = tuple[Assignment, ...]
@@ -43,13 +44,17 @@ class Playbook:
         """`file:line` of what set `key`, or something inside it."""
         for assignment in (*choice, *self.base) if key else ():
             if assignment.path[: len(key)] == key[: len(assignment.path)]:
-                whole_section = assignment in self.base and len(key) > len(assignment.path)
+                whole_section = (
+                    assignment in self.base and len(key) > len(assignment.path) and assignment.place != "--set"
+                )
                 return self.document.place(*key) if whole_section else assignment.place
         return self.document.place(*key)
 
 
-def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[str] = ()) -> Playbook:
-    """Read a playbook and every topology that it names. `topology` and `hosts` are the command line's."""
+def load_playbook(
+    argument: str, topology: str | None = None, hosts: Sequence[str] = (), sets: Sequence[str] = ()
+) -> Playbook:
+    """Read a playbook and every topology that it names. `topology`, `hosts` and `sets` are the command line's."""
     document = read_document(locate(argument, "playbooks"))
     if "nodes" in document.data:
         raise InputError(f"{document.place('nodes')}: this is a topology, where a playbook is needed. Name a playbook.")
@@ -70,6 +75,8 @@ def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[st
         _expectations(reader, document.data.get("expect")),
         merge(base, problems),
     )
+    for text in sets:
+        playbook = _with_setting(playbook, read_assignment("--set", text, reader.engine))
     # Each choice is tried once here, so that a bad value is reported once and with the file's other errors.
     first = tuple(assignment for axis in playbook.axes for assignment in axis[0])
     trials = [(*choice, *_others(first, choice)) for axis in playbook.axes for choice in axis] + list(playbook.include)
@@ -88,6 +95,30 @@ def load_playbook(argument: str, topology: str | None = None, hosts: Sequence[st
     if problems:
         raise InputError(in_file_order(problems))
     return playbook
+
+
+def read_assignment(option: str, text: str, engine: str) -> Choice:
+    """`dotted.key=value` from the command line."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"{option}: `{text}` has no value. Write it like bench.num-prompts=64.")
+    reader = Reader(Document(Path(option), ""), engine, [])
+    found = reader.entry(key, read_value(value), ()) if _is_setting(reader, key, ()) else []
+    if reader.problems:
+        raise InputError(problem.replace(f"{option}:1", option, 1) for problem in reader.problems)
+    return tuple(replace(assignment, place=option) for assignment in found)
+
+
+def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:
+    """An axis over the same key keeps this one value, so that its cells keep their ids."""
+
+    def pinned(choice: Choice) -> Choice:
+        paths = {assignment.path for assignment in choice}
+        return (*_others(choice, setting), *(assignment for assignment in setting if assignment.path in paths))
+
+    axes = tuple(tuple({repr(one): one for one in map(pinned, axis)}.values()) for axis in playbook.axes)
+    base = (*setting, *_others(playbook.base, setting))
+    return replace(playbook, base=base, axes=axes, base_data=override(playbook.base_data, setting))
 
 
 def _with_value(assignment: Assignment, problems: list[str]) -> Assignment:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,14 @@ def read_document(path: Path) -> Document:
         raise InputError(f"{path}:1: the file {found_instead}. Write `key: value` lines, starting with `version: 1`.")
     document.data.update(data)
     return document
+
+
+def read_value(text: str) -> Any:
+    """A value from the command line, read as YAML if it is a list, a mapping in braces or quoted, else as it stands."""
+    if text.startswith(("[", "{", '"', "'")):
+        with suppress(yaml.YAMLError):
+            return _Builder(Document(Path("the command line"), text)).build()
+    return None if text in _NULLS[1:] else Plain(text)
 
 
 def _fold(key: Key) -> Key:

@@ -32,6 +32,9 @@ class Evidence:
     hosts: int = 1
     """How many hosts the layout spans."""
     waived: list[str] = field(default_factory=list)
+    settings_key: str = ""
+    software_key: str = ""
+    """A resumed run keeps the attempt only while both keys hold."""
     faults: list[dict[str, Any]] = field(default_factory=list)
     """Those that were injected."""
     progress: dict[str, Any] = field(default_factory=dict)

@@ -1,55 +1,93 @@
 """A run folder: its inputs, lock, journal, attempts and summary."""
 
+import fcntl
 import itertools
 import json
 import os
 import platform
+import re
+import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator import __version__
 from orchestrator.errors import InputError
-from orchestrator.secrets import hide_in_yaml, hide_values
+from orchestrator.secrets import hide_in_assignment, hide_in_yaml, hide_values
 from orchestrator.spec.playbook import Playbook
-from orchestrator.store.files import write_json, write_text
+from orchestrator.store.files import read_json, write_json, write_text
 
 FORMAT = 1
 
 
 class RunFolder:
-    def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, path: Path, secrets: Iterable[str], hold: int) -> None:
         self.path = path
         self.secrets = list(secrets)
+        self._hold = hold
+        earlier = read_json(path / "lock.json") or {}
+        if earlier.get("format", FORMAT) != FORMAT:
+            raise InputError(f"{path}: has format {earlier['format']}, which this release cannot extend. Upgrade it.")
+        self.resumed = bool(earlier)
+        self.id: str = earlier.get("run") or os.urandom(6).hex()
         self.lock: dict[str, Any] = {
             "format": FORMAT,
+            "run": self.id,
             "orchestrator": __version__,
             "controller": {"python": platform.python_version(), "platform": platform.platform()},
-            "clusters": {},
+            "clusters": earlier.get("clusters", {}),
         }
 
     @classmethod
-    def create(cls, out: Path | None, playbook: Playbook, secrets: Iterable[str]) -> "RunFolder":
-        """A folder that holds an earlier run, or anything else, is never written into."""
-        stem = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{playbook.name}")
-        candidates = [out] if out else itertools.chain([stem], (Path(f"{stem}-{n}") for n in range(2, 1000)))
-        for path in candidates:
+    def open(
+        cls, out: Path | None, playbook: Playbook, secrets: Iterable[str], resume: bool, sets: Sequence[str]
+    ) -> "RunFolder":
+        """A new folder, or with `resume` an earlier run's. Without `out`, that is the playbook's latest."""
+        try:
+            path = _earlier(out, playbook.name) if resume else None
+            path = path or _new(out, playbook.name)
+            hold = os.open(path, os.O_RDONLY)
             try:
-                if _reserve(path):
-                    run = cls(path, secrets)
-                    run._keep_inputs(playbook)
-                    return run
-            except OSError as error:
-                raise InputError(f"{path}: cannot hold a run: {error.strerror}. Choose another --out.") from None
-        raise InputError(f"{out}: is not empty, and a run never overwrites evidence. Choose another --out.")
+                fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{path}: another controller is running in it. Wait for it, or end it.") from None
+            except OSError:
+                pass  # Some network file systems have no locks.
+            run = cls(path, secrets, hold)
+            run.lock["set"] = [hide_in_assignment(text) for text in sets]
+            run._keep_inputs(playbook)
+        except OSError as error:
+            raise InputError(f"{out or 'runs'}: cannot hold a run: {error.strerror}. Choose another --out.") from None
+        return run
+
+    def close(self) -> None:
+        os.close(self._hold)
+
+    def discard_if_unused(self) -> bool:
+        """After bad input, leave nothing that would stand in the way of the corrected command."""
+        if unused := not self.resumed and not (self.path / "cells").exists():
+            for made in self.path.iterdir():
+                shutil.rmtree(made) if made.is_dir() else made.unlink()
+            with suppress(OSError):
+                self.path.rmdir()
+        return unused
 
     def _keep_inputs(self, playbook: Playbook) -> None:
+        """A file that has changed since the earlier run is kept beside its successor."""
         files = {"playbook.yaml": playbook.document}
         files |= {f"topologies/{file.topology.name}.yaml": file.document for file in playbook.topologies.values()}
         for name, document in files.items():
-            write_text(self.path / "inputs" / name, hide_values(hide_in_yaml(document.text), self.secrets))
+            path, text = self.path / "inputs" / name, hide_values(hide_in_yaml(document.text), self.secrets)
+            if path.exists() and path.read_text(encoding="utf-8") != text:
+                path.rename(path.with_suffix(f".before-{time.strftime('%Y%m%d-%H%M%S')}.yaml"))
+            write_text(path, text)
         self.write("lock.json", self.lock)
+        if self.resumed:
+            with (self.path / "events.jsonl").open("a+b") as journal:  # A kill may have cut its last line.
+                journal.seek(max(journal.tell() - 1, 0))
+                journal.write(b"" if journal.read(1) in (b"", b"\n") else b"\n")
 
     def write(self, name: str | Path, value: Any) -> None:
         write_json(self.path / name, self.hide(value))
@@ -65,15 +103,45 @@ class RunFolder:
         with (self.path / "events.jsonl").open("a") as journal:
             journal.write(json.dumps({"time": round(time.time(), 3), "event": kind, **self.hide(details)}) + "\n")
 
+    def attempts(self, cell: str) -> list[Path]:
+        return attempts_in(self.path / "cells" / cell)
+
     def new_attempt(self, cell: str) -> Path:
-        parent = self.path / "cells" / cell
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = parent / str(len(os.listdir(parent)) + 1)
-        folder.mkdir()
+        last = max((int(folder.name) for folder in self.attempts(cell)), default=0)
+        folder = self.path / "cells" / cell / str(last + 1)
+        folder.mkdir(parents=True)
         return folder
 
 
-def _reserve(path: Path) -> bool:
+def attempts_in(cell: Path) -> list[Path]:
+    return sorted((path for path in cell.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
+
+
+def _earlier(out: Path | None, playbook: str) -> Path | None:
+    own = re.compile(rf"\d{{8}}-\d{{6}}-{re.escape(playbook)}(-\d+)?")
+    candidates = [out] if out else sorted(path for path in Path("runs").glob("*") if own.fullmatch(path.name))
+    return next((path for path in reversed(candidates) if (path / "inputs").is_dir()), None)
+
+
+def _new(out: Path | None, playbook: str) -> Path:
+    if out:
+        return reserve(out)
+    stem = Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{playbook}")
+    return next(
+        path for path in itertools.chain([stem], (Path(f"{stem}-{n}") for n in itertools.count(2))) if _take(path)
+    )
+
+
+def reserve(path: Path) -> Path:
+    """A folder that holds an earlier run, or anything else, is never written into."""
+    if not _take(path):
+        raise InputError(
+            f"{path}: is not empty, and evidence is never overwritten. Choose another --out, or --resume a run."
+        )
+    return path
+
+
+def _take(path: Path) -> bool:
     path.mkdir(parents=True, exist_ok=True)
     if any(path.iterdir()):
         return False

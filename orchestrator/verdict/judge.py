@@ -9,6 +9,7 @@ from typing import Any
 from orchestrator.spec.settings import Outcome
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
+from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, signature_of
@@ -70,7 +71,7 @@ def _with_answers_checked(verdict: Verdict, evidence: Evidence, folder: Path) ->
         return replace(verdict, outcome="inconclusive", category=None, reason="the answers to the checks are missing")
     references = {}
     for number, cell in evidence.references.items():
-        attempts = sorted(folder.parents[1].glob(f"{cell}/*"), key=lambda path: int(path.name))
+        attempts = _latest_attempts(folder.parents[1] / cell)
         theirs = next((found for found in map(_answers, attempts) if len(found) == len(checks)), None)
         if theirs is None:
             return replace(
@@ -94,6 +95,13 @@ def _with_transport_checked(verdict: Verdict, evidence: Evidence) -> Verdict:
     reason, advice = complaint(transport, evidence.fabric)
     verdict = replace(verdict, outcome="inconclusive", reason=reason, where=transport.where)
     return _own_cause(verdict, "network_config", transport.proof, f"transport {transport.kind}", advice)
+
+
+def _latest_attempts(cell: Path) -> list[Path]:
+    """Those that had the settings and software of the last one, since a resumed run may have changed them."""
+    known = [(path, (one.settings_key, one.software_key)) for path in attempts_in(cell) if (one := Evidence.read(path))]
+    known = [(path, keys) for path, keys in known if all(keys)]
+    return [path for path, keys in known if keys == known[-1][1]]
 
 
 def _answers(folder: Path) -> list[str]:

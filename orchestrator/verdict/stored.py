@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.store.files import read_json
-from orchestrator.store.run import FORMAT
+from orchestrator.store.run import FORMAT, attempts_in
 from orchestrator.verdict.judge import judge
 from orchestrator.verdict.logs import Rules
 from orchestrator.verdict.repeats import combine
@@ -21,12 +21,14 @@ def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
         raise InputError(
             f"{path}: has format {summary['format']}, which is newer than this release. Upgrade orchestrator."
         )
-    order = {cell["id"]: number for number, cell in enumerate(summary.get("cells", []))}
-    rows = []
-    for cell in sorted(path.glob("cells/*"), key=lambda cell: order.get(cell.name, len(order))):
-        if attempts := sorted(cell.glob("[0-9]*"), key=lambda attempt: int(attempt.name)):
-            rows.append(_row(cell.name, attempts, rules))
-    return rows
+    # The summary knows which attempts count. One that was being written when the controller died is added.
+    counted = {row["id"]: [path / folder for folder in row["folders"]] for row in summary.get("cells", [])}
+    cells = counted or {cell.name: [] for cell in sorted(path.glob("cells/*"))}
+    tried = {
+        cell: folders or attempts_in(path / "cells" / cell)[-1:] * (not summary.get("finished"))
+        for cell, folders in cells.items()
+    }
+    return [_row(cell, attempts, rules) for cell, attempts in tried.items() if attempts]
 
 
 def _row(cell: str, attempts: list[Path], rules: Rules | None) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 import json
 import signal
+import urllib.request
 
 import pytest
 
+import orchestrator
 from tests.hosts.remote import ENDLESS, Remote
 from tests.user import FAKE_ENGINE, eventually, fake_command
 
@@ -263,3 +265,12 @@ def test_a_container_that_runs_out_of_memory_has_crashed_and_one_that_is_killed_
     starved, removed = json.loads(alice.finish(child, status=3).stdout)["cells"]
     assert (starved["outcome"], starved["category"], removed["outcome"]) == ("crash", "host_oom", "inconclusive")
     alice.assert_nothing_left()
+
+
+def test_the_python_api_reaches_a_server_in_a_remote_container(alice):
+    playbook = alice.playbook()
+    with orchestrator.Cluster(alice.folder / "pair.yaml") as cluster, cluster.serve(alice.folder / playbook) as server:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert json.load(opener.open(f"{server.url}/fake/state"))["env"]["VLLM_HOST_IP"] == alice.lab.hosts[0].address
+        assert "argv" in server.logs()["host2"]
+    assert alice.leftovers() == ""

@@ -1,0 +1,75 @@
+"""Run servers that need only part of a cluster side by side, each part as a small cluster of its own."""
+
+import threading
+from collections import deque
+from itertools import islice
+
+from orchestrator import interrupt
+from orchestrator.matrix.runner import Prepared, Runner
+from orchestrator.plan.cells import Cell, grouped
+from orchestrator.plan.schedule import on_slice, slices
+from orchestrator.spec.topology import Topology
+
+
+def run_side_by_side(runner: Runner, pending: list[Cell], prepared: Prepared) -> None:
+    for batch in grouped(pending, _shape):
+        servers = grouped(batch, lambda cell: cell.server_key)
+        gpus = _usable_gpus(batch[0].topology, prepared)
+        # A fixed port or a fault's node cannot move to another part.
+        movable = gpus is not None and not any("port" in cell.settings.serve or cell.settings.faults for cell in batch)
+        parts = (
+            list(islice(slices(batch[0], gpus or {}), min(runner.options.parallel, len(servers)))) if movable else []
+        )
+        if len(parts) < 2:
+            runner.work(iter([batch, []]).__next__, prepared)
+        else:
+            runner.progress.say(f"running {len(servers)} servers on {len(parts)} parts of {parts[0].name} at once")
+            _run_on_parts(runner, deque(servers), parts, prepared)
+
+
+def _shape(cell: Cell) -> str:
+    return str(cell.layout)
+
+
+def _usable_gpus(topology: Topology, prepared: Prepared) -> dict[str, list[int]] | None:
+    """Each node's GPUs by the host's indexes, within what a scheduler allows. None if those are not known."""
+    usable = {}
+    for name, node in topology.nodes.items():
+        usable[name] = list(topology.gpu_indexes(name))
+        visible = prepared.hosts[name].facts.visible_gpus
+        if visible and topology.runtime == "process" and not isinstance(node.gpus, tuple):
+            allowed = [word.strip() for word in visible.split(",")]
+            if not all(word.isdecimal() for word in allowed):
+                return None
+            usable[name] = [int(allowed[index]) for index in usable[name] if index < len(allowed)]
+    return usable
+
+
+def _run_on_parts(runner: Runner, servers: deque[list[Cell]], parts: list[Topology], prepared: Prepared) -> None:
+    errors: list[BaseException] = []
+
+    def work_on(part: Topology, done: threading.Event) -> None:
+        def take() -> list[Cell]:
+            try:
+                return [on_slice(cell, part) for cell in servers.popleft()]
+            except IndexError:
+                return []
+
+        try:
+            with interrupt.following():
+                runner.work(take, prepared)
+        except BaseException as error:
+            errors.append(error)
+            runner.results.stop("another part of the run failed")
+        finally:
+            done.set()
+
+    # Each thread sees an interrupt by itself, and cleans up its own part before this one goes on.
+    with interrupt.shielded():
+        events = [threading.Event() for _ in parts]
+        for part, done in zip(parts, events, strict=True):
+            threading.Thread(target=work_on, args=(part, done), daemon=True).start()
+        for done in events:
+            done.wait()
+    if errors:
+        raise errors[0]

@@ -1,0 +1,166 @@
+"""Run attempts on clusters: get a cluster, use it while it is sound, let it go."""
+
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator import interrupt
+from orchestrator.cluster.borrow import borrow, hand_back, make_memo, memo_of
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.find import find_clusters, standing
+from orchestrator.cluster.node import Holder
+from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.doctor.gate import QuickChecks
+from orchestrator.errors import BedError
+from orchestrator.hosts.pool import Host
+from orchestrator.imaging.software import Software
+from orchestrator.matrix.options import Options
+from orchestrator.matrix.results import Results
+from orchestrator.matrix.session import Session
+from orchestrator.plan.cells import Cell
+from orchestrator.progress import Progress
+from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.run import RunFolder
+from orchestrator.verdict.judge import Verdict
+
+_MAX_FAULTS = 2
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Hosts that have passed their checks and hold the software."""
+
+    hosts: Mapping[str, Host]
+    software: Software
+    gate: QuickChecks
+
+
+@dataclass
+class Runner:
+    run: RunFolder
+    results: Results
+    options: Options
+    progress: Progress
+    began: float = field(default_factory=time.monotonic)
+
+    @property
+    def deadline(self) -> float | None:
+        return self.options.budget and self.began + self.options.budget
+
+    def should_stop(self) -> bool:
+        if self.deadline and time.monotonic() >= self.deadline:
+            self.results.stop("the time budget ran out")
+        return self.results.stopped is not None
+
+    def work(self, take: Callable[[], list[Cell]], prepared: Prepared) -> None:
+        """Run each batch of attempts from `take`. If the test bed fails under one, the next gets a new cluster."""
+        pending, faults = take(), 0
+        while pending and not self.should_stop():
+            try:
+                if faults >= _MAX_FAULTS:
+                    raise BedError(f"not run, because the test bed failed under {faults} cells in a row")
+                cluster = self._cluster(pending, prepared)
+            except BedError as error:
+                self.give_up(pending, error)
+                return
+            session = Session(cluster, self.run, self.options.waived, self.deadline)
+            grace, attempts = pending[0].settings.timeouts.stop, 0
+            try:
+                while pending and not session.broken and not self.should_stop():
+                    attempts += 1
+                    self._attempt(session, pending)
+                    pending = pending or take()
+            except BedError as error:
+                self.results.problems += error.problems
+                if session.lent:
+                    return
+            finally:
+                with interrupt.shielded():
+                    self.progress.status("cleaning up")
+                    problems = self._let_go(session, grace)
+                    self.results.problems += problems
+                    self.run.event("cluster_stopped", cluster=cluster.holder.id, problems=problems)
+            faults = 1 + (faults if attempts == 1 else 0)
+
+    def give_up(self, pending: list[Cell], error: BedError) -> None:
+        self.progress.say(str(error))
+        for cell in pending:
+            folder = self.run.new_attempt(cell.id)
+            Evidence("start", Ending("bed", str(error))).write(folder)
+            self.results.record(cell, folder)
+
+    def _cluster(self, cells: list[Cell], prepared: Prepared) -> Cluster:
+        topology, timeouts, software = cells[0].topology, cells[0].settings.timeouts, prepared.software
+        hosts = {name: prepared.hosts[name] for name in topology.nodes}
+        holder = Holder(timeouts.lease, run=self.run.id)
+        found = standing(find_clusters(hosts, holder))
+        memo = memo_of(found) if found else {}
+        serving = memo.get("server")
+        wanted = not serving or all(cell.server_key == serving["key"] and not cell.settings.faults for cell in cells)
+        if found and found.offers(topology, software) and wanted and not memo.get("failed"):
+            self.progress.say(f"using {topology.name}, which is up{' and serving' if serving else ''}")
+            cluster = borrow(found, topology, holder, timeouts.link, self.options.wait, self.progress)
+        else:
+            if found:
+                self.progress.say(f"{topology.name} is up with other settings, so this run starts its own nodes")
+            gate = replace(prepared.gate, topology=topology, cells=cells)
+            request = Request(topology, hosts, software, timeouts, "matrix", self.options.wait, gate, self.run.id)
+            cluster = start_cluster(request, self.progress)
+        return cluster
+
+    def _let_go(self, session: Session, grace: float) -> list[str]:
+        cluster = session.cluster
+        if session.kept_after:
+            try:
+                cluster.release(make_memo(cluster, session.watcher.server, None) | {"failed": session.kept_after})
+            except BedError as error:
+                return error.problems
+            self.progress.say(f"{cluster.topology.name} stays up as it failed. Use `exec` and `logs`, then `down`.")
+            return []
+        if cluster.memo:
+            return hand_back(cluster, grace)
+        return cluster.remove(grace, keep=frozenset(session.watcher.incomplete))
+
+    def _attempt(self, session: Session, pending: list[Cell]) -> None:
+        cell = pending.pop(0)
+        folder = self.run.new_attempt(cell.id)
+        self.run.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=session.cluster.holder.id)
+        try:
+            evidence = session.attempt(cell, folder, *self.results.keys[cell.id])
+        finally:
+            with interrupt.shielded():
+                failed = self._record(cell, folder).outcome != "pass"
+        if self.options.fail_fast and self.results.falls_short(cell):
+            self.results.stop(f"--fail-fast stopped the run at {cell.id}")
+        if session.broken or evidence.ending.kind == "interrupted":
+            return
+        if failed and self.options.keep and (evidence.ending.kind != "finished" or not cell.references):
+            self.results.kept = session.kept_after = cell.id
+            self.results.stop(f"--keep stopped the run at {cell.id}")
+            return
+        if evidence.phase == "start":
+            self._share_start_failure(cell, folder, evidence, pending)
+        if failed or cell.settings.faults or not pending or pending[0].server_key != cell.server_key:
+            if session.lent and pending and evidence.ending.kind != "finished":
+                raise BedError(f"{cell.topology.name}: the server that `up` started has failed. Run `down`.")
+            session.stop_server(cell, failed=failed or bool(cell.settings.faults))
+
+    def _share_start_failure(self, cell: Cell, folder: Path, evidence: Evidence, pending: list[Cell]) -> None:
+        """Cells that differ only in their bench would wait as long for the same failure. Repeats are really run."""
+        same = (cell.server_key, cell.settings.timeouts, 1)
+        for other in [one for one in pending if (one.server_key, one.settings.timeouts, one.settings.repeats) == same]:
+            pending.remove(other)
+            copy = self.run.new_attempt(other.id)
+            shutil.copytree(folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("evidence.json"))
+            replace(evidence, settings_key=self.results.keys[other.id][0]).write(copy)
+            self._record(other, copy)
+
+    def _record(self, cell: Cell, folder: Path) -> Verdict:
+        verdict = self.results.record(cell, folder)
+        repeat = f" ({self.results.tried(cell)} of {cell.settings.repeats})" if cell.settings.repeats > 1 else ""
+        self.progress.say(
+            self.run.hide(f"{cell.id}{repeat}: {': '.join(filter(None, [verdict.outcome, verdict.reason]))}")
+        )
+        return verdict
