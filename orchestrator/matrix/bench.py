@@ -10,12 +10,14 @@ from orchestrator.cluster.watch import Watcher
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.matrix.stall import StallRule
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.tools import dataset_file, tool_argv
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_json
 
 # vLLM answers a few requests with errors before its process exits.
 _DYING_SECONDS = 2.0
 _INQUIRY_INTERVAL = 2.0
+_SLOW_UPLOAD = 200_000  # bytes a second
 _COUNTER = re.compile(
     r"(?m)^(?:vllm|sglang):(prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? (\S+)"
 )
@@ -58,7 +60,7 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
 
 def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
     head, name = watcher.cluster.head, f"{watcher.attempt}/bench"
-    spec = {
+    spec: dict[str, Any] = {
         "host": server.host,
         "port": server.port,
         "model": server.model,
@@ -68,8 +70,13 @@ def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
         "checks": cell.values["checks"],
         "pause_after": [fault.after for fault in cell.settings.faults],
     }
-    write_json(watcher.folder / "load.json", spec)
     inside = f"{head.runtime.inside}/{name}"
+    if tool := tool_argv(cell, salt):
+        spec |= {"argv": tool, "patience": cell.settings.timeouts.work}
+    if dataset := dataset_file(cell.settings.bench):
+        spec["dataset_file"] = f"{inside}/{dataset[0]}"
+        head.link.call("write", takes=len(dataset[1]) / _SLOW_UPLOAD, files={f"{name}/{dataset[0]}": dataset[1]})
+    write_json(watcher.folder / "load.json", spec)
     head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
     argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
     head.link.call("start", name="bench", argv=argv, log=f"{name}/bench.log", note={})

@@ -23,6 +23,8 @@ class Served:
 
     def covers(self, other: Bench) -> bool:
         """A longer prompt or a larger batch may need a longer prefill, or a kernel that is not compiled yet."""
+        if any(bench.command or bench.flags or bench.dataset for bench in (self.bench, other)):
+            return self.bench == other  # Their sizes are not known here.
 
         def size(bench: Bench) -> tuple[int, int]:
             batch = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts)
@@ -53,7 +55,7 @@ class StallRule:
             stuck = (
                 f"request {min(one['index'] for one in quietest)} is stuck"
                 if quietest
-                else "the server stopped tokenizing"
+                else f"the server stopped {'tokenizing' if progress['phase'] == 'prepare' else 'answering'}"
             )
             if idle > self.timeouts.work:
                 return f"{stuck}: no token for {idle:.0f} s, though {signs.kind} showed work"

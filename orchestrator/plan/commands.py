@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.sites import Site, assumed_sites
+from orchestrator.plan.tools import tool_problems
 from orchestrator.plan.trials import fault_problems, with_references
 from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
@@ -47,7 +48,8 @@ class NodePlan:
 def plan_cells(playbook: Playbook) -> list[Cell]:
     """The playbook's cells, once the commands of each server are known to be buildable."""
     cells = expand(playbook)
-    if problems := [problem for cell in cells for problem in fault_problems(playbook, cell)]:
+    checks = (fault_problems, tool_problems)
+    if problems := [problem for cell in cells for check in checks for problem in check(playbook, cell)]:
         raise InputError(problems)
     return _checked(playbook, with_references(playbook, cells))
 

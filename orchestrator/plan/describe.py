@@ -8,6 +8,7 @@ from orchestrator.plan.commands import plan_server
 from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.sites import assumed_sites
+from orchestrator.plan.tools import tool_argv
 from orchestrator.secrets import HIDDEN, hide_env, is_secret
 from orchestrator.spec.topology import Topology
 
@@ -37,6 +38,7 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
                 "expected": cell.expect.outcome if cell.expect else "pass",
                 "server": cell.server_key,
                 "bench": cell.values["bench"],
+                "bench_command": tool_argv(cell),
                 "nodes": [] if cell.skip_reason else servers[cell.server_key],
             }
             for cell in cells

@@ -7,7 +7,7 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
-from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED
+from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, OutputLen
 from orchestrator.spec.yamlfile import MAX_DEPTH, Document, Key
 
 _SECTIONS = ("serve", "env", "bench", "parallelism", "timeouts")
@@ -80,8 +80,12 @@ class Reader:
                 value = parse_json("extra-body", value)
             if section == "bench" and key == "no_ignore_eos" and str(value).lower() == "true":
                 key, value = "ignore_eos", False
+            if section == "bench" and key == "output_len" and isinstance(value, str):
+                value = OutputLen(value)
             if section != "bench":
                 yield (section, key, *nested), value
+            elif key == "flags":
+                yield (section, key, *map(_dashed, nested[:1]), *nested[1:]), value if nested else _tool_flags(value)
             elif key not in BENCH_IGNORED:
                 yield (section, BENCH_ALIASES.get(key, key), *nested), value
 
@@ -95,6 +99,15 @@ class Reader:
                     self.problems.append(
                         f"{assignment.place}: duplicate key: {'.'.join(path)} is already set at {place}. Keep one."
                     )
+
+
+def _dashed(flag: str) -> str:
+    return flag.lstrip("-").replace("_", "-")
+
+
+def _tool_flags(value: Any) -> Any:
+    value = dict(split_flags(value, "bench")) if isinstance(value, str | list) else value
+    return {_dashed(name): item for name, item in value.items()} if isinstance(value, dict) else value
 
 
 def _spelling(value: Any) -> str:

@@ -24,11 +24,29 @@ def outcome_of(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]
         failed = bench["failed"] + bench["warmup_failed"] + bench.get("checks_failed", 0)
         reason = f"{failed} request{'s' * (failed > 1)} failed, first request {error['index']}: {error['error']}"
         return "inconclusive" if error["client_error"] else "request_errors", reason
-    if bench["completed"] != (evidence.requested or bench["num_prompts"]) or not bench["completed"]:
+    if verdict := _of_the_tool(bench):
+        return verdict
+    requested = evidence.requested if bench.get("tool") != "command" else 0
+    if bench["completed"] != (requested or bench["num_prompts"]) or not bench["completed"]:
         return "inconclusive", f"{bench['completed']} of {evidence.requested} requests were made"
     if evidence.missing:
         return "inconclusive", " ".join(evidence.missing)
     return "pass", ""
+
+
+def _of_the_tool(bench: dict[str, Any]) -> tuple[Outcome, str] | None:
+    """A tool that fails before it has had an answer says nothing about the server."""
+    if bench.get("tool_error"):
+        return "inconclusive", bench["tool_error"]
+    if status := bench.get("tool_status"):
+        reason = describe_exit({"job": "the bench tool", "node": "the head", "status": status}) + "; see bench.log"
+        judged = bench["tool"] == "command" and bench["completed"] and status > 0
+        return "request_errors" if judged else "inconclusive", reason
+    if bench.get("tool") and not bench["completed"]:
+        return "inconclusive", "the bench tool completed no request; see bench.log, and aim it at {{ base_url }}"
+    if bench.get("tool_shortfall"):
+        return "request_errors", bench["tool_shortfall"]
+    return None
 
 
 def describe_exit(ended: dict[str, Any]) -> str:

@@ -38,11 +38,14 @@ def test_the_fake_engines_contract_holds_for_real_vllm(user):
         image={"version": "0.32.0"},
         model=model,
         serve="--enforce-eager --dtype float32 --max-model-len 512",
-        bench={"backend": "openai-chat", "num-prompts": 3, "random-input-len": 64, "random-output-len": 8},
+        bench={"num-prompts": 3, "random-input-len": 64, "random-output-len": 8},
+        matrix={"include": [{"bench.backend": "openai-chat"}, {"bench.tool": "builtin"}, {"bench.tool": "vllm"}]},
     )
     topology = user.topology("contract", nodes={"a": {}})
     contract.check(user.json("up", topology, "--serve", playbook)["server"]["url"], model)
 
-    metrics = user.matrix(playbook, "--topology", topology)[0]["metrics"]
-    assert (metrics["total_input_tokens"], metrics["total_output_tokens"]) == (3 * 64, 3 * 8)
+    chat, ours, theirs = (cell["metrics"] for cell in user.matrix(playbook, "--topology", topology))
+    assert theirs["tool"] == "vllm"
+    for metrics in (chat, ours, theirs):
+        assert (metrics["total_input_tokens"], metrics["total_output_tokens"]) == (3 * 64, 3 * 8)
     assert "server_started" not in user.events()

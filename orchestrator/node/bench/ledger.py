@@ -22,6 +22,7 @@ class Request:
 
     def __init__(self, index: int, phase: str, prompt_tokens: int) -> None:
         self.index, self.phase, self.prompt_tokens = index, phase, prompt_tokens
+        self.streamed = True
         self.restart()
 
     def restart(self) -> None:
@@ -98,18 +99,21 @@ class Ledger:
             if request.phase == "main":
                 self.metrics.add(reply.start, reply.times, reply.counts, prompt_tokens, reply.output_tokens)
             return
+        if flags.get("cancelled"):
+            self.note("The tool gave up on some requests before they ended; they count in no figure.")
+            return
         self.failed[request.phase] += 1
         if self.first_error is None:
             self.first_error = {key: record[key] for key in ("index", "phase", "error")}
             self.first_error["client_error"] = flags.get("client_error", False)
 
-    def abandon_open(self) -> None:
+    def abandon_open(self, cancelled: bool = False) -> None:
         for request in list(self._open.values()):
             silent = perf_counter() - request.reply.last
             error = (
                 f"unfinished when the run was stopped: {request.reply.chunks} chunks, then silent for {silent:.1f} s"
             )
-            self.close(request, error, unfinished=True)
+            self.close(request, error, unfinished=True, cancelled=cancelled)
 
     def progress(self) -> dict[str, Any]:
         now = perf_counter()
@@ -135,7 +139,7 @@ class Ledger:
                     "phase": r.phase,
                     "silent_s": now - r.reply.last,
                     "chunks": r.reply.chunks,
-                    "overtaken": r.reply.last < overtaken_since,
+                    "overtaken": r.streamed and r.reply.last < overtaken_since,
                 }
                 for r in quietest
             ],

@@ -47,7 +47,8 @@ class Metrics:
 
     def __init__(self) -> None:
         self.origin: float | None = None  # when the first request was sent
-        self._completed = self._input_tokens = self._output_tokens = 0
+        self.limits: dict[str, float] = {}  # in ms, that a request must meet to count as good
+        self._completed = self._good = self._input_tokens = self._output_tokens = 0
         self._latencies = {name: Distribution() for name in ("ttft", "tpot", "itl", "e2el")}
         self._chunks_by_second: Counter[int] = Counter()
         self._requests_by_second: Counter[int] = Counter()
@@ -58,10 +59,12 @@ class Metrics:
         self._input_tokens += prompt
         self._output_tokens += output
         latencies, origin = self._latencies, self.origin or 0.0
-        latencies["ttft"].add(times[0] - start)
-        latencies["e2el"].add(times[-1] - start)
+        own = {"ttft": times[0] - start, "e2el": times[-1] - start}
         if output > 1:
-            latencies["tpot"].add((times[-1] - times[0]) / (output - 1))
+            own["tpot"] = (times[-1] - times[0]) / (output - 1)
+        for name, seconds in own.items():
+            latencies[name].add(seconds)
+        self._good += all(own.get(name, 0.0) <= limit / 1000 for name, limit in self.limits.items())
         latencies["itl"].add_gaps(times)
         latencies["itl"].add(0.0, sum(counts) - len(counts))
         for time, count in zip(times, counts):
@@ -79,7 +82,7 @@ class Metrics:
             "total_input_tokens": self._input_tokens,
             "total_output_tokens": self._output_tokens,
             "request_throughput": rate(self._completed),
-            "request_goodput": None,
+            "request_goodput": rate(self._good) if self.limits else None,
             "output_throughput": rate(self._output_tokens),
             "total_token_throughput": rate(self._input_tokens + self._output_tokens),
             # As upstream, both peaks are over whole seconds: a request counts in each second that it touches.

@@ -85,12 +85,15 @@ class Reply:
                     before, inside, after = self._layout
         finally:
             if count:
-                if self.chunks and now - self.last > self.max_gap:
-                    self.max_gap = now - self.last
-                self.chunks += count
-                self.last = now
-                self.times.append(now)
-                self.counts.append(count)
+                self.count(count, now)
+
+    def count(self, chunks: int, now: float) -> None:
+        if self.chunks and now - self.last > self.max_gap:
+            self.max_gap = now - self.last
+        self.chunks += chunks
+        self.last = now
+        self.times.append(now)
+        self.counts.append(chunks)
 
     def fault(self, asked: int | None, strict: bool) -> str | None:
         """Why a stream that ended is a failure, if it is. `asked` is the length that ignore_eos promises."""

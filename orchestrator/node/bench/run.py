@@ -12,7 +12,7 @@ import time
 from itertools import count, repeat
 from typing import Any
 
-from . import loop, schedule
+from . import dataset, loop, schedule
 from .client import Client
 from .ledger import Ledger
 from .output import Output
@@ -20,6 +20,7 @@ from .prompts import Prompt, Writer
 from .sender import Sender
 from .spec import Spec, load
 from .tokenizer import Tokenizer
+from .tool import Tool
 
 FORMAT = 1
 _PROGRESS_INTERVAL = 0.25
@@ -33,18 +34,20 @@ def main(spec_path: str, out_dir: str) -> int:
     spec = load(spec_path)
     _raise_file_limit()
     with contextlib.closing(Output(out_dir)) as output:
-        loop.run(_Run(spec, output).supervise())
+        loop.run(_Run(spec, output, out_dir).supervise())
     return 0
 
 
 class _Run:
-    def __init__(self, spec: Spec, output: Output) -> None:
+    def __init__(self, spec: Spec, output: Output, folder: str) -> None:
         key = (os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip() or None
         self._spec, self._output = spec, output
         self._client = Client(spec.host, spec.port, key)
-        self._ledger = Ledger(
-            0 if spec.duration else spec.num_warmups + spec.num_prompts + len(spec.checks), key, output.append_request
-        )
+        total = 0 if spec.duration or spec.tool == "command" else spec.num_warmups + spec.num_prompts + len(spec.checks)
+        self._ledger = Ledger(total, key, output.append_request)
+        self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
+        self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
+        self._problem: str | None = None
         self._model = spec.model
         self._exact = False
         self._duration = self._cpu = 0.0
@@ -56,20 +59,49 @@ class _Run:
             with contextlib.suppress(RuntimeError):  # Only the main thread can take signals.
                 asyncio.get_running_loop().add_signal_handler(number, work.cancel)
         while not work.done():
-            self._output.replace("progress.json", self._ledger.progress())
+            self._output.replace("progress.json", self._progress())
             await asyncio.wait([work], timeout=_PROGRESS_INTERVAL)
         if not work.cancelled():
             work.result()
         self._ledger.abandon_open()
         self._ledger.phase = "done"
-        self._output.replace("bench.json", self._result(finished=not work.cancelled()))
+        result = self._result(finished=not work.cancelled())
+        self._output.replace("bench.json", self._tool.report(result) if self._tool else result)
         self._output.replace("progress.json", self._ledger.progress())
+
+    def _progress(self) -> dict[str, Any]:
+        progress = self._ledger.progress()
+        if self._tool and not progress["open"]:
+            progress["idle_s"] = max(progress["idle_s"], self._tool.relay.waiting())
+        return progress
 
     async def _work(self) -> None:
         spec, ledger = self._spec, self._ledger
         model = self._model = spec.model or _first_model(await self._client.ask("/v1/models"))
-        warmups, prompts = await self._write(spec, model)
         sender = Sender(spec, model, self._client, ledger, self._output)
+        try:
+            await (self._run_tool(self._tool) if self._tool else self._load(sender, model))
+        except dataset.NoPromptsError as error:
+            self._problem = str(error)
+            return
+        if spec.checks and not ledger.first_error:
+            ledger.phase = "check"
+            answers = [await sender.ask(check) for check in spec.checks]
+            if not ledger.first_error:
+                self._output.replace("checks.json", {"format": FORMAT, "answers": answers})
+
+    async def _run_tool(self, tool: Tool) -> None:
+        self._client.close_idle()
+        cpu = time.process_time()
+        try:
+            await tool.run()
+        finally:
+            self._duration = max(tool.relay.last - (tool.relay.first or math.inf), 0.0)
+            self._cpu = time.process_time() - cpu
+
+    async def _load(self, sender: Sender, model: str) -> None:
+        spec, ledger = self._spec, self._ledger
+        warmups, prompts = await self._write(spec, model)
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
         for round_ in count(2):
@@ -77,17 +109,15 @@ class _Run:
             if not spec.duration or self._duration >= spec.duration or ledger.first_error:
                 break
             prompts = (await self._write(spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0), model))[1]
-        if spec.checks and not ledger.first_error:
-            ledger.phase = "check"
-            answers = [await sender.ask(check) for check in spec.checks]
-            if not ledger.first_error:
-                self._output.replace("checks.json", {"format": FORMAT, "answers": answers})
 
     async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
         self._ledger.phase = "prepare"
         self._ledger.step()
-        writer = Writer(spec, Tokenizer(self._client, model, spec.extra_body, self._ledger.step), self._ledger)
+        tokenizer = Tokenizer(self._client, model, spec.extra_body, self._ledger.step)
+        writer = Writer(spec, tokenizer, self._ledger)
         try:
+            if spec.dataset_file:
+                return await dataset.choose(spec, spec.dataset_file, tokenizer, self._ledger)
             written = await writer.write()
         finally:
             self._client.close_idle()
@@ -124,7 +154,8 @@ class _Run:
             "finished": finished,
             "warmup_failed": ledger.failed["warmup"],
             "checks_failed": ledger.failed["check"],
-            "prompt_lengths": "exact" if self._exact else "approximate",
+            "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
+            **({"tool_error": self._problem} if self._problem else {}),
             "notes": ledger.notes,
             "first_error": ledger.first_error,
             "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,

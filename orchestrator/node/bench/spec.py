@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
@@ -37,6 +38,17 @@ class Spec(NamedTuple):
     checks: list[dict[str, Any]]
     pause_after: list[int]
     """After each of these many requests, wait for the controller."""
+    goodput: dict[str, float | None] | None = None
+    dataset_name: str = "random"
+    dataset_file: str | None = None
+    custom_output_len: int = 256
+    sharegpt_output_len: int | None = None
+    skip_chat_template: bool = False
+    tool: str = "builtin"
+    argv: Sequence[str] = ()
+    result: str | None = None
+    patience: float = 1800.0
+    """Seconds for which a tool may neither send nor print."""
 
     @property
     def chat(self) -> bool:
@@ -52,6 +64,7 @@ def load(path: str) -> Spec:
     with open(path, encoding="utf-8") as file:
         document = json.load(file)
     values = {
+        **Spec._field_defaults,
         "strict_length": False,
         "duration": None,
         "checks": [],

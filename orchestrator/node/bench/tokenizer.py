@@ -46,6 +46,13 @@ class Tokenizer:
         count = answer.get("count") or len(_ids_in(answer))
         return count if isinstance(count, int) and count > 0 else None
 
+    async def templated(self, text: str) -> str | None:
+        """The text as a user's turn in the model's chat template; None if the server has none."""
+        chat = {"messages": [{"role": "user", "content": text}], **self._options}
+        tokens = _ids_in(await self._ask("/tokenize", chat))
+        prompt = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt") if tokens else None
+        return prompt if isinstance(prompt, str) else None
+
     async def words(self) -> list[str]:
         """Whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
         top = max(await self._encode(_RARE), default=0)

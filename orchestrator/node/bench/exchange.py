@@ -1,0 +1,115 @@
+"""Another program's request and its response, read as they pass."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from time import perf_counter
+from typing import Any
+
+from .ledger import Ledger, Request
+from .reply import ReplyError, error_message
+from .wire import MAX_EVENT, ResponseParser, WireError
+
+_NO_INFERENCE = re.compile(rb"tokenize|_profile|_cache|/health|/ping")
+_HAS_BODY = re.compile(rb"(?im)^(content-length|transfer-encoding):")
+
+
+class Exchange:
+    """Inference goes into the ledger. Anything else, such as /tokenize, is only a sign of life."""
+
+    def __init__(self, head: bytes, ledger: Ledger, strict: bool) -> None:
+        line, _, headers = head.partition(b"\r\n")
+        method, _, target = line.partition(b" ")
+        self._path = target.partition(b" ")[0].partition(b"?")[0]
+        self._bodiless = method == b"HEAD"
+        self._inference = method == b"POST" and not _NO_INFERENCE.search(self._path)
+        self._ledger, self._strict = ledger, strict
+        self._body = bytearray()
+        self._error: str | None = None
+        self._chunked = False
+        self.request: Request | None = None
+        self.asked: int | None = None
+        """The length that ignore_eos promises."""
+        self.began = perf_counter()
+        self.response = ResponseParser()
+        # A request's body is framed as a response's is, except that it is empty by default.
+        self.upload = ResponseParser()
+        length = b"" if _HAS_BODY.search(headers) else b"Content-Length: 0\r\n"
+        self.upload.feed(b"HTTP/1.1 200 OK\r\n" + length + headers)
+
+    def sent(self, data: bytes) -> None:
+        self._keep(self.upload.feed(data))
+        if not (self.upload.complete and self._inference):
+            return
+        body = self._document()
+        self.request = self._ledger.open(0)
+        self.request.streamed = bool(body.get("stream"))
+        self.request.reply.http = self.response
+        self._chunked = self.request.streamed and self._path.endswith(b"/completions")
+        asked = body.get("max_completion_tokens") or body.get("max_tokens")
+        if body.get("ignore_eos") and isinstance(asked, int) and not body.get("stop"):
+            self.asked = asked
+
+    def received(self, data: bytes) -> bool:
+        """Whether the response has ended."""
+        body = self.response.feed(data)
+        if self.request and body and not self._error:
+            try:
+                if self._chunked or self.response.status != 200:
+                    self.request.reply.feed(body)
+                else:
+                    self.request.reply.count(1, perf_counter())
+                    self._keep(body)
+            except (WireError, ReplyError) as error:
+                self._error = str(error)
+        return bool(self.response.complete or self.response.error or (self._bodiless and self.response.status))
+
+    def end(self, abandoned: bool = False, failure: str | None = None) -> None:
+        """`abandoned` means that the program hung up, which is no fault of the server."""
+        if self.request is None:
+            self._ledger.step()
+            return
+        reply = self.request.reply
+        if abandoned and not (reply.done or reply.finish_reason or self._error):
+            self._ledger.close(self.request, "the tool closed the connection", cancelled=True)
+            return
+        if not abandoned:
+            self.response.close()
+        error = failure or self._fault(self.request, abandoned)
+        if not (error or reply.chunks):
+            reply.count(1, perf_counter())
+        self._ledger.close(self.request, error)
+
+    def _fault(self, request: Request, abandoned: bool) -> str | None:
+        reply, status = request.reply, self.response.status
+        if status and status >= 400:
+            return f"HTTP {status}: {error_message(reply.error_body) or 'no message'}"
+        if error := self._error or self.response.error:
+            return error
+        if not self._chunked:
+            usage = self._document().get("usage")
+            for key in ("prompt_tokens", "completion_tokens"):
+                count = usage.get(key) if isinstance(usage, dict) else 0
+                reply.usage[key] = count if isinstance(count, int) else 0
+            return None
+        try:
+            if not abandoned:
+                reply.close()
+        except (WireError, ReplyError) as failure:
+            return str(failure)
+        if self.asked is None and reply.finish_reason == "stop":
+            return None  # The model may stop at once.
+        return reply.fault(self.asked if reply.done or not abandoned else None, self._strict)
+
+    def _keep(self, data: bytes) -> None:
+        if self._inference and len(self._body) < MAX_EVENT:
+            self._body += data
+
+    def _document(self) -> dict[str, Any]:
+        body, self._body = self._body, bytearray()
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(document := json.loads(body), dict):
+                return document
+        return {}

@@ -1,0 +1,101 @@
+"""The commands of the bench tools other than the built-in one, and the prompts that the head is sent."""
+
+import json
+import re
+from typing import Any
+
+from orchestrator.engines.custom import render
+from orchestrator.engines.launch import flag_argv
+from orchestrator.plan.cells import Cell, digest
+from orchestrator.secrets import is_secret
+from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.settings import BENCH_IGNORED, Bench
+
+# Known only on the head, which puts them in.
+PORT, OUT, DATASET = "<bench.port>", "<bench.out>", "<bench.dataset>"
+_HOST = "127.0.0.1"
+
+_SHARED = {"backend", "dataset_name", "num_prompts", "request_rate", "max_concurrency", "temperature", "top_p", "top_k"}
+_RANDOM = {"random_input_len", "random_output_len", "random_range_ratio", "random_prefix_len"}
+_FREE = {"dataset_name", "dataset_path", "tokenizer", "trust_remote_code", "percentile_metrics", "save_detailed"}
+_SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FREE
+_ASSIGNED = re.compile(r"""(?:--([\w-]+) +|([\w-]+)=)["']?(?!EMPTY\b)[^\s$"'-]""")
+
+
+def tool_argv(cell: Cell, salt: str = "") -> list[str] | None:
+    """What the head runs, unless it is the built-in generator. Raises ValueError for a bad `command`."""
+    bench, served = cell.settings.bench, cell.settings.serve.get("served-model-name")
+    model = (served[0] if isinstance(served, list) and served else served) or cell.settings.model
+    seed = int(digest([bench.seed, salt], 7), 16) if salt else "<bench.seed>"
+    if bench.command:
+        values = {"base_url": f"http://{_HOST}:{PORT}", "host": _HOST, "port": PORT, "out": OUT, "seed": seed}
+        return render(bench.command, values | ({"model": model} if model else {}))
+    if bench.tool == "builtin":
+        return None
+    flags = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served and model}
+    flags["seed"] = bench.seed if bench.dataset else seed
+    if cell.settings.engine == "vllm":
+        flags |= {name: cell.settings.serve.get(name) or None for name in ("tokenizer", "trust-remote-code")}
+    flags = {name: value for name, value in (flags | _load_flags(cell)).items() if value is not None}
+    flags |= {"percentile-metrics": "ttft,tpot,itl,e2el", "ready-check-timeout-sec": 0, "disable-tqdm": True}
+    flags |= {"save-result": True, "result-dir": OUT, "result-filename": "result.json"} | bench.flags
+    return ["vllm", "bench", "serve", *flag_argv({name: value for name, value in flags.items() if value is not False})]
+
+
+def _load_flags(cell: Cell) -> dict[str, Any]:
+    """Defaults are left out where older releases lack the flag."""
+    bench, values = cell.settings.bench, cell.values["bench"]
+    chat = bench.backend == "openai-chat"
+    names = _SHARED | ({f"{bench.dataset_name}_output_len"} if bench.dataset else _RANDOM)
+    flags = {name.replace("_", "-"): values[name] for name in sorted(names)} | {
+        "endpoint": bench.endpoint or ("/v1/chat/completions" if chat else "/v1/completions"),
+        "burstiness": values["burstiness"],
+        "num-warmups": bench.num_warmups or None,
+        "ignore-eos": bench.ignore_eos,
+        "extra-body": bench.extra_body or None,
+        "metric-percentiles": ",".join(f"{percent:g}" for percent in bench.metric_percentiles),
+        "goodput": [f"{name}:{limit}" for name, limit in (values["goodput"] or {}).items() if limit is not None],
+    }
+    if bench.dataset:
+        flags |= {"dataset-path": DATASET, "disable-shuffle": True}
+        flags["skip-chat-template"] = bench.dataset_name == "custom" and (bench.skip_chat_template or chat)
+    return flags
+
+
+def dataset_file(bench: Bench) -> tuple[str, str] | None:
+    """The name and text of the file for the head: the entries that the bench can need, in the order of their use."""
+    if not bench.dataset:
+        return None
+    entries = bench.dataset.shuffled(bench.seed)
+    if bench.dataset_name == "custom":
+        rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in entries[: bench.num_prompts])
+        return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
+    spare = entries[: 1000 + 4 * bench.num_prompts]  # Only the head can count tokens, and it drops some.
+    return "dataset.json", json.dumps([{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare])
+
+
+def tool_problems(playbook: Playbook, cell: Cell) -> list[str]:
+    bench, problems = cell.settings.bench, []
+    if bench.tool == "builtin":
+        return []
+
+    def refuse(text: str, *key: str) -> None:
+        problems.append(f"{playbook.place(cell.choice, *key)}: {'.'.join(key)}: {text}".removesuffix(".") + ".")
+
+    if cell.settings.faults:
+        refuse(f"tool `{bench.tool}` cannot pause for a fault. Use the built-in tool, or remove them", "faults")
+    exposed = "would show in the host's process list. The tool gets the server's key as OPENAI_API_KEY; use `secrets`"
+    for name, value in bench.flags.items():
+        if is_secret(name) or (name == "header" and re.search(r"(?i)authorization|api.?key", str(value))):
+            refuse(f"the secret {exposed}", "bench", "flags", name)
+        elif name.replace("-", "_") in _SETTLED:
+            refuse("the run sets this flag. Remove it", "bench", "flags", name)
+        elif name.replace("-", "_") in set(Bench.key_names()) - _FREE:
+            refuse("this is a key of `bench`. Move it there", "bench", "flags", name)
+    for name in filter(is_secret, map("".join, _ASSIGNED.findall(bench.command or ""))):
+        refuse(f"the value of `{name}` {exposed}", "bench", "command")
+    try:
+        tool_argv(cell)
+    except ValueError as error:
+        refuse(str(error), "bench", "command")
+    return [problem.replace("?.", "?") for problem in problems]
