@@ -8,6 +8,7 @@ import itertools
 import math
 import random
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from orchestrator.verdict.compare import compare_runs
@@ -61,8 +62,12 @@ def real_runs(count: int) -> None:
         finally:
             user.clean_up()
         for name, pairs in (("like", itertools.permutations(like, 2)), ("slowed", itertools.product(like, slow))):
-            failed = [compare_runs(a, b).regressed for a, b in pairs]
+            found = [compare_runs(a, b) for a, b in pairs]
+            failed = [one.regressed for one in found]
+            changes = (change for one in found for cell in one.cells for change in cell.changes)
+            metrics = Counter(change.metric for change in changes if change.finding == "worse")
             print(f"{count} real runs against {name} runs: {sum(failed)} of {len(failed)} ordered pairs failed")
+            print(f"  by metric: {dict(metrics)}")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@ import pytest
 from benchmarks.false_alarms import failing_share
 from orchestrator.errors import InputError
 from orchestrator.verdict.compare import check_run, compare_runs, parse_thresholds
+from orchestrator.verdict.compare.change import change_of
 from orchestrator.verdict.compare.student import critical_value
 from tests.report.support import finished, measured, paced_run, row
 
@@ -92,6 +93,12 @@ def test_all_bad_thresholds_are_reported_together():
     with pytest.raises(InputError) as caught:
         parse_thresholds(["5", "-5%", "nan%", "speed=5%", "=5%", "p99.9_ttft_ms=2.5%"])
     assert len(caught.value.problems) == 5
+
+
+@pytest.mark.parametrize(("thresholds", "finding"), [([], "unclear"), (["median_ttft_ms=10%"], "worse")])
+def test_a_few_milliseconds_of_ttft_fail_only_on_request(thresholds, finding):
+    limit = parse_thresholds(thresholds)["median_ttft_ms"]
+    assert change_of("median_ttft_ms", [2, 2.1, 1.9], [7, 8, 9], limit, family=3).finding == finding
 
 
 def test_noise_alone_seldom_fails():

@@ -38,11 +38,12 @@ def change_of(metric: str, a: Sequence[float], b: Sequence[float], threshold: Th
     interval = _percent(after - before - margin), _percent(after - before + margin)
     sign = 1 if metric.endswith("_ms") else -1
     least_harm, most_harm = sorted(sign * end for end in interval)
-    limit = max(threshold.percent, 100 * threshold.floor / old)
+    floor = 100 * threshold.floor / old
+    limit = max(threshold.percent, floor)
     finding: Finding = "unclear" if most_harm > limit else "same"
-    if sign * percent > limit and least_harm > 0:
+    if sign * percent > limit and least_harm > floor:
         finding = "worse"
-    elif sign * percent < -limit and most_harm < 0:
+    elif sign * percent < -limit and most_harm < -floor:
         finding = "better"
     return Change(metric, old, new, percent, interval, threshold.percent, finding)
 

@@ -16,7 +16,7 @@ _THRESHOLD = re.compile(r"(?:(.*)=)?\s*(\d{1,6}(?:\.\d+)?)\s*%")
 class Threshold:
     percent: float
     floor: float = 0.0
-    """A change smaller than this, in the metric's own unit, never counts."""
+    """The whole interval must lie beyond this, in the metric's own unit, for a change to count."""
 
 
 DEFAULTS = {
