@@ -51,6 +51,8 @@ def plan(
         )
         for key, value in cell["axes"].items():
             show(f"  {key}: {value}")
+        if cell["bench_command"]:
+            show(f"  bench: {shlex.join(cell['bench_command'])}")
         if first_user.setdefault(cell["server"], cell["id"]) != cell["id"] and cell["nodes"]:
             show(f"  shares the server of {first_user[cell['server']]}")
             continue

@@ -44,6 +44,8 @@ def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
     def middle(key: str, first: Any) -> Any:
         if isinstance(first, bool) or not isinstance(first, int | float):
             return first
-        return (statistics.median_low if isinstance(first, int) else statistics.median)(run[key] for run in runs)
+        return (statistics.median_low if isinstance(first, int) else statistics.median)(
+            run[key] for run in runs if isinstance(run.get(key), int | float)
+        )
 
     return {key: middle(key, first) for key, first in runs[0].items()}

@@ -141,3 +141,15 @@ def test_cells_run_side_by_side_on_separate_gpus_and_an_interrupt_ends_them_all(
     outcomes = [cell["outcome"] for cell in json.loads(user.finish(child, status=130).stdout)["cells"]]
     assert outcomes == ["inconclusive", "inconclusive", "skipped"]
     user.assert_nothing_left()
+
+
+@slow
+def test_a_baseline_sets_the_exit_status(user):
+    playbook = user.playbook(serve={"fake-itl": 0.02}, repeats=3, bench={"num-prompts": 2, "random-output-len": 10})
+    user.matrix(playbook, out="before")
+    slower = ("--set", "serve.fake-itl=0.04", "--baseline", "before")
+    summary = user.json("matrix", "run", playbook, "--out", "after", *slower, status=1)
+
+    assert summary["cells"][0]["outcome"] == "pass" and summary["comparison"]["regressed"]
+    assert "<error" in (user.folder / "after/junit.xml").read_text()
+    assert "absent" in user.run("matrix", "run", playbook, "--baseline", "absent", status=2).stderr

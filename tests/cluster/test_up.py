@@ -104,7 +104,7 @@ def test_the_second_user_is_told_who_holds_the_gpus_or_waits(user, colleague):
     assert user.run("exec", "other.yaml", "--", "printenv", "CUDA_VISIBLE_DEVICES").stdout == "2,3\n"
 
     waiting = user.start("up", topology, "--wait")
-    assert "waiting" in waiting.stderr.readline()
+    assert any("waiting" in line for line in waiting.stderr)
     colleague.run("down", "theirs.yaml")
     assert "is up" in user.finish(waiting).stdout
 

@@ -16,8 +16,9 @@ from tests.lab.hosts import Host, Lab
 MAX_HOSTS = 64
 
 _LABEL = "orchestrator-lab"
-# Reserved for documentation, so that no real host has these addresses.
-_SUBNETS = ("198.51.100.0/24", "203.0.113.0/24", "192.0.2.0/24")
+# Reserved for documentation, so that no real host has these addresses. Only this one of the three such ranges is
+# used: sandboxes give the others to their gateway and proxies, and a lab's route would hide those.
+_SUBNETS = ("198.51.100.0/25", "198.51.100.128/25")
 # What an engine inside a container needs, short of --privileged.
 _NESTING = (
     *(f"--cap-add={name}" for name in ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK", "SYS_NICE")),
