@@ -67,7 +67,7 @@ def fetch(url: str, settings: PipSettings, index: str) -> tuple[bytes, str]:
 
 
 def without_pip(settings: PipSettings) -> bytes:
-    """The uv wheel straight from pip's configured sources, for a Python that has neither pip nor ensurepip, like Debian's."""
+    """The uv wheel straight from pip's configured sources, for a Python that has neither pip nor ensurepip."""
     entry = locked_uv()
     version = re.findall(r"==([\w.]+)", entry)[0]
     wanted = re.compile(rf"uv-{re.escape(version)}-.*manylinux.*_{platform.machine()}[\w.]*\.whl")
