@@ -43,7 +43,11 @@ class Python:
 def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progress, may_build: bool) -> Python:
     image = topology.image
     if image is None:
-        return Python(sys.executable if host.local else _hosts_own(host))
+        if host.local:
+            return Python(sys.executable)
+        if topology.launcher != "ray" or "ray" in survey_environment(host, _hosts_own(host)).packages:
+            return Python(_hosts_own(host))
+        image = Image()  # An environment with just Ray and py-spy.
     if host.local:
         if image.python:
             built = existing_environment(image.python)

@@ -95,9 +95,10 @@ def _engine(
         software.lock |= lock
         images = maker.used
     else:
+        on_ray = next((cell.topology for cell in cells if cell.topology.launcher == "ray"), topology)
 
         def python_on(host: Host) -> Python:
-            return provide_python(topology, host, code.edits, progress, may_build)
+            return provide_python(on_ray, host, code.edits, progress, may_build)
 
         # A local build runs in this thread, where Ctrl-C reaches it.
         pythons = {host: python_on(host) for host in distinct if host.local}

@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.cluster.server import Server, get
 from orchestrator.cluster.watch import Watcher
+from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.matrix.stall import StallRule
 from orchestrator.plan.cells import Cell
@@ -17,6 +18,7 @@ from orchestrator.store.files import write_json
 # vLLM answers a few requests with errors before its process exits.
 _DYING_SECONDS = 2.0
 _INQUIRY_INTERVAL = 2.0
+_MUTE_SECONDS = 300.0
 _SLOW_UPLOAD = 200_000  # bytes a second
 _COUNTER = re.compile(
     r"(?m)^(?:vllm|sglang):(prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? (\S+)"
@@ -30,10 +32,14 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
     lost_at_start = {node: len(titles) for node, titles in watcher.look(wait=0).lost.items()}
     name = _start(watcher, server, cell, salt)
     began, limit = time.monotonic(), cell.settings.timeouts.cell
-    inquiry = _Inquiry(watcher, server)
+    inquiry, reported = _Inquiry(watcher, server), began
     while True:
         sight = watcher.look([f"{name}/progress.json"])
-        progress = evidence.progress = sight.documents.get(f"{name}/progress.json", evidence.progress)
+        progress = sight.documents.get(f"{name}/progress.json", evidence.progress)
+        if progress != evidence.progress or (progress and not progress["open"]):  # An open request ages each report.
+            evidence.progress, reported = progress, time.monotonic()
+        elif time.monotonic() - reported > _MUTE_SECONDS:
+            raise BedError(f"{head.name}: the load generator has stopped reporting. Check the host's load and disk.")
         if exits := sight.exits():
             return Ending("exit", exits=exits)
         died = [

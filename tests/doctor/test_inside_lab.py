@@ -76,8 +76,10 @@ def test_a_small_dev_shm_and_an_image_without_verbs(alice, lab):
 
 
 def test_an_environment_without_ray(alice):
-    """The hosts' own Python, since a container image that lacks Ray gets it added."""
-    with started(alice, alice.topology(runtime="process", launcher="ray")) as cluster:
+    """One that the user names, since Ray is added to any other."""
+    with started(
+        alice, alice.topology(runtime="process", launcher="ray", image={"python": "/usr/bin/python3"})
+    ) as cluster:
         (found,) = quick(cluster, ())
         report = fabric(cluster, Progress())
     assert brief([found]) == [("versions", "error", "host1, host2")] and "has no Ray" in found.fact

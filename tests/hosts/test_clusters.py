@@ -74,8 +74,8 @@ def test_the_labs_topology_works_as_it_is(alice, lab):
     alice.assert_nothing_left()
 
 
-def test_ray_in_the_process_runtime(alice):
-    topology = alice.topology(runtime="process", launcher="ray", image={"python": "/opt/ray"})
+def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
+    topology = alice.topology(runtime="process", launcher="ray")
     alice.run("up", topology)
     assert alice.json("status", topology)["ray"]["alive"] == 2
     alice.run("down", topology)
