@@ -7,12 +7,24 @@ import os
 import sys
 
 from orchestrator import interrupt
-from orchestrator.cli import build, cluster, compare, diagnose, discover, doctor, matrix, playbook, schema
+from orchestrator.cli import build, cluster, compare, diagnose, discover, doctor, importer, matrix, playbook, schema
 from orchestrator.cli.app import app
 from orchestrator.cli.output import report_error
 from orchestrator.errors import OrchestratorError
 
-__all__ = ["build", "cluster", "compare", "diagnose", "discover", "doctor", "main", "matrix", "playbook", "schema"]
+__all__ = [
+    "build",
+    "cluster",
+    "compare",
+    "diagnose",
+    "discover",
+    "doctor",
+    "importer",
+    "main",
+    "matrix",
+    "playbook",
+    "schema",
+]
 
 
 def main() -> None:

@@ -1,0 +1,66 @@
+"""Which kind of text this is."""
+
+import codecs
+import re
+
+from orchestrator.errors import InputError
+from orchestrator.importers.data import parse
+from orchestrator.importers.draft import Draft, mapping
+from orchestrator.importers.markdown import blocks
+from orchestrator.importers.spark import is_spark_recipe, read_spark_recipe
+from orchestrator.importers.text import read_text
+from orchestrator.importers.vllm_files import is_config, read_config, read_sweep, sweep_cells
+from orchestrator.importers.vllm_recipe import is_vllm_recipe, read_vllm_recipe
+from orchestrator.spec.yamlfile import MAX_BYTES
+
+_SURELY_DATA = re.compile(r"(?m)^(recipe_version|container|services|compatible_strategies):|\A\s*[\[{]\s*[{\"]")
+
+
+def read(raw: bytes, name: str) -> Draft:
+    """`raw` may be cut off just past the limit."""
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{name}: is larger than the limit of 1 MiB. Keep the commands and cut the logs.")
+    text = _decoded(raw)
+    if whole := re.fullmatch(r"\s*```(?:ya?ml|json) *(\n.*\n)```\s*", text, re.S):
+        text = text if "\n```" in whole[1] else whole[1]
+    try:
+        draft = _read_data(text, name, strict=name.endswith((".yaml", ".yml", ".json")))
+    except RecursionError:
+        raise InputError(f"{name}: nests too deeply. Flatten it.") from None
+    if draft is None:
+        fenced = (_read_data(block.text, name, strict=False) for block in blocks(text) if block.fenced)
+        pasted = next(filter(None, fenced), None)
+        # A recipe holds its own command, while a config or a sweep file only serves the one beside it.
+        draft = pasted if pasted and pasted.kind.endswith("recipe") else read_text(text, pasted) or pasted
+    if draft is None:
+        raise InputError(
+            f"{name}: has no command that starts a server. "
+            "Add the `vllm serve`, SGLang or `docker run` line, or give a recipe or a compose file."
+        )
+    return draft
+
+
+def _decoded(raw: bytes) -> str:
+    try:
+        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ").replace("\0", "").replace("\x1a", "")
+
+
+def _read_data(text: str, name: str, strict: bool) -> Draft | None:
+    try:
+        data = parse(text, name)
+    except InputError:
+        if strict and _SURELY_DATA.search(text) and not re.search(r"(?m)^(---|```)", text):
+            raise
+        return None
+    if is_vllm_recipe(mapping(data)):
+        return read_vllm_recipe(data)
+    if is_spark_recipe(mapping(data)):
+        return read_spark_recipe(data, name)
+    if {"services", "command", "args"} & mapping(data).keys():
+        return None
+    if cells := sweep_cells(data):
+        return read_sweep(cells)
+    return read_config(data) if is_config(mapping(data)) else None

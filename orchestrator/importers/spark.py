@@ -1,0 +1,96 @@
+"""Recipes of spark-vllm-docker and sparkrun."""
+
+import re
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.importers import shell
+from orchestrator.importers.arguments import read_serve, split
+from orchestrator.importers.data import as_text
+from orchestrator.importers.draft import Draft, count, listed, mapping
+from orchestrator.importers.script import Script
+from orchestrator.spec.yamlfile import MAX_BYTES
+
+_READ = {"recipe_version", "sparkrun_version", "name", "description", "metadata", "model", "model_revision", "runtime"}
+_READ |= {"container", "command", "defaults", "env", "build_args", "min_nodes", "cluster_only", "solo_only", "mode"}
+_CODE = ("mods", "pre_exec", "post_exec", "post_commands")
+
+
+def is_spark_recipe(data: dict[str, Any]) -> bool:
+    return bool({"recipe_version", "sparkrun_version", "container"} & data.keys()) or (
+        isinstance(data.get("defaults"), dict) and bool({"model", "command", "include"} & data.keys())
+    )
+
+
+def read_spark_recipe(data: dict[str, Any], name: str) -> Draft:
+    is_first = as_text(data.get("recipe_version")) == "1"
+    draft = Draft("spark-vllm-docker recipe" if is_first else "sparkrun recipe", likely_gpu="GB10")
+    runtime, defaults = as_text(data.get("runtime")), mapping(data.get("defaults"))
+    draft.model = as_text(data.get("model")) or None
+    draft.env = {key: as_text(value) for key, value in mapping(data.get("env")).items()}
+    script = Script(draft)
+    if data.get("command"):
+        given = {"model": draft.model, "resolved_model_path": draft.model, "model_revision": data.get("model_revision")}
+        for command in shell.commands(_rendered(as_text(data["command"]), given | defaults), script.variables):
+            script.follow(command)
+    elif runtime.startswith(("vllm", "sglang")) or not runtime:
+        draft.engine = "sglang" if runtime == "sglang" else "vllm"
+        flags = [(re.sub(r"_parallel$", "_parallel_size", key), value) for key, value in defaults.items()]
+        read_serve(draft, [], [(key.replace("_", "-"), value) for key, value in flags])
+    if not script.finish() and (data.get("command") or (not runtime.startswith(("vllm", "sglang")) and runtime)):
+        raise InputError(f"{name}: the recipe starts neither vLLM nor SGLang. Write a playbook with `engine: custom`.")
+    if data.get("model_revision"):
+        draft.serve.setdefault(("revision",), str(data["model_revision"]))
+    if runtime == "vllm-ray" or defaults.get("distributed_executor_backend") == "ray":
+        draft.launcher = "ray"
+    if is_first and draft.launcher == "ray":
+        draft.note("GUESS", "launcher", "the recipe names Ray, which spark-vllm-docker uses only with --ray.")
+    _nodes(draft, data)
+    _image(draft, data)
+    for key in (key for key in data if key not in _READ and data[key]):
+        why = "not run" if key in _CODE else "not read" if key == "include" else "not applied"
+        draft.note("BLANK" if key == "include" else "LEFTOVER", "", f"{why}: {key}: {data[key]}")
+    return draft
+
+
+def _rendered(template: str, values: dict[str, Any]) -> str:
+    """Braces are doubled only in a template that has `{{`. An unknown placeholder stays."""
+    room = MAX_BYTES
+
+    def value(found: re.Match[str]) -> str:
+        nonlocal room
+        if not found[1]:
+            return found[0][0]
+        text = found[0] if values.get(found[1]) is None else str(values[found[1]])
+        room -= len(text)
+        return text if room > 0 else found[0]
+
+    text = re.sub(r"\{\{|\}\}|(?<!\$)\{(\w+)\}" if "{{" in template else r"(?<!\$)\{(\w+)\}", value, template)
+    return re.sub(r"(?<!\$)\{(\w+)\}", value, text)  # A default may name another.
+
+
+def _nodes(draft: Draft, data: dict[str, Any]) -> None:
+    draft.nodes = draft.nodes or count(data.get("min_nodes"), 512)
+    if as_text(data.get("solo_only")).lower() == "true" or data.get("mode") == "solo":
+        draft.nodes = 1
+    elif as_text(data.get("cluster_only")).lower() == "true" or data.get("mode") == "cluster":
+        draft.nodes = draft.nodes if (draft.nodes or 0) > 1 else None
+
+
+def _image(draft: Draft, data: dict[str, Any]) -> None:
+    built: dict[str, Any] = {}
+    for flag, value in split(word for item in listed(data.get("build_args")) for word in str(item).split())[1]:
+        if flag == "--vllm-ref":
+            built["ref"] = str(value)
+        elif flag == "--apply-vllm-pr" and count(value, 10**8):
+            built.setdefault("prs", []).append(int(value))
+        else:
+            draft.note("LEFTOVER", "image", f"the build argument {flag} {'' if value is True else value}")
+    container = as_text(data.get("container"))
+    if built:
+        draft.image = {"ref": "main"} | built
+        draft.note("GUESS", "image", f"vLLM's own Dockerfile builds this, where the recipe builds {container}.")
+    elif container:
+        draft.image = {"from": container}
+        if "/" not in container:
+            draft.note("GUESS", "image", "this is a local tag, so a node or this machine must have the image.")

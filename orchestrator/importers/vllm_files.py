@@ -1,0 +1,58 @@
+"""The files of `vllm serve --config` and `vllm bench sweep serve`."""
+
+import re
+from typing import Any
+
+from orchestrator.importers.arguments import BENCH_KEYS, bench_settings, read_serve, settings
+from orchestrator.importers.draft import Draft
+from orchestrator.spec.model import fold_key
+from orchestrator.spec.settings import BENCH_ALIASES
+
+_SERVE_KEY = re.compile(
+    r"model$|\w+_parallel_size$|max_(model_len|num_)|gpu_memory_|served_model|(kv_cache_)?dtype$|quantization$"
+    r"|trust_remote_code|enforce_eager|enable_(prefix|chunked|expert|lora)|\w+_config(\.|$)|uvicorn_|block_size|[tpd]p$"
+)
+# Keys of a request, a reply, a model's config.json and a playbook, which share names with flags.
+_OF_OTHER_FILES = {"messages", "prompt", "input", "choices", "object", "architectures", "model_type", "version"}
+_BENCH_KEY = re.compile(r"(dataset|random|sharegpt|sonnet|hf|prefix_repetition)_(?!overrides|token|config)")
+
+
+def is_config(data: dict[str, Any]) -> bool:
+    flat = all(re.fullmatch(r"[a-z][\w.-]*", key) for key in data)
+    return flat and not _OF_OTHER_FILES & data.keys() and any(_SERVE_KEY.match(fold_key(key)) for key in data)
+
+
+def read_config(data: dict[str, Any]) -> Draft:
+    draft = Draft("vllm --config file")
+    for key in (key for key, value in data.items() if str(value).lower() == "false"):
+        draft.note("GUESS", "serve", f"{key} is switched off here, but vLLM may ignore `false` in a --config file.")
+    read_serve(draft, [], [(key, value) for key, value in data.items() if value != []])
+    return draft
+
+
+def sweep_cells(data: Any) -> list[dict[str, Any]]:
+    """Empty unless the data is a sweep's."""
+    cells = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list) else []
+    if not all(isinstance(cell, dict) for cell in cells) or (isinstance(data, dict) and is_config(data)):
+        return []
+    keys = {key for cell in cells for key in cell}
+    known = "_benchmark_name" in keys or any(_SERVE_KEY.match(fold_key(key)) or _is_bench(key) for key in keys)
+    return cells if known else []
+
+
+def read_sweep(cells: list[dict[str, Any]]) -> Draft:
+    draft = Draft("vllm bench sweep file")
+    for cell in cells:
+        flags = [(key, value) for key, value in cell.items() if key != "_benchmark_name"]
+        served = settings(draft, [flag for flag in flags if not _is_bench(flag[0])])
+        bench = bench_settings(draft, [flag for flag in flags if _is_bench(flag[0])])
+        entry = {".".join(path): value for path, value in served}
+        draft.cells.append(entry | {f"bench.{key}": value for key, value in bench.items()})
+    draft.model = next((str(cell["model"]) for cell in draft.cells if "model" in cell), None)
+    draft.note("BLANK", "serve", "a sweep file has only what varies. Add the flags of --serve-cmd and --bench-cmd.")
+    return draft
+
+
+def _is_bench(key: str) -> bool:
+    key = fold_key(key)
+    return key in BENCH_KEYS or key in BENCH_ALIASES or bool(_BENCH_KEY.match(key))
