@@ -131,7 +131,8 @@ class ContainerRuntime(Runtime):
 
     def was_oom_killed(self, since: float) -> bool:
         """The container is gone by then, but the engine remembers its events."""
-        argv = ["docker", "events", f"--since={since + 1:.0f}s", "--until=0s", "--filter=event=oom"]
+        # Both ends are cut to whole seconds, so the end must lie in the future.
+        argv = ["docker", "events", f"--since={since + 2:.0f}s", "--until=-1s", "--filter=event=oom"]
         return bool(self.folder.shell.run([*argv, f"--filter=container={self.name}"], timeout=10).stdout.strip())
 
     def remove(self, grace: float) -> list[str]:

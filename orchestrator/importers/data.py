@@ -5,20 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from orchestrator.errors import InputError
-from orchestrator.spec.yamlfile import Document, _Builder, _syntax_problem
+from orchestrator.spec import yamlfile
 
 
 def parse(text: str, name: str) -> Any:
-    document = Document(Path(name), text)
-    try:
-        return _Builder(document).build()
-    except yaml.MarkedYAMLError as error:
-        raise InputError(_syntax_problem(document, error)) from None
-    except yaml.YAMLError:
-        raise InputError(f"{name}: there is a control character in it. Save the file as plain text.") from None
+    return yamlfile.parse(yamlfile.Document(Path(name), text))
 
 
 def parse_all(text: str) -> list[Any]:

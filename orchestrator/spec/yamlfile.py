@@ -42,19 +42,25 @@ class Document:
 
 def read_document(path: Path) -> Document:
     document = Document(path, _read_text(path))
-    try:
-        data = _Builder(document).build()
-    except yaml.MarkedYAMLError as error:
-        raise InputError(_syntax_problem(document, error)) from None
-    except yaml.reader.ReaderError:
-        found = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]", document.text)
-        line = document.text.count("\n", 0, found.start() if found else 0) + 1
-        raise InputError(f"{path}:{line}: there is a control character here. Save the file as plain text.") from None
+    data = parse(document)
     if not isinstance(data, dict):
         found_instead = "is empty" if data is None else "is not a mapping"
         raise InputError(f"{path}:1: the file {found_instead}. Write `key: value` lines, starting with `version: 1`.")
     document.data.update(data)
     return document
+
+
+def parse(document: Document) -> Any:
+    """The data of the document's text, of whatever shape."""
+    try:
+        return _Builder(document).build()
+    except yaml.MarkedYAMLError as error:
+        raise InputError(_syntax_problem(document, error)) from None
+    except yaml.reader.ReaderError:
+        found = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]", document.text)
+        line = document.text.count("\n", 0, found.start() if found else 0) + 1
+        problem = "there is a control character here. Save the file as plain text."
+        raise InputError(f"{document.path}:{line}: {problem}") from None
 
 
 def read_value(text: str) -> Any:

@@ -180,7 +180,7 @@ def test_a_killed_controller_frees_its_hosts_when_the_lease_ends(alice, runtime)
 
     assert "[host2]" in alice.run("logs", "pair.yaml").stdout
     (saved,) = alice.json("down", "pair.yaml")["logs"]
-    assert next((alice.folder / saved).glob("host1/jobs/bench-*/requests.jsonl")).stat().st_size
+    assert next((alice.folder / saved).glob("host1/jobs/*/bench/requests.jsonl")).stat().st_size
     alice.assert_nothing_left()
 
 
@@ -193,7 +193,8 @@ def test_a_short_outage_costs_nothing(alice, lab):
         host.drop_ssh()
     eventually(
         lambda: (
-            lab.hosts[0].sh("cat ~alice/.cache/orchestrator/clusters/*/*/*/jobs/bench*/requests.jsonl").count("\n") > 60
+            lab.hosts[0].sh("cat ~alice/.cache/orchestrator/clusters/*/*/*/jobs/*/bench/requests.jsonl").count("\n")
+            > 60
         )
     )
     lab.hosts[1].reconnect()

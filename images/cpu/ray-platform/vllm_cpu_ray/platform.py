@@ -7,3 +7,7 @@ class RayCpuPlatform(CpuPlatform):
     """Each worker takes one logical `GPU`, which a node offers with `ray start --num-gpus N`."""
 
     ray_device_key = "GPU"
+
+    @classmethod
+    def get_device_communicator_cls(cls) -> str:
+        return "vllm_cpu_ray.communicator.HostAwareCpuCommunicator"
