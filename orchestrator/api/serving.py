@@ -175,7 +175,7 @@ class Serving:
                 if cluster.memo:
                     problems = hand_back(cluster, grace)
                 else:
-                    problems = cluster.remove(grace, keep=frozenset(watcher.incomplete))
+                    problems = cluster.remove(grace, unread=watcher.incomplete)
                 for node in cluster.nodes.values():
                     node.link.close()
             return problems

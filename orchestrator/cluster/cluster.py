@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -76,8 +76,18 @@ class Cluster:
         self.each(lambda node: node.link.call("release", memo=memo))
         self._let_go.set()
 
-    def remove(self, grace: float, save_to: Path | None = None, keep: frozenset[str] = frozenset()) -> list[str]:
-        """Visit every node, and return the problems. The nodes in `keep` keep their folders, for `down` to fetch."""
+    def remove(self, grace: float, save_to: Path | None = None, unread: Container[str] | None = None) -> list[str]:
+        """Visit every node, and return the problems.
+
+        The logs of the nodes in `unread`, or of all, go to `save_to` first. An unread node keeps its folder for `down`
+        if there is no such place, or if its supervisor lives, since it then has more than could be copied in time.
+        """
+
+        def remove(node: Node) -> None:
+            keep = unread is not None and node.name in unread and not (save_to and node.link.gone)
+            save = not keep and (unread is None or node.name in unread)
+            node.remove(grace, save_to if save else None, keep)
+
         with interrupt.shielded():
             self._let_go.set()
-            return self.attempt(lambda node: node.remove(grace, save_to, node.name in keep)).problems
+            return self.attempt(remove).problems

@@ -53,6 +53,7 @@ def remove_leftovers(run: RunFolder, hosts: Mapping[str, Host], grace: float, pr
             if node.link.call("hello")["attached"]:
                 return  # A copy of the run folder is being run.
         progress.say(f"{node.name}: ending what the earlier controller left")
-        node.remove(grace, run.path / "recovered" / node.record["cluster"])
+        with run.recovering(node.record["cluster"]) as folder:
+            node.remove(grace, folder)
 
     fan_out([node for node in recorded_nodes(hosts) if node.record["holder"].get("run") == run.id], remove).unwrap()

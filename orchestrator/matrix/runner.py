@@ -121,7 +121,8 @@ class Runner:
             return []
         if cluster.memo:
             return hand_back(cluster, grace)
-        return cluster.remove(grace, keep=frozenset(session.watcher.incomplete))
+        with self.run.recovering(cluster.holder.id) as folder:
+            return cluster.remove(grace, folder, session.watcher.incomplete)
 
     def _attempt(self, session: Session, pending: list[Cell]) -> None:
         cell = pending.pop(0)

@@ -8,14 +8,15 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator import __version__
 from orchestrator.errors import InputError
-from orchestrator.secrets import hide_in_assignment, hide_in_yaml, hide_values
+from orchestrator.node.files import Files
+from orchestrator.secrets import MIN_LENGTH, hide_in_assignment, hide_in_yaml, hide_values
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.files import read_json, write_json, write_text
 
@@ -102,6 +103,17 @@ class RunFolder:
     def event(self, kind: str, **details: Any) -> None:
         with (self.path / "events.jsonl").open("a") as journal:
             journal.write(json.dumps({"time": round(time.time(), 3), "event": kind, **self.hide(details)}) + "\n")
+
+    @contextmanager
+    def recovering(self, cluster: str) -> Iterator[Path]:
+        """A folder for logs that are copied without their supervisor, which would have masked the secrets."""
+        folder = self.path / "recovered" / cluster
+        try:
+            yield folder
+        finally:
+            copies = Files(str(folder))
+            copies.secrets = frozenset(secret.encode() for secret in self.secrets if len(secret) >= MIN_LENGTH)
+            copies.mask_in_place(["**"])
 
     def attempts(self, cell: str) -> list[Path]:
         return attempts_in(self.path / "cells" / cell)

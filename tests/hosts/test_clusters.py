@@ -265,6 +265,7 @@ def test_a_container_that_runs_out_of_memory_has_crashed_and_one_that_is_killed_
 
     starved, removed = json.loads(alice.finish(child, status=3).stdout)["cells"]
     assert (starved["outcome"], starved["category"], removed["outcome"]) == ("crash", "host_oom", "inconclusive")
+    assert len(list((alice.folder / "run").glob("recovered/*/host2/jobs/serve-*.log"))) == 2
     alice.assert_nothing_left()
 
 
