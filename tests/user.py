@@ -18,6 +18,10 @@ def fake_command(folder=FAKE_ENGINE):
     return f"python3 {folder} --host {{{{ host }}}} --port {{{{ port }}}} --fake-rank {{{{ rank }}}}"
 
 
+# A real head answers only once every rank has joined. The fake's must be told to leave the others time to log.
+HEAD_LAST = " --fake-start-delay 0.7 --fake-only-rank 0"
+
+
 def eventually(check, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := check()):

@@ -8,13 +8,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.user import eventually, fake_command
+from tests.user import HEAD_LAST, eventually, fake_command
 
 ENDLESS = {"serve": {"fake-itl": 0.02}, "bench": {"num-prompts": 5000}}
 
 
 def test_cells_that_differ_in_bench_share_a_server_and_no_prompt(user):
-    cells = user.matrix(user.playbook(matrix={"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}))
+    cells = user.matrix(
+        user.playbook(
+            command=fake_command() + HEAD_LAST, matrix={"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}
+        )
+    )
 
     assert [cell["outcome"] for cell in cells] == ["pass"] * 6
     assert user.events().count("server_started") == 2

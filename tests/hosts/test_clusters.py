@@ -8,7 +8,7 @@ import pytest
 
 import orchestrator
 from tests.hosts.remote import ENDLESS, Remote
-from tests.user import FAKE_ENGINE, eventually, fake_command
+from tests.user import FAKE_ENGINE, HEAD_LAST, eventually, fake_command
 
 pytestmark = pytest.mark.lab
 RUNTIMES = pytest.mark.parametrize("runtime", ["docker", "process"])
@@ -85,7 +85,7 @@ def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
 @RUNTIMES
 def test_flags_and_variables_arrive_byte_for_byte_through_a_noisy_login(bob, lab, runtime):
     flags = {f"flag{n}": text for n, text in enumerate(AWKWARD)}
-    command = fake_command("/opt/fake_engine")
+    command = fake_command("/opt/fake_engine") + HEAD_LAST
     (cell,) = bob.matrix(bob.playbook(topology=bob.topology(runtime=runtime), serve=flags, command=command))
     for host in lab.hosts:
         line = next(line for line in bob.read(cell, f"nodes/{host.name}/serve.log").split("\n") if "argv: " in line)
@@ -270,7 +270,7 @@ def test_a_container_that_runs_out_of_memory_has_crashed_and_one_that_is_killed_
 
 
 def test_the_python_api_reaches_a_server_in_a_remote_container(alice):
-    playbook = alice.playbook()
+    playbook = alice.playbook(command=fake_command("/opt/fake_engine") + HEAD_LAST)
     with orchestrator.Cluster(alice.folder / "pair.yaml") as cluster, cluster.serve(alice.folder / playbook) as server:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert json.load(opener.open(f"{server.url}/fake/state"))["env"]["VLLM_HOST_IP"] == alice.lab.hosts[0].address
