@@ -72,7 +72,8 @@ def test_a_limit_on_a_metric_is_checked(user):
     assert user.matrix(user.playbook(expect=expect), status=1)[0]["unmet"] == ["completed is 4, below 5"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_collects_and_cleans_up(user, number):
     child = user.start(
         "matrix", "run", user.playbook(**ENDLESS, matrix={"bench.seed": [1, 2]}), "--out", "run", "--json"
@@ -101,6 +102,7 @@ def test_a_killed_controller_frees_its_nodes_and_down_fetches_the_logs(user):
     user.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_busy_port_that_the_playbook_insists_on_is_the_test_beds_fault(user):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         port = stranger.getsockname()[1]
@@ -110,6 +112,7 @@ def test_a_busy_port_that_the_playbook_insists_on_is_the_test_beds_fault(user):
     user.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_secrets_reach_the_engine_and_no_file(user):
     user.env["HF_TOKEN"] = "hf_from_the_shell"
     script = 'echo "got $HF_TOKEN and $MY_API_KEY"; exec ' + fake_command()
@@ -127,6 +130,7 @@ def test_an_earlier_run_is_never_overwritten(user):
     assert (user.folder / "run/summary.json").read_text() == "evidence"
 
 
+@pytest.mark.slow
 def test_a_missing_program_is_a_start_failure_for_every_cell_of_that_server(user):
     cells = user.matrix(user.playbook(command="no-such-server", matrix={"bench.seed": [1, 2]}), status=1)
     assert [cell["outcome"] for cell in cells] == ["start_failure"] * 2

@@ -17,6 +17,7 @@ def get(url):
         return reply.read().decode()
 
 
+@pytest.mark.slow
 def test_up_status_exec_logs_down(user):
     playbook = user.playbook(env={"GREETING": "a 'b' $(c)"})
     url = user.json("up", "pair.yaml", "--serve", playbook)["server"]["url"]
@@ -59,6 +60,7 @@ def test_a_matrix_uses_the_cluster_that_is_up_and_leaves_it(user):
     assert float(hits.split()[-1]) == 0
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_start_leaves_only_its_logs(user):
     failed = user.run("up", "pair.yaml", "--serve", user.playbook(serve={"fake-exit-at-start": 4}), status=1)
     assert "exited with status 4" in failed.stderr

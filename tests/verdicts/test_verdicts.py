@@ -197,6 +197,7 @@ def test_a_soak_runs_for_its_duration_with_fresh_prompts(user):
     assert 4 < len(texts) == cell["metrics"]["completed"] <= len(set(texts)) + 2
 
 
+@slow
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
