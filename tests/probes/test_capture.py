@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 import threading
@@ -7,6 +8,8 @@ import time
 import pytest
 
 from orchestrator.node import processes
+from orchestrator.node.jobs import Jobs
+from orchestrator.node.probes import engine
 from orchestrator.verdict.stacks import fold
 from tests.probes.support import Supervisor, until
 
@@ -37,6 +40,14 @@ def test_each_missing_item_has_its_reason(node):
     }
     node.program("dmesg", "true")
     assert node.call("capture", folder="capture", limit=15) == reply
+
+
+def test_a_probe_that_ends_while_processes_are_listed_is_not_the_engines(tmp_path):
+    jobs = Jobs(str(tmp_path))
+    with jobs.stream(["sleep", "60"], dict(os.environ)) as probe:
+        table = {probe.pid: processes.table()[probe.pid]}
+        assert engine.family(jobs, table) == []
+    assert engine.family(jobs, table) == []
 
 
 @pytest.mark.slow

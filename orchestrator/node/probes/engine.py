@@ -30,7 +30,10 @@ class Member(NamedTuple):
 
 def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Process]:
     """The `serve` job and Ray's workers, with their children. A worker is titled idle until it has loaded its actor."""
-    roots = [one.pid for one in jobs.members(["serve"], strays=True, table=table)]
+    # One of our own probes has no marker before its exec or after its end, and would pass for the server's orphan.
+    with jobs.changed:  # Held while a probe is spawned.
+        served = jobs.members(["serve"], strays=True, table=table)
+    roots = [one.pid for one in served if processes.state(one.pid)]
     for one in jobs.members(["ray"], table=table):
         title = processes.title(one.pid)
         if _RAY_WORKER.match(title) and (idle or not title.startswith("ray::IDLE")):
