@@ -13,6 +13,24 @@ _VOCABULARY = re.compile(
 )
 _NAME = re.compile(r"(^|[_-])(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(API|ACCESS|SECRET)[_-]?KEY)$", re.I)
 
+# One pattern each, starting with a literal: searched one by one, they are many times faster than their union.
+TOKEN_SHAPES = (
+    r"hf_[A-Za-z0-9]{16,}",
+    r"sk-[\w-]{16,}",
+    r"sk_(?:live|test)_\w{16,}",
+    r"nvapi-[\w-]{16,}",
+    r"glpat-[\w-]{16,}",
+    r"gh[pousr]_\w{16,}",
+    r"github_pat_\w{16,}",
+    r"A[KS]IA[A-Z0-9]{16}",
+    r"AIza[\w-]{30,}",
+    r"xox[a-z]-[\w-]{10,}",
+    r"ya29\.[\w-]{20,}",
+    r"pypi-AgE[\w-]{20,}",
+    r"dckr_pat_[\w-]{16,}",
+    r"eyJ[\w-]{8,2000}+\.[\w-]{8,}+\.[\w-]*",
+)
+
 
 def is_secret(name: str) -> bool:
     return bool(_NAME.search(name)) and not _VOCABULARY.search(name)

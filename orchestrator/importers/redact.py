@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 from orchestrator.importers.draft import Draft
-from orchestrator.secrets import HIDDEN, hide_values, is_secret
+from orchestrator.secrets import HIDDEN, TOKEN_SHAPES, hide_values, is_secret
 
 _SHAPES = re.compile(
-    r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|nvapi|glpat)-[\w-]{16,}|gh[pousr]_\w{16,}|github_pat_\w{16,}|AKIA[A-Z0-9]{16})"
+    rf"\b(?:{'|'.join(TOKEN_SHAPES)})"
     r"|(?<=://)[^\s/@]{1,300}(?=@)|(?<=Bearer )[^\s'\"]+"
 )
 _NAMED = re.compile(r"""(?<![\w-])([\w-]{1,80})(["']?(?:=|: ?| +)["']?)(?=([^\s"',&]{1,500}))""")
@@ -40,7 +40,7 @@ def scrub(value: Any, known: set[str]) -> Any:
         return [scrub(item, known) for item in value]
     if not isinstance(value, str):
         return value
-    text = _SHAPES.sub(HIDDEN, hide_values(value, known))
+    text = _SHAPES.sub(HIDDEN, TOKEN_SHAPES, hide_values(value, known))
     for found in reversed(list(_NAMED.finditer(text))):
         if (found[2].strip() or found[1].startswith("--")) and _holds_secret(found[1], found[3]):
             text = text[: found.end()] + HIDDEN + text[found.end(3) :]

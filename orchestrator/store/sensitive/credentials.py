@@ -1,0 +1,176 @@
+"""Secrets that are told by the name they stand under: assignments, keys, flags, headers and query parameters."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from orchestrator.secrets import is_secret
+from orchestrator.store.sensitive.text import Span, Text
+
+_ENDINGS = ("token", "secret", "pass(?:word|wd|phrase)?", "pwd", "key(?:_id|s)?", "credentials?", "auth(?:orization)?")
+_ANCHORS = [re.compile(rf"""{end}(?=[\\"'=: ,\n])""") for end in (*_ENDINGS, "cookie", "sig(?:nature)?", "_pat")]
+_NAME_TAIL = re.compile(r"[\w-]*", re.A)
+_CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
+_MORE_NAMES = re.compile(
+    r"(?i:(password|passwd|authtoken|api[_-]?keys|access[_-]key[_-]id)$|[_-](pat|pwd)$|(^|[_-])(authorization|cookie)$"
+    r"|(^|[_-])(private|auth|license|encryption|signing|master|account|subscription|app|client)[_-]?key$"
+    r"|(^|[_-])(db|user|admin|smtp|redis|proxy|ssh)[_-]?pass$|^x-(amz|goog)-signature$)"
+    r"|^(?!VLLM_)[A-Z0-9_]+_(PASS|AUTH)$|^[A-Z0-9_]+(?<!PUBLIC)(?<!CACHE)_KEY$|^[A-Z0-9]+(TOKEN|SECRET)$"
+)
+_VOCABULARY = re.compile(r"(?i)(^|[_-])(cls|new|max|output|input|prompt|video|audio|vision|draft|decoded|think)_token$")
+_QUERY_NAMES = {"key", "sig", "signature", "auth", "pass", "pwd"}
+
+_QUOTE = r"""\\{0,7}["']"""
+_ASSIGNS = re.compile(
+    rf"(?P<closing>{_QUOTE})?(?:\]? {{0,40}}=(?![=>]) ?(?![\w-]+=\w)|=(?!=)|(?P<colon> {{0,40}}:(?!:)[ \t]{{0,40}}))"
+)
+_FOLLOWS_FLAG = re.compile(rf"{_QUOTE},\s{{0,80}}(?={_QUOTE})|\n+ {{0,80}}- |[ \t]++(?:\\\n[ \t]*+)?")
+_FOLLOWS_AS_VALUE = re.compile(rf"(?:{_QUOTE})?,?\s{{1,80}}(?:{_QUOTE})?value(?:{_QUOTE})?: ?")
+_OPENS = re.compile(rf"(?:SecretStr\(|b)?({_QUOTE})(?![,:\]}}]+(?:[\s\"'\\]|$))")
+_BARE = re.compile(r"""(?:[^\s"'`\\,;&\x1b]|\\++(?![\s"'])|[,;&](?![\w.-]{1,80}[=:]))++""")
+_IN_QUERY = re.compile(r"""[^\s"'`\\&#<>]++""")
+_REST_OF_LINE = re.compile(r"""(?:[^\s"\\]|\\++(?![\s"])| ++(?![\s#]))++""")
+_HEADER = re.compile(r"""(?:[^\s"'\\]|(?<=;) )++""")
+_SCHEME = re.compile(r"(?i)(?:bearer|basic|token|negotiate|apikey) +")
+_LIST_GAP = re.compile(r"[\s,]{0,200}")
+_BLOCK = re.compile(r"([|>][+-]?)?[ \r]*(?=\n)")
+_BLOCK_LINE = re.compile(r"\n+( *+)(- )?([^\r\n]*)\r?")
+_REFERENCE = re.compile(r"""\$[{(]|\{\{|\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?![^\s"'\\,;@)}])|<[\w -]{1,60}>""")
+_NO_VALUE = re.compile(
+    r"(?i)none|null|nil|true|false|yes|no|not|on|off|unset|empty|str|string|bool|optional|required|missing|invalid"
+    r"|expired|\W*|\[?redacted\]?|\{\w+\}?|%s"
+)
+_CODE = re.compile(r"(?:self|args|os|envs|config|\w+_config)\.|[a-z_.]+[(\[]|(?:hf_|auth_|api_)?(?:token|key)$")
+
+
+@lru_cache(maxsize=4096)
+def names_secret(name: str) -> bool:
+    name = _CAMEL.sub("_", name.rpartition(".")[2])
+    return (is_secret(name) or bool(_MORE_NAMES.search(name))) and not _VOCABULARY.search(name)
+
+
+def is_value(name: str, value: str) -> bool:
+    """False for what only stands in for a value, says that there is none, or counts something."""
+    if _REFERENCE.match(value) or _NO_VALUE.fullmatch(value):
+        return False
+    return not (len(value) <= 6 and value.lstrip("-").replace(".", "").isdigit() and "pass" not in name.lower())
+
+
+def looks_random(value: str) -> bool:
+    return len(value) >= 20 or (len(value) >= 6 and any(map(str.isdigit, value)) and any(map(str.isalpha, value)))
+
+
+def find_named(text: Text) -> Iterator[Span]:
+    """Each span's key is the name that the value stands under."""
+    done = 0
+    for end in sorted({found.end() for anchor in _ANCHORS for found in anchor.finditer(text.lower)}):
+        if end < done:
+            continue
+        tail = _NAME_TAIL.match(text.view[max(0, end - 80) : end][::-1])
+        name = tail[0][::-1] if tail else ""
+        for start, stop in _values(text, name, end):
+            if _REFERENCE.match(text.view, start):
+                continue
+            done = stop
+            if is_value(name, text.raw[start:stop]):
+                yield Span(start, stop, "secret", name)
+
+
+def _values(text: Text, name: str, end: int) -> Iterator[tuple[int, int]]:
+    view, start = text.view, end - len(name)
+    before = text.before(start, 80)
+    in_query = before.endswith(("?", "&", "&amp;")) and view.startswith("=", end)
+    if not (names_secret(name) or (in_query and name.lower() in _QUERY_NAMES)):
+        return
+    if in_query:
+        yield from _matched(_IN_QUERY, view, end + 1, "),.;]}")
+    elif before.endswith("${"):
+        if view.startswith((":-", ":="), end):
+            yield from _value(view, end + 2)
+    elif before.endswith("$"):
+        return
+    elif assigns := _ASSIGNS.match(view, end):
+        yield from _assigned(text, name, before, assigns)
+    elif name.startswith("--") and (gap := _FOLLOWS_FLAG.match(view, end)):
+        for first, last in _value(view, gap.end()):
+            # Help texts and prose name the flag too: `--api-key API_KEY`, `pass --api-key to ...`.
+            word = view[first:last]
+            if word not in (name[2:].upper().replace("-", "_"), "to", "is", "or", "and", "flag") and word[:2] != "--":
+                yield first, last
+    elif gap := _FOLLOWS_AS_VALUE.match(view, end):
+        yield from _value(view, gap.end())
+
+
+def _assigned(text: Text, name: str, before: str, assigns: re.Match[str]) -> Iterator[tuple[int, int]]:
+    view, at = text.view, assigns.end()
+    indent = before.rpartition("\n")[2]
+    is_key = bool(assigns["colon"]) and not indent.strip(" -")
+    if name.lower().endswith(("authorization", "cookie")):
+        opens = _OPENS.match(view, at)
+        at = opens.end() if opens else at
+        scheme = _SCHEME.match(view, at)
+        if opens or not assigns["closing"]:
+            yield from _matched(_HEADER, view, scheme.end() if scheme else at, ",;)}")
+    elif is_key and (block := _BLOCK.match(view, at)):
+        yield from _block(view, block.end(), len(indent), scalar=bool(block[1]))
+    elif view.startswith(("[", "("), at) and (gap := _LIST_GAP.match(view, at + 1)):
+        yield from _items(view, gap.end())
+    elif _OPENS.match(view, at):
+        yield from _value(view, at)
+    elif view.startswith(("{", "&", "*", "#", "!"), at) and assigns["colon"]:
+        return
+    elif is_key and not assigns["closing"] and assigns["colon"].endswith(" "):
+        for first, last in _matched(_REST_OF_LINE, view, at, " "):
+            is_prose = _NO_VALUE.fullmatch(view[first:last].split(" ", 1)[0].rstrip(","))
+            yield (last if is_prose else first), last
+    elif not (assigns["closing"] and assigns["colon"] and before.endswith(('"', "'"))):
+        # In prose, as in `invalid token: foo`, and in `token:12` or an image's `secret:latest`, the name is no key.
+        doubtful = assigns["colon"] and name.lower() in ("token", "credential", "credentials", "secret")
+        for first, last in _value(view, at):
+            word = view[first:last]
+            is_code = name.islower() and not name.startswith("-") and (word == name or _CODE.match(word))
+            innocent = is_code or (doubtful and not looks_random(word) and not before.endswith(("{", ", ")))
+            yield (last if innocent else first), last
+
+
+def _value(view: str, at: int) -> Iterator[tuple[int, int]]:
+    opens = _OPENS.match(view, at)
+    if opens and (quoted := _quoted(opens[1]).match(view, opens.end())):
+        yield quoted.span()
+    else:
+        yield from _matched(_BARE, view, opens.end() if opens else at, ",;.)]}")
+
+
+@lru_cache
+def _quoted(quote: str) -> re.Pattern[str]:
+    closing = re.escape(quote)
+    doubled = "''|" if quote == "'" else ""
+    return re.compile(rf"(?:{doubled}(?!{closing})(?:\\.|[^\n\\])){{0,8192}}+(?={closing})")
+
+
+def _matched(pattern: re.Pattern[str], view: str, at: int, trailing: str) -> Iterator[tuple[int, int]]:
+    if not _REFERENCE.match(view, at) and (found := pattern.match(view, at)):
+        yield at, at + len(found[0].rstrip(trailing))
+
+
+def _items(view: str, at: int) -> Iterator[tuple[int, int]]:
+    while not view.startswith(("]", ")", "{"), at) and (item := next(_value(view, at), None)):
+        yield item
+        opens = _OPENS.match(view, at)
+        at = item[1] + (len(opens[1]) if opens else 0)
+        gap = _LIST_GAP.match(view, at)
+        if not gap or "," not in gap[0]:
+            return
+        at = gap.end()
+
+
+def _block(view: str, at: int, indent: int, scalar: bool) -> Iterator[tuple[int, int]]:
+    """The lines of a YAML block scalar, or the items of a block list."""
+    while (line := _BLOCK_LINE.match(view, at)) and (len(line[1]) > indent if scalar else line[2]):
+        if scalar:
+            yield from _matched(_REST_OF_LINE, view, line.start(3), " ")
+        elif len(line[1]) >= indent and ": " not in line[3]:
+            yield from _value(view, line.start(3))
+        else:
+            return
+        at = line.end()

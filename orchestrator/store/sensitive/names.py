@@ -1,0 +1,109 @@
+"""Users, their home folders and e-mail addresses, and hosts."""
+
+import re
+from collections.abc import Iterator
+
+from orchestrator.store.sensitive.text import Span, Text, lowered, occurrences
+from orchestrator.store.sensitive.words import is_common, is_numbered
+
+_EVERYWHERE = {"", "root", "git", "localhost", "localhost.localdomain"}
+_HOMES = [re.compile(rf"/{top}/(\w(?:[\w.@-]{{0,62}}\w)?)") for top in ("home", "Users")]
+_MAIL_DOMAIN = re.compile(r"@((?:[a-z0-9][a-z0-9-]{0,62}\.){1,8}([a-z]{2,24}))(?![\w(])")
+_MAILBOX = re.compile(r"[\w.+-]{0,63}\w", re.A)
+_NOT_DOMAINS = {"service", "socket", "slice", "png", "jpg", "svg", "py", "so", "json", "yaml", "txt", "log", "weight"}
+_DOMAIN = re.compile(
+    r"(?:\.[a-z0-9-]{1,63}){0,8}\.(?:com|net|org|edu|gov|io|ai|cloud|internal|local|localdomain|lan|corp|cluster"
+    r"|example|test|arpa|de|uk|fr|cn|jp|ch|ca|eu)(?![\w(-])"
+)
+_IS = r"""(?:\\?["'])?(?:=|: ?)(?:\\?["'])?"""
+_BEFORE = {
+    "user": re.compile(rf"(?:(?<![a-z])(?:user(?:_?name)?|logname|login|owner){_IS}|--user |~|uid=\d+\()\Z"),
+    "host": re.compile(rf"(?:(?<![a-z])(?:host(?:_?name)?|nodename|ssh){_IS}|--host(?:name)? |\bssh |[\w>]@|://)\Z"),
+}
+_AFTER = {
+    "user": re.compile(r"@(?!sha256|[0-9a-f]{7,40}\b|v?\d+\.\d+(?:\.\d+)?(?![.\d])|main\b|latest\b)[\w\[]"),
+    "host": re.compile(r":\d+:\d+ \["),
+}
+_JOINED = re.compile(r"[_-]\w|\.[a-z]")
+
+
+class Names:
+    """The users, homes and hosts that are known by name."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, tuple[str, str, str]] = {}
+        """By kind and lower-case name: the kind, the spelling and the key."""
+        self._homes: dict[str, str] = {}
+
+    def add_user(self, name: str) -> str | None:
+        """Returns the key of the name's spans, or None if the name stays."""
+        return self._add("user", name, lowered(name))
+
+    def add_host(self, name: str) -> str | None:
+        name = name.rstrip(".")
+        short = name.partition(".")[0]
+        earlier = self._names.get(f"host {lowered(short)}")
+        key = self._add("host", name, earlier[2] if earlier else lowered(name))
+        if key:
+            self._add("host", short, key)
+        return key
+
+    def add_home(self, path: str) -> str | None:
+        path = path.rstrip("/")
+        if not path.startswith("/") or path in ("/root", "/home", "/tmp"):
+            return None
+        self._homes[path] = lowered(path.rpartition("/")[2])
+        return self._homes[path]
+
+    def _add(self, kind: str, name: str, key: str) -> str | None:
+        if lowered(name) in _EVERYWHERE:
+            return None
+        return self._names.setdefault(f"{kind} {lowered(name)}", (kind, name, key))[2]
+
+    def find(self, text: Text) -> Iterator[Span]:
+        yield from self.find_homes(text)
+        yield from self._mails(text)
+        lower = lowered(text.raw) if self._names and text.view is not text.raw else text.lower
+        for kind, name, key in self._names.values():
+            common = is_common(name)
+            exact = common or len(name) <= 3 or is_numbered(name)
+            for start in occurrences(text.raw, name) if exact else occurrences(lower, lowered(name)):
+                end = start + len(name)
+                if not (text.starts_word(start) and text.ends_word(end)) or text.inside_escape(start):
+                    continue
+                domain = _DOMAIN.match(text.lower, end) if kind == "host" else None
+                end = domain.end() if domain else end
+                if not common or _is_identity(text, kind, start, end):
+                    yield Span(start, end, kind, key)
+
+    def find_homes(self, text: Text) -> Iterator[Span]:
+        for path, key in self._homes.items():
+            for start in occurrences(text.raw, path):
+                end = start + len(path)
+                whole = text.ends_word(end) and not _JOINED.match(text.lower, end)
+                # A home such as `/data` is also the tail of other paths.
+                if whole and (path.count("/") > 1 or text.starts_word(start)):
+                    yield Span(start, end, "home", key)
+        for pattern in _HOMES:
+            for found in pattern.finditer(text.view):
+                if found[1] not in ("root", "Shared"):
+                    yield Span(*found.span(), "home", lowered(found[1]))
+
+    def _mails(self, text: Text) -> Iterator[Span]:
+        for found in _MAIL_DOMAIN.finditer(text.lower):
+            box = _MAILBOX.match(text.before(found.start(), 64)[::-1])
+            if not box or box[0] == "tig" or found[2] in _NOT_DOMAINS:
+                continue
+            name = box[0][::-1]
+            start = found.start() - len(name)
+            start += text.inside_escape(start)
+            if f"host {found[1].partition('.')[0]}" not in self._names or not _DOMAIN.search(found[1]):
+                yield Span(start, found.end(), "email", f"{name}@{found[1]}")
+            elif name not in _EVERYWHERE:
+                yield Span(start, found.start(), "user", name)
+
+
+def _is_identity(text: Text, kind: str, start: int, end: int) -> bool:
+    if _JOINED.match(text.lower, end) or text.before(start, 1) in ("-", "_", "."):
+        return False
+    return bool(_AFTER[kind].match(text.lower, end) or _BEFORE[kind].search(text.before(start, 20)))

@@ -1,0 +1,66 @@
+"""A text as the finders see it, and the spans that they report."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrt]|(?:u001[bB]|x1[bB]|033)\[[0-9;]{0,20}m|u[0-9a-fA-F]{4})")
+_COLOUR = re.compile(r"\[(?<=[\x1b\ufffd]\[)[0-9;]{0,20}m")
+_PERCENT = re.compile(r"%(?:2[0-9A-Fa-f]|3[A-Fa-f]|40|5[B-Db-d]|0[Aa])")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    key: str = ""
+    """Spans of one kind and key get one placeholder."""
+
+
+class Text:
+    """`view` is `raw` with escapes masked, so that a word after `\\n`, `%2F` or a colour code starts a word.
+
+    `lower` is the view in lower case. All three have the same offsets.
+    """
+
+    def __init__(self, raw: str) -> None:
+        self.raw = raw
+        view = _COLOUR.sub(_mask, _ESCAPE.sub(_mask, raw))
+        self.view = _PERCENT.sub("\1\1\1", view)
+        self.lower = lowered(self.view)
+
+    def before(self, index: int, length: int) -> str:
+        return self.lower[max(0, index - length) : index]
+
+    def starts_word(self, index: int) -> bool:
+        return not is_wordy(self.before(index, 1))
+
+    def ends_word(self, index: int) -> bool:
+        return not is_wordy(self.view[index : index + 1])
+
+    def inside_escape(self, index: int) -> bool:
+        """Whether the character is the letter of an escape such as `\\n`, which JSON cannot lose."""
+        before = self.raw[max(0, index - 15) : index]
+        return (len(before) - len(before.rstrip("\\"))) % 2 == 1 and self.raw[index] in "bfnrtu"
+
+
+def is_wordy(character: str) -> bool:
+    return character.isascii() and character.isalnum()
+
+
+def lowered(text: str) -> str:
+    # This is the one letter whose lower case is longer than itself.
+    return text.replace("\u0130", "i").lower()
+
+
+def occurrences(text: str, word: str) -> Iterator[int]:
+    index = text.find(word)
+    while index >= 0:
+        yield index
+        index = text.find(word, index + len(word))
+
+
+def _mask(found: re.Match[str]) -> str:
+    """Line ends and blanks end a value, whereas an escaped character may be part of one."""
+    escape = found[0]
+    return {"n": "\n", "r": "\n", "t": " ", "m": " "}.get(escape[-1], "\1") * len(escape)
