@@ -40,7 +40,7 @@ def scrub(value: Any, known: set[str]) -> Any:
         return [scrub(item, known) for item in value]
     if not isinstance(value, str):
         return value
-    text = _SHAPES.sub(HIDDEN, TOKEN_SHAPES, hide_values(value, known))
+    text = _SHAPES.sub(HIDDEN, hide_values(value, known))
     for found in reversed(list(_NAMED.finditer(text))):
         if (found[2].strip() or found[1].startswith("--")) and _holds_secret(found[1], found[3]):
             text = text[: found.end()] + HIDDEN + text[found.end(3) :]
