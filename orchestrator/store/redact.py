@@ -16,11 +16,10 @@ from orchestrator.store.sensitive.credentials import find_named, is_value, looks
 from orchestrator.store.sensitive.literals import Values, find_shaped, find_userinfo
 from orchestrator.store.sensitive.names import Names
 from orchestrator.store.sensitive.placeholders import Placeholders
-from orchestrator.store.sensitive.text import Span, Text, occurrences
+from orchestrator.store.sensitive.text import Span, Text, hidden, occurrences
 from orchestrator.store.sensitive.words import is_common
 
 _KINDS = ("secret", "user", "home", "host", "address", "mac", "email", "gpu")
-_LINE = re.compile(r"\S[^\r\n]*")
 _DESTINATION = re.compile(r"(?:\w+://)?(?:(.*)@)?(\[.*\]|[^:]*(?=:\d+$)|.*)(?::\d+)?", re.S)
 
 
@@ -120,7 +119,7 @@ class Redactor:
         if isinstance(value, str):
             if not (names_secret(name) and is_value(name, value)) or value in self._keep:
                 return self.text(value)
-        elif not isinstance(value, int) or str(value) not in self._values:
+        elif type(value) is not int or not (str(value) in self._values or name.lower().endswith("password")):
             return value
         self._counts["secret", HIDDEN] += 1
         return HIDDEN
@@ -160,7 +159,7 @@ class Redactor:
         pieces, at = [], 0
         for span in spans:
             if span.start >= at:
-                pieces += [raw[at : span.start], _LINE.sub(HIDDEN, raw[span.start : span.end])]
+                pieces += [raw[at : span.start], hidden(raw, span)]
                 self._counts["secret", HIDDEN] += 1
             elif span.end > at:
                 pieces.append("\n" * raw.count("\n", at, span.end))

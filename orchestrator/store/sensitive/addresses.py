@@ -23,6 +23,8 @@ _PACKAGE = re.compile(
     r"version|release|^ver$|^(?:nvidia|types)[-_]|^lib[a-z]|cuda|cudnn|cublas|cufft|curand|cusolver|cusparse|cufile"
     r"|tensorrt|opencv|driver$|firmware|vbios|ofed|^nccl$|rocm|torch$|^vllm$|^flash|triton|^wsl|^kernel$|^chrome$"
 )
+# Far more private addresses than versions start with 10.
+_AT_TEN = re.compile(r"version|cu(?:rand|fft|solver|sparse|dnn|blas)|tensorrt|nvinfer")
 _NOT_PACKAGE = re.compile(r"host|addr|node|server|(?<![a-z])ip")
 _AFTER_VERSION = re.compile(r"\+[a-z]|\.?(?:post|dev|rc)\d|[ab]\d|\.(?:dist-info|tar|whl)|-(?:py\d|cp\d|\d\+|\dubuntu)")
 
@@ -60,15 +62,19 @@ def _dotted(text: Text, known: Container[str]) -> Iterator[Span]:
         if not first or not (address := canonical(first[0] + found[0])):
             continue
         start, end = first.start(), found.end()
-        if address in known or not (_AFTER_VERSION.match(lower, end) or _labels_version(text.before(start, 64))):
+        if address in known or len(first[0]) == 3 or not _is_version(text, start, end):
             yield Span(start, end, "address", address)
 
 
-def _labels_version(before: str) -> bool:
-    if _BEFORE_VERSION.search(before[-5:]):
+def _is_version(text: Text, start: int, end: int) -> bool:
+    before = text.before(start, 64)
+    if _AFTER_VERSION.match(text.lower, end) or _BEFORE_VERSION.search(before[-5:]):
         return True
     label = _LABEL.match(before.rpartition("\n")[2][::-1])
-    return bool(label and not before.endswith("//") and _is_package(label[1][::-1]))
+    if not label or before.endswith("//"):
+        return False
+    name = label[1][::-1]
+    return _is_package(name) and (not text.lower.startswith("10.", start) or bool(_AT_TEN.search(name)))
 
 
 @lru_cache(maxsize=4096)

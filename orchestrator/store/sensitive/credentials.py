@@ -22,14 +22,18 @@ _QUERY_NAMES = {"key", "sig", "signature", "auth", "pass", "pwd"}
 
 _QUOTE = r"""\\{0,7}["']"""
 _ASSIGNS = re.compile(
-    rf"(?P<closing>{_QUOTE})?(?:\]? {{0,40}}=(?![=>]) ?(?![\w-]+=\w)|=(?!=)|(?P<colon> {{0,40}}:(?!:)[ \t]{{0,40}}))"
+    rf"(?P<closing>{_QUOTE})?(?:\]?(?:=(?!=)| {{1,40}}=(?![=>]) ?)"
+    r"|(?P<colon> {0,40}:(?!:)[ \t]{0,40})(?:(?:!!|&)\w{1,40} (?=\S))?)"
 )
 _FOLLOWS_FLAG = re.compile(rf"{_QUOTE},\s{{0,80}}(?={_QUOTE})|\n+ {{0,80}}- |[ \t]++(?:\\\n[ \t]*+)?")
+_NEXT_KEY = r'", ?"[\w-]+":'
+_NEXT_WORD = re.compile(r"""["']? ["']?(\w[\w-]*+)(?![^\s"'])""")
 _FOLLOWS_AS_VALUE = re.compile(rf"(?:{_QUOTE})?,?\s{{1,80}}(?:{_QUOTE})?value(?:{_QUOTE})?: ?")
 _OPENS = re.compile(rf"(?:SecretStr\(|b)?({_QUOTE})(?![,:\]}}]+(?:[\s\"'\\]|$))")
 _BARE = re.compile(r"""(?:[^\s"'`\\,;&\x1b]|\\++(?![\s"'])|[,;&](?![\w.-]{1,80}[=:]))++""")
 _IN_QUERY = re.compile(r"""[^\s"'`\\&#<>]++""")
 _REST_OF_LINE = re.compile(r"""(?:[^\s"\\]|\\++(?![\s"])| ++(?![\s#]))++""")
+_NUMBER = re.compile(r"\d++(?![\w.])")
 _HEADER = re.compile(r"""(?:[^\s"'\\]|(?<=;) )++""")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|negotiate|apikey) +")
 _LIST_GAP = re.compile(r"[\s,]{0,200}")
@@ -40,6 +44,7 @@ _NO_VALUE = re.compile(
     r"(?i)none|null|nil|true|false|yes|no|not|on|off|unset|empty|str|string|bool|optional|required|missing|invalid"
     r"|expired|\W*|\[?redacted\]?|\{\w+\}?|%s"
 )
+_PLACEHOLDER = re.compile(r"\b(?:(?:user|host|email)\d\d?|192\.0\.2\.\d+|2001:db8::\w+)\b")
 _CODE = re.compile(r"(?:self|args|os|envs|config|\w+_config)\.|[a-z_.]+[(\[]|(?:hf_|auth_|api_)?(?:token|key)$")
 
 
@@ -57,6 +62,7 @@ def is_value(name: str, value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
+    value = _PLACEHOLDER.sub("", value)
     return len(value) >= 20 or (len(value) >= 6 and any(map(str.isdigit, value)) and any(map(str.isalpha, value)))
 
 
@@ -92,13 +98,22 @@ def _values(text: Text, name: str, end: int) -> Iterator[tuple[int, int]]:
     elif assigns := _ASSIGNS.match(view, end):
         yield from _assigned(text, name, before, assigns)
     elif name.startswith("--") and (gap := _FOLLOWS_FLAG.match(view, end)):
-        for first, last in _value(view, gap.end()):
-            # Help texts and prose name the flag too: `--api-key API_KEY`, `pass --api-key to ...`.
-            word = view[first:last]
-            if word not in (name[2:].upper().replace("-", "_"), "to", "is", "or", "and", "flag") and word[:2] != "--":
-                yield first, last
+        yield from _flag_values(view, name, gap.end())
     elif gap := _FOLLOWS_AS_VALUE.match(view, end):
         yield from _value(view, gap.end())
+
+
+def _flag_values(view: str, name: str, at: int) -> Iterator[tuple[int, int]]:
+    for first, last in _value(view, at):
+        # Help texts and prose name the flag too: `--api-key API_KEY`, `pass --api-key to ...`.
+        word = view[first:last]
+        if word in (name[2:].upper().replace("-", "_"), "to", "is", "or", "and", "flag") or word.startswith("--"):
+            return
+        yield first, last
+        # vLLM's flag takes several keys.
+        while name == "--api-key" and (more := _NEXT_WORD.match(view, last)) and looks_random(more[1]):
+            yield more.span(1)
+            last = more.end()
 
 
 def _assigned(text: Text, name: str, before: str, assigns: re.Match[str]) -> Iterator[tuple[int, int]]:
@@ -123,7 +138,10 @@ def _assigned(text: Text, name: str, before: str, assigns: re.Match[str]) -> Ite
         for first, last in _matched(_REST_OF_LINE, view, at, " "):
             is_prose = _NO_VALUE.fullmatch(view[first:last].split(" ", 1)[0].rstrip(","))
             yield (last if is_prose else first), last
-    elif not (assigns["closing"] and assigns["colon"] and before.endswith(('"', "'"))):
+    elif assigns["closing"] and assigns["colon"] and before.endswith(('"', "'")):
+        if "pass" in name.lower():
+            yield from _matched(_NUMBER, view, at, "")
+    else:
         # In prose, as in `invalid token: foo`, and in `token:12` or an image's `secret:latest`, the name is no key.
         doubtful = assigns["colon"] and name.lower() in ("token", "credential", "credentials", "secret")
         for first, last in _value(view, at):
@@ -144,8 +162,9 @@ def _value(view: str, at: int) -> Iterator[tuple[int, int]]:
 @lru_cache
 def _quoted(quote: str) -> re.Pattern[str]:
     closing = re.escape(quote)
-    doubled = "''|" if quote == "'" else ""
-    return re.compile(rf"(?:{doubled}(?!{closing})(?:\\.|[^\n\\])){{0,8192}}+(?={closing})")
+    # YAML doubles a single quote. A quote left open in a JSON string must not reach into the next string.
+    doubled = r"\\?''|" if quote == "'" else ""
+    return re.compile(rf"(?:{doubled}(?!{closing}|{_NEXT_KEY})(?:\\.|[^\n\\])){{0,8192}}+(?={closing})")
 
 
 def _matched(pattern: re.Pattern[str], view: str, at: int, trailing: str) -> Iterator[tuple[int, int]]:

@@ -13,7 +13,7 @@ from orchestrator.store.sensitive.text import Span, Text, occurrences
 
 _SHAPES = [re.compile(shape, re.A) for shape in TOKEN_SHAPES]
 _BEARER = re.compile(r"bearer +([\w.~+/=-]*[\w=])")
-_USERINFO = re.compile(r"""://([^\s/"'\\<>?#:]{0,300}+(?::[^\s/"\\<>]{0,2000})?)@(?=[\w\[$<{])""")
+_USERINFO = re.compile(r"""://([^\s/"'\\<>?#:]{0,300}(?::[^\s/"\\<>]{0,2000})?)@(?=[\w\[$<{])""")
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_ENDS = re.compile(r"-----END [A-Z0-9 ]{0,40}-----")
 _KEY_CUT_SHORT = re.compile(r"(?:\s++[A-Za-z0-9+/=]{16,}+)*+")

@@ -37,13 +37,13 @@ class Names:
 
     def add_user(self, name: str) -> str | None:
         """Returns the key of the name's spans, or None if the name stays."""
-        return self._add("user", name, lowered(name))
+        return self._add("user", name, name.lower())
 
     def add_host(self, name: str) -> str | None:
         name = name.rstrip(".")
         short = name.partition(".")[0]
-        earlier = self._names.get(f"host {lowered(short)}")
-        key = self._add("host", name, earlier[2] if earlier else lowered(name))
+        earlier = self._names.get(f"host {short.lower()}")
+        key = self._add("host", name, earlier[2] if earlier else name.lower())
         if key:
             self._add("host", short, key)
         return key
@@ -52,13 +52,13 @@ class Names:
         path = path.rstrip("/")
         if not path.startswith("/") or path in ("/root", "/home", "/tmp"):
             return None
-        self._homes[path] = lowered(path.rpartition("/")[2])
+        self._homes[path] = path.rpartition("/")[2].lower()
         return self._homes[path]
 
     def _add(self, kind: str, name: str, key: str) -> str | None:
-        if lowered(name) in _EVERYWHERE:
+        if name.lower() in _EVERYWHERE:
             return None
-        return self._names.setdefault(f"{kind} {lowered(name)}", (kind, name, key))[2]
+        return self._names.setdefault(f"{kind} {name.lower()}", (kind, name, key))[2]
 
     def find(self, text: Text) -> Iterator[Span]:
         yield from self.find_homes(text)
@@ -66,8 +66,8 @@ class Names:
         lower = lowered(text.raw) if self._names and text.view is not text.raw else text.lower
         for kind, name, key in self._names.values():
             common = is_common(name)
-            exact = common or len(name) <= 3 or is_numbered(name)
-            for start in occurrences(text.raw, name) if exact else occurrences(lower, lowered(name)):
+            exact = common or len(name) <= 3 or is_numbered(name) or not name.isascii()
+            for start in occurrences(text.raw, name) if exact else occurrences(lower, name.lower()):
                 end = start + len(name)
                 if not (text.starts_word(start) and text.ends_word(end)) or text.inside_escape(start):
                     continue
@@ -87,16 +87,17 @@ class Names:
         for pattern in _HOMES:
             for found in pattern.finditer(text.view):
                 if found[1] not in ("root", "Shared"):
-                    yield Span(*found.span(), "home", lowered(found[1]))
+                    yield Span(*found.span(), "home", found[1].lower())
 
     def _mails(self, text: Text) -> Iterator[Span]:
         for found in _MAIL_DOMAIN.finditer(text.lower):
             box = _MAILBOX.match(text.before(found.start(), 64)[::-1])
             if not box or box[0] == "tig" or found[2] in _NOT_DOMAINS:
                 continue
-            name = box[0][::-1]
-            start = found.start() - len(name)
+            start = found.start() - len(box[0])
             start += text.inside_escape(start)
+            if not (name := text.lower[start : found.start()]):
+                continue
             if f"host {found[1].partition('.')[0]}" not in self._names or not _DOMAIN.search(found[1]):
                 yield Span(start, found.end(), "email", f"{name}@{found[1]}")
             elif name not in _EVERYWHERE:

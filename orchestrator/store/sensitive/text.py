@@ -4,9 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from orchestrator.secrets import HIDDEN
+
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrt]|(?:u001[bB]|x1[bB]|033)\[[0-9;]{0,20}m|u[0-9a-fA-F]{4})")
 _COLOUR = re.compile(r"\[(?<=[\x1b\ufffd]\[)[0-9;]{0,20}m")
 _PERCENT = re.compile(r"%(?:2[0-9A-Fa-f]|3[A-Fa-f]|40|5[B-Db-d]|0[Aa])")
+_LINE = re.compile(r"\S[^\r\n]*")
+_JSON_KEY = re.compile(r'(\\*"): ?\Z')
 
 
 class Span(NamedTuple):
@@ -44,13 +48,20 @@ class Text:
         return (len(before) - len(before.rstrip("\\"))) % 2 == 1 and self.raw[index] in "bfnrtu"
 
 
+def hidden(raw: str, span: Span) -> str:
+    """What stands for a secret: as many lines as it had, and a string where JSON had a number."""
+    value = raw[span.start : span.end]
+    key = value.isdigit() and _JSON_KEY.search(raw, max(0, span.start - 10), span.start)
+    return f"{key[1]}{HIDDEN}{key[1]}" if key else _LINE.sub(HIDDEN, value)
+
+
 def is_wordy(character: str) -> bool:
     return character.isascii() and character.isalnum()
 
 
 def lowered(text: str) -> str:
-    # This is the one letter whose lower case is longer than itself.
-    return text.replace("\u0130", "i").lower()
+    """As ASCII, with `?` for the rest: Unicode's lower case is slow, and can change a text's length."""
+    return text.encode("ascii", "replace").lower().decode()
 
 
 def occurrences(text: str, word: str) -> Iterator[int]:

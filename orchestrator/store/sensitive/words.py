@@ -3,15 +3,16 @@
 import re
 
 _WORDS = """
-    admin administrator agent ai all amd api app apps arm bastion bench bin box build builder cache centos ci client
-    cloud cluster code compute conda config container controller core cpu cuda custom data database datasets debian
-    default demo deploy desktop dev developer dgx docker driver ec2-user engine env error fedora gateway git github
-    gitlab gpu guest head home host hub huggingface image index inference info intel ip job jovyan jupyter key lab
-    leader lib linux linuxbrew llama llm local log login logs main manager mark master max me min mistral ml model
-    models name nccl net new nobody node none null nvidia oauth oauth2 operator ops orchestrator os peer primary prod
-    proxy public python pytorch qwen rank ray remote repro root run runner script secret serve server service sglang
-    share shared spark src ssh staff storage sys system team temp test tester tests tmp token tools torch train triton
-    true false ubuntu user username users venv vllm web will work worker workers workspace www x-access-token __token__
+    admin administrator agent ai all amd api app apps arm basic bastion bearer bench bin box build builder cache
+    centos ci client cloud cluster code compute conda config container controller core cpu cuda custom data database
+    datasets debian default demo deploy desktop dev developer dgx docker driver ec2-user engine env error fedora
+    gateway git github gitlab gpu guest head home host hub huggingface image index inference info intel ip job jovyan
+    jupyter key lab leader lib linux linuxbrew llama llm local log login logs main manager mark master max me min
+    mistral ml model models name nccl net new nobody node none null nvidia oauth oauth2 operator ops orchestrator os
+    peer primary prod proxy public python pytorch qwen rank ray remote repro root run runner script secret serve
+    server service sglang share shared spark src ssh staff storage sys system team temp test tester tests tmp token
+    tools torch train triton true false ubuntu user username users venv vllm web will work worker workers workspace
+    www x-access-token __token__
 """
 _COMMON = frozenset(_WORDS.split())
 _NUMBERED = re.compile(r"([a-z]+)[-_]?\d+")
