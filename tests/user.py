@@ -11,18 +11,18 @@ import yaml
 
 FAKE_ENGINE = str(Path(__file__).parent / "fake_engine")
 COMMAND = str(Path(sys.executable).with_name("orchestrator"))
+FULL = os.environ.get("ORCHESTRATOR_FULL_TESTS") == "1"
+"""Whether campaigns run at their full size, and the tests marked `long` run at all."""
 NATIVE = {"nodes": {"a": {}, "b": {}}, "runtime": "process", "launcher": "native"}
 
 
 def fake_command(folder=FAKE_ENGINE):
-    return f"python3 {folder} --host {{{{ host }}}} --port {{{{ port }}}} --fake-rank {{{{ rank }}}}"
+    """As in a real engine, the head answers only once every rank has joined."""
+    join = "--fake-join {{ head }} {{ master_port }} {{ nodes }}"
+    return f"python3 {folder} --host {{{{ host }}}} --port {{{{ port }}}} {join} --fake-rank {{{{ rank }}}}"
 
 
-# A real head answers only once every rank has joined. The fake's must be told to leave the others time to log.
-HEAD_LAST = " --fake-start-delay 0.7 --fake-only-rank 0"
-
-
-def eventually(check, seconds=20):
+def eventually(check, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"

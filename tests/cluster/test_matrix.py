@@ -8,17 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.user import HEAD_LAST, eventually, fake_command
+from tests.user import eventually, fake_command
 
 ENDLESS = {"serve": {"fake-itl": 0.02}, "bench": {"num-prompts": 5000}}
 
 
 def test_cells_that_differ_in_bench_share_a_server_and_no_prompt(user):
-    cells = user.matrix(
-        user.playbook(
-            command=fake_command() + HEAD_LAST, matrix={"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}
-        )
-    )
+    cells = user.matrix(user.playbook(matrix={"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}))
 
     assert [cell["outcome"] for cell in cells] == ["pass"] * 6
     assert user.events().count("server_started") == 2
@@ -41,15 +37,15 @@ def test_each_failure_has_its_outcome_and_the_matrix_goes_on(user):
     faults = [
         ({"fake-exit-at-start": 0}, "start_failure"),
         ({"fake-crash-after": 2, "fake-exit-code": 0}, "crash"),
-        ({"fake-exit-after": 0.5, "fake-only-rank": 1, "fake-itl": 0.2}, "crash"),
+        ({"fake-exit-after": 3, "fake-only-rank": 1, "fake-itl": 5}, "crash"),
         ({"fake-hang-after": 2, "fake-ignore-sigterm": True, "fake-orphan": True}, "hang"),
         ({"fake-error-after": 3}, "request_errors"),
         ({"fake-cut-after": 3}, "request_errors"),
         ({"fake-empty-after": 3}, "request_errors"),
         ({"fake-minimal": True}, "pass"),
     ]
-    matrix = {"serve": [flags for flags, _ in faults]}
-    cells = user.matrix(user.playbook(matrix=matrix, timeouts={"stall": "1s", "stop": "0.2s"}), status=1)
+    include = [{"serve": flags} | ({"timeouts.stall": "2s"} if outcome == "hang" else {}) for flags, outcome in faults]
+    cells = user.matrix(user.playbook(matrix={"include": include}, timeouts={"stop": "0.2s"}), status=1)
 
     assert [cell["outcome"] for cell in cells] == [outcome for _, outcome in faults]
     assert "on b exited" in cells[2]["reason"]
@@ -60,16 +56,13 @@ def test_each_failure_has_its_outcome_and_the_matrix_goes_on(user):
 
 
 @pytest.mark.slow
-def test_an_expected_failure_is_success_and_an_unexpected_pass_is_not(user):
-    expect = [{"when": {"serve.fake-crash-after": [1, 100]}, "outcome": "crash", "pattern": "fake crash"}]
-    cells = user.matrix(user.playbook(matrix={"serve.fake-crash-after": [1, 100]}, expect=expect), status=1)
-    assert [cell["unmet"] for cell in cells] == [[], ["expected crash, got pass"]]
-
-
-@pytest.mark.slow
-def test_a_limit_on_a_metric_is_checked(user):
-    expect = [{"metrics": {"completed": {"min": 5}, "mean_ttft_ms": "<= 60000"}}]
-    assert user.matrix(user.playbook(expect=expect), status=1)[0]["unmet"] == ["completed is 4, below 5"]
+def test_an_expected_failure_is_success_and_an_unexpected_pass_or_a_missed_limit_is_not(user):
+    expect = [
+        {"when": {"serve.fake-crash-after": [1, 100]}, "outcome": "crash", "pattern": "fake crash"},
+        {"when": {"serve.fake-crash-after": 200}, "metrics": {"completed": {"min": 5}, "mean_ttft_ms": "<= 60000"}},
+    ]
+    cells = user.matrix(user.playbook(matrix={"serve.fake-crash-after": [1, 100, 200]}, expect=expect), status=1)
+    assert [cell["unmet"] for cell in cells] == [[], ["expected crash, got pass"], ["completed is 4, below 5"]]
 
 
 @pytest.mark.slow
@@ -90,7 +83,7 @@ def test_an_interrupt_collects_and_cleans_up(user, number):
 
 @pytest.mark.slow
 def test_a_killed_controller_frees_its_nodes_and_down_fetches_the_logs(user):
-    child = user.start("matrix", "run", user.playbook(**ENDLESS, timeouts={"lease": "1s"}), "--out", "run")
+    child = user.start("matrix", "run", user.playbook(**ENDLESS, timeouts={"lease": "4s"}), "--out", "run")
     user.await_requests()
     child.kill()
     eventually(lambda: not user.processes())

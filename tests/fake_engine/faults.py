@@ -80,10 +80,6 @@ async def exit_at_start(options: Options) -> None:
     os._exit(int(options.text("fake-exit-at-start", "1")))
 
 
-async def exit_after(options: Options) -> None:
-    asyncio.get_running_loop().call_later(options.number("fake-exit-after") or 0, _die, options)
-
-
 async def crash(options: Options, exchange: Exchange, completion: Completion) -> None:
     _die(options)
 
@@ -124,7 +120,6 @@ AT_START: dict[str, Callable[[Options], Awaitable[None]]] = {
     "fake-worker": worker,
     "fake-start-delay": start_delay,
     "fake-exit-at-start": exit_at_start,
-    "fake-exit-after": exit_after,
 }
 AFTER_REQUESTS: dict[str, RequestFault] = {
     "fake-crash-after": crash,
@@ -139,6 +134,11 @@ async def apply_at_start(options: Options) -> None:
     for flag, fault in AT_START.items():
         if _applies(options, flag):
             await fault(options)
+
+
+def apply_once_joined(options: Options) -> None:
+    if _applies(options, "fake-exit-after"):
+        asyncio.get_running_loop().call_later(options.number("fake-exit-after") or 0, _die, options)
 
 
 def for_request(options: Options, number: int) -> RequestFault | None:

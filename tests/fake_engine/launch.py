@@ -33,6 +33,8 @@ async def _run(options: Options) -> None:
     log(f"argv: {json.dumps(options.argv)}")
     listener = None if options.headless else _bind(options)
     await faults.apply_at_start(options)
+    await _join(options)
+    faults.apply_once_joined(options)
     incidents.at_start(options)
     await slowness.pause_if_due(options, Stats(), 0)
     log("GPU KV cache size: 1,048,576 tokens", process="EngineCore", source="kv_cache_utils.py:1")
@@ -44,6 +46,23 @@ async def _run(options: Options) -> None:
     log(f"Starting vLLM server on http://{options.host}:{listener.getsockname()[1]}")
     log("Application startup complete.")
     await server.serve_forever()
+
+
+async def _join(options: Options) -> None:
+    head, port, nodes = options.flags.get("fake-join") or ("", "0", "1")
+    if nodes == "1":
+        return
+    if options.text("fake-rank", "0") == "0":
+        with socket.create_server((head, int(port))) as door:
+            door.setblocking(False)
+            for _ in range(int(nodes) - 1):
+                (await asyncio.get_running_loop().sock_accept(door))[0].close()
+        return
+    while True:
+        with contextlib.suppress(OSError):
+            (await asyncio.open_connection(head, int(port)))[1].close()
+            return
+        await asyncio.sleep(0.01)
 
 
 def _bind(options: Options) -> socket.socket:

@@ -2,6 +2,7 @@
 
 --fake-ttft SECONDS   time to the first token
 --fake-itl SECONDS    time between tokens
+--fake-join HEAD PORT NODES   rank 0 serves only once the other ranks have reached it there
 --fake-minimal        only /health, the streaming routes and /fake/state; no usage
 """
 

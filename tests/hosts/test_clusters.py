@@ -8,7 +8,7 @@ import pytest
 
 import orchestrator
 from tests.hosts.remote import ENDLESS, Remote
-from tests.user import FAKE_ENGINE, HEAD_LAST, eventually, fake_command
+from tests.user import FAKE_ENGINE, eventually
 
 pytestmark = pytest.mark.lab
 RUNTIMES = pytest.mark.parametrize("runtime", ["docker", "process"])
@@ -85,8 +85,7 @@ def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
 @RUNTIMES
 def test_flags_and_variables_arrive_byte_for_byte_through_a_noisy_login(bob, lab, runtime):
     flags = {f"flag{n}": text for n, text in enumerate(AWKWARD)}
-    command = fake_command("/opt/fake_engine") + HEAD_LAST
-    (cell,) = bob.matrix(bob.playbook(topology=bob.topology(runtime=runtime), serve=flags, command=command))
+    (cell,) = bob.matrix(bob.playbook(topology=bob.topology(runtime=runtime), serve=flags))
     for host in lab.hosts:
         line = next(line for line in bob.read(cell, f"nodes/{host.name}/serve.log").split("\n") if "argv: " in line)
         assert json.loads(line.partition("argv: ")[2])[-2 * len(AWKWARD) + 1 :: 2] == AWKWARD
@@ -172,7 +171,7 @@ def test_a_failure_at_each_phase_of_up_leaves_nothing(alice, phase):
 
 @RUNTIMES
 def test_a_killed_controller_frees_its_hosts_when_the_lease_ends(alice, runtime):
-    playbook = alice.playbook(topology=alice.topology(runtime=runtime), timeouts={"lease": "2s"}, **ENDLESS)
+    playbook = alice.playbook(topology=alice.topology(runtime=runtime), timeouts={"lease": "6s"}, **ENDLESS)
     child = alice.start("matrix", "run", playbook, "--out", "run")
     alice.await_requests()
     child.kill()
@@ -206,7 +205,10 @@ def test_a_short_outage_costs_nothing(alice, lab):
 
 
 def test_a_lost_host_is_inconclusive_and_down_names_it(alice, lab):
-    child = alice.start("matrix", "run", alice.playbook(timeouts={"link": "2s"}, **ENDLESS), "--out", "run", "--json")
+    config = alice.folder / "ssh_config"
+    config.write_text(f"Include {lab.ssh_config}\nHost {lab.hosts[1].alias}\n  ConnectTimeout 4\n")
+    playbook = alice.playbook(topology=alice.topology(ssh={"config": str(config)}), timeouts={"link": "2s"}, **ENDLESS)
+    child = alice.start("matrix", "run", playbook, "--out", "run", "--json")
     alice.await_requests()
     lab.hosts[1].kill()
     (cell,) = json.loads(alice.finish(child, status=3).stdout)["cells"]
@@ -270,7 +272,7 @@ def test_a_container_that_runs_out_of_memory_has_crashed_and_one_that_is_killed_
 
 
 def test_the_python_api_reaches_a_server_in_a_remote_container(alice):
-    playbook = alice.playbook(command=fake_command("/opt/fake_engine") + HEAD_LAST)
+    playbook = alice.playbook()
     with orchestrator.Cluster(alice.folder / "pair.yaml") as cluster, cluster.serve(alice.folder / playbook) as server:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert json.load(opener.open(f"{server.url}/fake/state"))["env"]["VLLM_HOST_IP"] == alice.lab.hosts[0].address

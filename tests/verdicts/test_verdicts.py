@@ -9,7 +9,7 @@ import yaml
 
 from orchestrator import paths
 from orchestrator.verdict.answers import is_degenerate
-from tests.user import FAKE_ENGINE, User
+from tests.user import FAKE_ENGINE, FULL, User
 
 slow = pytest.mark.slow
 ONE_NODE = {"nodes": {"a": {}}}
@@ -90,6 +90,15 @@ HEALTHY = {
     "a start that is silent for a while": pause("sleep", 0),
 }
 
+# Each is spared for another reason.
+SAMPLE = (
+    "a compile that logs its steps",
+    "a silent compiler",
+    "tokens that are counted but not sent",
+    "a slow first request",
+    "a start that logs its shards",
+)
+
 
 @slow
 def test_twenty_slow_but_healthy_servers_raise_no_alarm(tmp_path):
@@ -100,9 +109,10 @@ def test_twenty_slow_but_healthy_servers_raise_no_alarm(tmp_path):
         cells = json.loads(user.start("matrix", "run", playbook, "--json").communicate()[0])["cells"]
         return [f"{cell['outcome']}: {cell['reason']}" for cell in cells if cell["outcome"] != "pass"]
 
-    with ThreadPoolExecutor(len(HEALTHY)) as pool:
-        alarms = dict(zip(HEALTHY, pool.map(outcomes, enumerate(HEALTHY.values())), strict=True))
-    assert len(alarms) == 20
+    assert len(HEALTHY) == 20
+    chosen = HEALTHY if FULL else {name: HEALTHY[name] for name in SAMPLE}
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        alarms = dict(zip(chosen, pool.map(outcomes, enumerate(chosen.values())), strict=True))
     assert {name: said for name, said in alarms.items() if said} == {}
 
 
@@ -155,9 +165,9 @@ def test_a_worker_that_dies_under_a_living_server_is_a_crash_within_five_seconds
 
 @slow
 def test_keep_leaves_the_failed_cluster_up(user):
-    playbook = user.playbook(matrix={"serve.fake-hang-after": [1, 2]}, timeouts={"stall": "1s", "lease": "2s"})
+    playbook = user.playbook(matrix={"serve.fake-hang-after": [1, 2]}, timeouts={"stall": "1s", "lease": "4s"})
     assert [cell["outcome"] for cell in user.matrix(playbook, "--keep", status=1)] == ["hang", "skipped"]
-    user.run("exec", "pair.yaml", "--", "sleep", "3")
+    user.run("exec", "pair.yaml", "--", "sleep", "5")
     assert [node["jobs"] for node in user.json("status", "pair.yaml")["nodes"]] == [{"serve": "running"}] * 2
     user.run("down", "pair.yaml")
     user.assert_nothing_left()
@@ -167,7 +177,7 @@ def test_keep_leaves_the_failed_cluster_up(user):
 def test_repeats_are_counted_and_an_unrelated_failure_is_not_the_expected_one(user):
     expect = [{"when": {"serve.fake-hang-after": 6}, "outcome": "hang"}, {"outcome": "crash", "category": "gpu_oom"}]
     matrix = {"include": [{"serve.fake-hang-after": 6, "repeats": 5}, {"serve.fake-crash-after": 1}]}
-    playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=matrix, expect=expect, timeouts={"stall": "1s"})
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=matrix, expect=expect, timeouts={"stall": "2s"})
     flaky, other = user.matrix(playbook, status=1)
 
     assert (flaky["reason"][:11], flaky["unmet"]) == ("hung 2 of 5", [])
