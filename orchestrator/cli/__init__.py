@@ -7,7 +7,19 @@ import os
 import sys
 
 from orchestrator import interrupt
-from orchestrator.cli import build, cluster, compare, diagnose, discover, doctor, importer, matrix, playbook, schema
+from orchestrator.cli import (
+    build,
+    cluster,
+    compare,
+    diagnose,
+    discover,
+    doctor,
+    importer,
+    matrix,
+    playbook,
+    report,
+    schema,
+)
 from orchestrator.cli.app import app
 from orchestrator.cli.output import report_error
 from orchestrator.errors import OrchestratorError
@@ -23,6 +35,7 @@ __all__ = [
     "main",
     "matrix",
     "playbook",
+    "report",
     "schema",
 ]
 

@@ -1,5 +1,6 @@
 """The application, and the options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +20,7 @@ Waive = Annotated[list[str] | None, typer.Option("--waive", metavar="CHECK", hel
 Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting of the playbook.")
 ]
+Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="The run folder. Default: runs/<time>-<name>.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
 
 

@@ -11,6 +11,7 @@ from orchestrator.cli.app import (
     AcceptNew,
     Hosts,
     Json,
+    Out,
     PlaybookArgument,
     Sets,
     TopologyOption,
@@ -37,7 +38,7 @@ _COLUMNS = {
 @matrix.command()
 def run(
     playbook: PlaybookArgument,
-    out: Annotated[Path | None, typer.Option(help="The run folder. Default: runs/<time>-<playbook>.")] = None,
+    out: Out = None,
     topology: TopologyOption = None,
     hosts: Hosts = "",
     accept_new: AcceptNew = False,

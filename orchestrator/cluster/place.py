@@ -26,13 +26,13 @@ class Placement:
 
 def place(node: Node, topology: Topology, software: Software, say: Callable[[str], None]) -> Placement:
     facts = node.host.facts
-    home = f"{facts.root}/home"
+    home = f"{node.folder.path if topology.guarded else facts.root}/home"
     present = node.folder.create(home, facts.hub, software.model_paths)
     if not isinstance(node.runtime, ProcessRuntime):
         return _in_container(node, topology, software, home, present, say)
     node.runtime.start()
     gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
-    env = {"HF_HOME": facts.hf_home} | model_env(facts.hub, software.offline)
+    env = ({} if topology.guarded else {"HF_HOME": facts.hf_home}) | model_env(facts.hub, software.offline)
     if overlay := software.overlays.get(node.name):
         env["PYTHONPATH"] = overlay
     return Placement(gpus, tuple(gpus), home, env | ({"PWD": os.getcwd()} if node.host.local else {}))
@@ -68,7 +68,7 @@ def _in_container(
             *topology.nodes[node.name].mounts,
             Mount(source=node.folder.path, target=container.NODE_FOLDER),
             Mount(source=home, target=container.HOME),
-            Mount(source=facts.hub, target=container.MODELS),
+            Mount(source=facts.hub, target=container.MODELS, read_only=topology.guarded),
         )
     }
     gpus = list(map(str, topology.gpu_indexes(node.name)))

@@ -15,6 +15,7 @@ from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import NodePlan, plan_cluster, ray_gpus
 from orchestrator.secrets import MIN_LENGTH, is_secret
+from orchestrator.store.scrub import secrets_in
 
 START_TIMEOUT = 180.0
 _REACH_TIMEOUT = 10.0
@@ -28,6 +29,9 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
     per_node = per_node_variables([plan.env for plan in plans])
     token = secrets.token_hex(32)
     written = [value for plan in plans for name, value in plan.env.items() if is_secret(name)]
+    written += secrets_in(
+        "\n".join(text for plan in plans for text in (*plan.env.values(), " ".join(plan.serve or ())))
+    )
     hidden = [value for value in {*secret_env.values(), *written, token} if len(value) >= MIN_LENGTH]
 
     def prepare(node: Node) -> dict[str, Any] | None:

@@ -32,7 +32,8 @@ def secret_env(topology: Topology, cell: Cell | None = None) -> dict[str, str]:
     wanted = cell.settings.secrets if cell else ()
     if missing := [name for name in wanted if name not in os.environ]:
         raise InputError(f"secrets: {name} is not set in this shell. Export it, or remove it." for name in missing)
-    found = {name: os.environ[name] for name in ("HF_TOKEN", *wanted) if name in os.environ}
+    passed = wanted if topology.guarded else ("HF_TOKEN", *wanted)
+    found = {name: os.environ[name] for name in passed if name in os.environ}
     written = topology.env | (cell.settings.env | flag_secrets(cell) if cell else {})
     return found | {name: value for name, value in written.items() if secrets.is_secret(name)}
 

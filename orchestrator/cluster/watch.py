@@ -117,6 +117,16 @@ class Watcher:
         self.incomplete.update(errors)
         return {name: error.problems for name, error in errors.items()}
 
+    def copy_sent(self, name: str) -> None:
+        """The requests' bodies, which are too large to copy for every attempt."""
+        path, target = f"{self.attempt}/bench/sent.jsonl", self.folder / name
+        draft, offset, left = target.with_suffix(".part"), 0, 1
+        with draft.open("wb") as file:
+            while left:
+                reply = self.cluster.head.link.call("fetch", patterns=[path], offsets={path: offset}, final=True)
+                offset, left = offset + file.write(reply["data"]), reply["left"]
+        draft.rename(target) if offset else draft.unlink()
+
     def _copy(self, node: Node, final: bool, limit: float) -> int:
         with self._locks[node.name]:
             deadline, offsets = time.monotonic() + limit, self._offsets[node.name]

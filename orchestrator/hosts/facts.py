@@ -66,7 +66,14 @@ class Facts:
 def describe_host(facts: Facts) -> dict[str, Any]:
     """What a run's lock records of a host."""
     gpus = facts.hardware.gpus if facts.hardware else ()
-    return {"machine": facts.machine, "gpus": [gpu.name for gpu in gpus], "driver": gpus[0].driver if gpus else None}
+    ports = facts.hardware.rdma if facts.hardware else ()
+    return {
+        "machine": facts.machine,
+        "gpus": [gpu.name for gpu in gpus],
+        "driver": gpus[0].driver if gpus else None,
+        "memory_gib": round(facts.hardware.memory.get("MemTotal", 0) / (1 << 30)) if facts.hardware else None,
+        "rdma": [f"{port.name} {port.link_layer} {port.rate}" for port in ports if port.active],
+    }
 
 
 def sections(output: str) -> dict[str, str]:

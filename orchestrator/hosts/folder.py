@@ -25,6 +25,7 @@ mkdir -p "$hub" "$home"
 umask 077
 trap '[ -f "$folder/node.json" ] || rm -rf "$folder"' EXIT
 mkdir -p "$folder"
+chmod 700 "$folder"
 tar -xmof - -C "$folder"
 : >"$folder/supervisor.log"
 for path do [ ! -e "$path" ] || printf '%s\\n' "$path"; done

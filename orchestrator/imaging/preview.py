@@ -47,15 +47,25 @@ def _step(build: Build, dockerfile: str, notes: list[str]) -> dict[str, Any]:
     return {"command": build.argv(), "dockerfile": dockerfile, "notes": notes}
 
 
+def _platform(plan: ImagePlan) -> str:
+    return plan.platform or PLATFORMS.get(platform.machine(), "linux/amd64")
+
+
 def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> dict[str, Any]:
-    where = plan.platform or PLATFORMS.get(platform.machine(), "linux/amd64")
+    where = _platform(plan)
     is_local = os.path.isdir((image.repo or "").removeprefix("file://")) or (image.source and not image.prs)
     if is_local and (source := code_of(image, progress.say).source):
         build, notes = source_build(source, image, plan, where, _ASSUMED_MEMORY, _ASSUMED_CPUS)
         return _step(build, (source.read(build.dockerfile) or b"").decode(errors="replace"), [*notes, _ASSUMED])
+    unread = f"{image.label()} was not fetched. A {where} node builds it, with the arguments that it declares"
+    return _step(assumed_build(image, plan, f"{REPOSITORY}vllm:<key>"), "", [unread, _ASSUMED])
+
+
+def assumed_build(image: Image, plan: ImagePlan, tag: str) -> Build:
+    """The compile of a source that is not at hand, if its Dockerfile is like vLLM's."""
     chosen = build_arguments(
         _USUAL_DOCKERFILE,
-        platform=where,
+        platform=_platform(plan),
         cuda=plan.cuda,
         cuda_archs=plan.cuda_archs,
         memory_bytes=_ASSUMED_MEMORY,
@@ -63,8 +73,4 @@ def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> dict[str
         commit="",
         overrides={},
     )
-    build = Build(
-        f"{REPOSITORY}vllm:<key>", "docker/Dockerfile", chosen.target, chosen.args | image.build_args, online=True
-    )
-    unread = f"{image.label()} was not fetched. A {where} node builds it, with the arguments that it declares"
-    return _step(build, "", [unread, _ASSUMED])
+    return Build(tag, "docker/Dockerfile", chosen.target, chosen.args | image.build_args, online=True)

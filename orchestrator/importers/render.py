@@ -1,7 +1,5 @@
 """The two files and the summary. Imported text ends up only in a one-line comment or a quoted value."""
 
-import json
-import re
 import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,13 +7,12 @@ from typing import Any
 from orchestrator.importers.draft import Draft, Note
 from orchestrator.importers.redact import scrub
 from orchestrator.importers.shape import shape
+from orchestrator.spec.yamlwrite import entry
 
 MAX_NOTES = 200
 MAX_NOTE_LENGTH = 1000
 _TOPOLOGY_KEYS = ("nodes", "gpus", "fabric", "launcher", "parallelism")
-_BLOCKS = ("nodes", "serve", "env", "bench")
 _LEGEND = "BLANK: fill it in. GUESS: check it. LEFTOVER: it was in the source and is not used."
-_PLAIN = re.compile(r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*")
 
 
 @dataclass(frozen=True)
@@ -63,32 +60,10 @@ def _file(heading: str, data: dict[str, Any], notes: list[Note]) -> str:
     lines = [f"# {heading}", f"# {_LEGEND}"]
     for key, value in data.items():
         lines += _comments([note for note in notes if note.key == key])
-        if not value:
-            continue
-        if key in _BLOCKS:
-            lines += [f"{key}:", *(f"  {_flow(name)}: {_flow(item)}" for name, item in value.items())]
-        elif key == "matrix":
-            lines += ["matrix:", "  include:", *(f"    - {_flow(cell)}" for cell in value["include"])]
-        else:
-            lines.append(f"{key}: {_flow(value)}")
+        lines += entry(key, value) if value else []
     return "\n".join(lines + _comments([note for note in notes if note.key not in data])) + "\n"
 
 
 def _comments(notes: list[Note]) -> list[str]:
     wrap = textwrap.TextWrapper(118, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False).wrap
     return [f"# {line}" for note in notes for line in wrap(f"{note.mark}: {note.text}")]
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    if isinstance(value, str) and _PLAIN.fullmatch(value):
-        return str(value)
-    return re.sub(r"[^ -~]", _escape, json.dumps(value, ensure_ascii=False))
-
-
-def _escape(found: re.Match[str]) -> str:
-    code = ord(found[0])
-    return f"\\U{0xFFFD if 0xD800 <= code <= 0xDFFF else code:08x}"

@@ -50,7 +50,7 @@ class Results:
         self.keys: dict[str, tuple[str, str]] = {}
         """What each cell's new attempts are marked with: its settings and its software."""
         self._earlier = earlier
-        self._cells = {cell.id: cell for cell in cells}
+        self.cells = {cell.id: cell for cell in cells}
         self._attempts: dict[str, list[tuple[Path, Verdict]]] = {}
         self._rows: dict[str, dict[str, Any]] = {}
         self._lock = threading.Lock()
@@ -120,7 +120,7 @@ class Results:
         return verdict
 
     def finish(self, baseline: Path | None, thresholds: Sequence[str]) -> dict[str, Any]:
-        for cell in self._cells.values():
+        for cell in self.cells.values():
             if cell.references:  # Its reference may have run after it.
                 self._attempts[cell.id] = [(at, judge(at, self.rules)) for at, _ in self._attempts[cell.id]]
             if cell.references or not self._attempts[cell.id]:

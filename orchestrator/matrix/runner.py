@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator import interrupt
@@ -16,6 +17,7 @@ from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
+from orchestrator.matrix.keep import Keeper
 from orchestrator.matrix.options import Options
 from orchestrator.matrix.results import Results
 from orchestrator.matrix.session import Session
@@ -45,6 +47,10 @@ class Runner:
     progress: Progress
     began: float = field(default_factory=time.monotonic)
 
+    @cached_property
+    def keeper(self) -> Keeper:
+        return Keeper(self.run)
+
     @property
     def deadline(self) -> float | None:
         return self.options.budget and self.began + self.options.budget
@@ -70,7 +76,7 @@ class Runner:
             try:
                 while pending and not session.broken and not self.should_stop():
                     attempts += 1
-                    self._attempt(session, pending)
+                    self._attempt(session, pending, prepared.software)
                     pending = pending or take()
             except BedError as error:
                 self.results.problems += error.problems
@@ -124,7 +130,7 @@ class Runner:
         with self.run.recovering(cluster.holder.id) as folder:
             return cluster.remove(grace, folder, session.watcher.incomplete)
 
-    def _attempt(self, session: Session, pending: list[Cell]) -> None:
+    def _attempt(self, session: Session, pending: list[Cell], software: Software) -> None:
         cell = pending.pop(0)
         folder = self.run.new_attempt(cell.id)
         self.run.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=session.cluster.holder.id)
@@ -132,7 +138,11 @@ class Runner:
             evidence = session.attempt(cell, folder, *self.results.keys[cell.id])
         finally:
             with interrupt.shielded():
-                failed = self._record(cell, folder).outcome != "pass"
+                outcome = self._record(cell, folder).outcome
+        failed = outcome != "pass"
+        if failed and outcome != "inconclusive":
+            references = [self.results.cells[other] for other in cell.references.values()]
+            self.keeper.keep(session.watcher, cell, [*references, *session.benched[:-1]], software)
         if self.options.fail_fast and self.results.falls_short(cell):
             self.results.stop(f"--fail-fast stopped the run at {cell.id}")
         if session.broken or evidence.ending.kind == "interrupted":

@@ -19,7 +19,7 @@ from orchestrator.errors import BedError
 from orchestrator.matrix.bench import finish_bench, run_bench
 from orchestrator.matrix.stall import Served, StallRule
 from orchestrator.plan.cells import Cell, digest
-from orchestrator.plan.commands import NodePlan, ray_gpus
+from orchestrator.plan.commands import NodePlan, plan_server, ray_gpus
 from orchestrator.secrets import hide_env
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_text
@@ -42,6 +42,8 @@ class Session:
         self._startup_logs: dict[Path, int] = {}
         self._benches: Counter[str] = Counter()
         self._served: list[Served] = []
+        self.benched: list[Cell] = []
+        """The cells that this server has had, in order."""
         self._gpus_to_await = 0
         self.broken = False
         """Whether the cluster can no longer be trusted with a cell."""
@@ -89,6 +91,7 @@ class Session:
     def _serve(self, cell: Cell, evidence: Evidence) -> Ending | None:
         watcher, began = self.watcher, time.monotonic()
         if watcher.server:
+            self._plans = self._plans or plan_server(cell, self.cluster.sites)
             self._copy_startup_logs()
             self._write_commands()
             return None
@@ -97,6 +100,7 @@ class Session:
         watcher.server, self._plans = start_server(self.cluster, cell)
         self._benches.clear()
         self._served.clear()
+        self.benched.clear()
         self._write_commands()
         self.run.event("server_started", cell=cell.id, server=cell.server_key)
         ending = await_server(watcher, cell.settings.timeouts, cell.id)
@@ -125,6 +129,7 @@ class Session:
         # Like benches get like prompts on every server, and no two benches on one server share any.
         bench = digest(cell.values["bench"])
         self._benches[bench] += 1
+        self.benched.append(cell)
         salt = f"{bench}-{self._benches[bench]}" + (f"-{self.cluster.holder.id}" if self.lent else "")
         try:
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))

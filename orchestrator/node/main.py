@@ -24,6 +24,10 @@ def main(folder: str, command: str, args: list[str]) -> int:
         from .fit import report as fit
 
         return fit(args)
+    if command == "environment":
+        from .environment import report as environment
+
+        return environment()
     if command == "exam":
         from .exam import report as exam
 

@@ -27,6 +27,7 @@ RAY_GRACE = 1.0
 """Ray would drain for up to 30 s, and has nothing to save."""
 # Ray's settings come from the plan alone: an inherited address or token would join another cluster.
 _NOT_INHERITED = ("RAY_", "ORCHESTRATOR_SSH_", "SSH_AUTH_SOCK")
+_HARMLESS = ("LANG", "LC_", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "LOGNAME")
 _CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release", "watch", "fault")
 
 
@@ -53,6 +54,8 @@ class Node:
         self._lock = threading.RLock()
         self._probes: Probes | None = None
         self.inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        if record.get("guarded") and record["runtime"] == "process":  # A container has only its image's variables.
+            self.inherited = {name: value for name, value in self.inherited.items() if name.startswith(_HARMLESS)}
         self.inherited["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         self.inherited.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
         with contextlib.suppress(FileExistsError):

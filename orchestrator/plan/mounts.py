@@ -6,18 +6,28 @@ import re
 from orchestrator.plan.cells import Cell
 
 
+def named_models(cell: Cell) -> dict[tuple[str, ...], str]:
+    """The model, tokenizer and draft model, by their keys."""
+    flags = cell.settings.serve
+    draft = flags.get("speculative-config")
+    named: dict[tuple[str, ...], object] = {
+        ("model",): cell.settings.model,
+        ("serve", "tokenizer"): flags.get("tokenizer"),
+        ("serve", "speculative-config", "model"): draft.get("model") if isinstance(draft, dict) else None,
+    }
+    return {key: name for key, name in named.items() if isinstance(name, str)}
+
+
 def model_paths(cell: Cell, on_hosts: bool = False) -> list[str]:
     """A model given by its path is mounted at that path. `on_hosts` adds the sources of those that `mounts` covers."""
-    topology, flags = cell.topology, cell.settings.serve
-    draft = flags.get("speculative-config")
-    named = [cell.settings.model, flags.get("tokenizer"), draft.get("model") if isinstance(draft, dict) else None]
+    topology = cell.topology
     # The files of a Hub snapshot are links into its repository's folder.
     paths = [
         re.sub(r"(/models--[^/]+)/snapshots/.*", r"\1", posixpath.normpath(name))
-        for name in named
-        if isinstance(name, str) and name.startswith("/") and name.strip("/")
+        for name in named_models(cell).values()
+        if name.startswith("/") and name.strip("/")
     ]
-    mounts = [*topology.mounts, *(mount for node in topology.nodes.values() for mount in node.mounts)]
+    mounts = topology.all_mounts
     found = []
     for path in paths:
         covering = [mount for mount in mounts if f"{path}/".startswith(f"{mount.target.rstrip('/')}/")]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import cycle, islice
 from typing import Any
 
 from orchestrator.engines.custom import render
@@ -66,9 +67,13 @@ def dataset_file(bench: Bench) -> tuple[str, str] | None:
     """The name and text of the file for the head: the entries that the bench can need, in the order of their use."""
     if not bench.dataset:
         return None
-    entries = bench.dataset.shuffled(bench.seed)
-    if bench.dataset_name == "custom":
-        rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in entries[: bench.num_prompts])
+    recorded = bench.dataset_name == "recorded"
+    entries = list(bench.dataset.entries) if recorded else bench.dataset.shuffled(bench.seed)
+    if bench.dataset_name != "sharegpt":
+        needed = (
+            islice(cycle(entries), bench.num_warmups + bench.num_prompts) if recorded else entries[: bench.num_prompts]
+        )
+        rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in needed)
         return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
     spare = entries[: 1000 + 4 * bench.num_prompts]  # Only the head can count tokens, and it drops some.
     return "dataset.json", json.dumps([{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare])

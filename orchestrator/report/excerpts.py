@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from orchestrator.report.words import plain
+from orchestrator.store.scrub import scrub
 
 _LINE = 400
 _TAIL_BYTES = 32_000
@@ -41,7 +42,8 @@ def logs(folder: Path, where: str | None, failed: bool) -> list[dict[str, Any]]:
                     lines = _tail(file, 30 if failed else 8) if number < _MOST_NODES else []
         except OSError:
             continue
-        found.append(entry | {"lines": [plain(line.decode(errors="replace").rstrip(), _LINE) for line in lines]})
+        text = scrub("".join(line.decode(errors="replace").rstrip() + "\n" for line in lines))
+        found.append(entry | {"lines": [plain(line, _LINE) for line in text.split("\n")[:-1]]})
     return found
 
 

@@ -13,29 +13,49 @@ _MOST_CAUSES = 50
 _MOST_DIFFERENCES = 40
 
 
-def _code(value: Any, most: int = 300) -> str:
+def code(value: Any, most: int = 300) -> str:
     text = " ".join(plain(value, most).split())
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`" if text else ""
 
 
-def _row(*fields: str) -> str:
+def table_row(*fields: str) -> str:
     # Renderers disagree on a backslash before an escaped bar, so the two are kept apart.
     return "| " + " | ".join(field.replace("\\|", "\\ |").replace("|", "\\|") for field in fields) + " |"
 
 
 def markdown(summary: dict[str, Any]) -> str:
     rows = sorted(summary["cells"], key=urgency)
-    lines = [f"## {_code(summary['playbook'])}: {ending(summary)}", "", tally(rows), ""]
-    lines += [f"- Test bed: {_code(problem)}" for problem in summary["problems"]]
+    lines = [f"## {code(summary['playbook'])}: {ending(summary)}", "", tally(rows), ""]
+    lines += [f"- Test bed: {code(problem)}" for problem in summary["problems"]]
     lines += _causes(rows)
     if comparison := summary.get("comparison"):
         lines += _comparison(comparison)
-    lines += ["", "### Cells", "", _row("cell", "outcome", *COLUMNS), _row("---", "---", *["---:"] * len(COLUMNS))]
+    lines += [
+        "",
+        "### Cells",
+        "",
+        table_row("cell", "outcome", *COLUMNS),
+        table_row("---", "---", *["---:"] * len(COLUMNS)),
+    ]
     for row in rows:
         figures = ("" if (value := figure(row, key)) is None else f"{value:.2f}" for key in COLUMNS.values())
-        lines.append(_row(_code(row["id"]), f"**{outcome(row)}**" if row["unmet"] else outcome(row), *figures))
+        lines.append(table_row(code(row["id"]), f"**{outcome(row)}**" if row["unmet"] else outcome(row), *figures))
     return re.sub("\n{3,}", "\n\n", "\n".join(lines)) + "\n"
+
+
+def findings(found: dict[str, Any], most: int = STEP_SUMMARY_BYTES) -> str:
+    """What an investigation found. In its lines and tables, `{}` stands for each of the values that follow."""
+
+    def filled(text: str, *values: Any) -> str:
+        return text.format(*map(code, values))
+
+    lines = [f"- {filled(*line)}" for line in found["lines"]]
+    for table in found["tables"]:
+        lines += ["", table_row(*table["header"]), table_row(*["---"] * len(table["header"]))]
+        lines += [table_row(*(filled(*field) for field in row)) for row in table["rows"]]
+    text = "\n".join(lines) + "\n"
+    return text if len(text) <= most else text[:most].rpartition("\n")[0] + "\n\nCut to fit.\n"
 
 
 def _causes(rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -47,27 +67,27 @@ def _causes(rows: list[dict[str, Any]]) -> Iterator[str]:
     if groups:
         yield from ("", "### Causes", "")
     for (name, _), (first, *others) in list(groups.items())[:_MOST_CAUSES]:
-        yield f"- **{name}** in {_code(first['id'])}" + (f" and {len(others)} more" if others else "")
+        yield f"- **{name}** in {code(first['id'])}" + (f" and {len(others)} more" if others else "")
         texts = dict.fromkeys(filter(None, [first["root_cause"] or first["reason"], *first["unmet"]]))
-        yield from (f"  - {_code(text, 600)}" for text in texts)
+        yield from (f"  - {code(text, 600)}" for text in texts)
         if first["where"]:
-            yield f"  - at {_code(first['folder'] + '/' + first['where'])}"
+            yield f"  - at {code(first['folder'] + '/' + first['where'])}"
     if len(groups) > _MOST_CAUSES:
         yield f"- and {len(groups) - _MOST_CAUSES} more causes"
 
 
 def _comparison(comparison: dict[str, Any]) -> Iterator[str]:
-    yield from ("", f"### Against {_code(comparison['a'])}", "", comparison["conclusion"], "")
-    yield from (f"- {_code(text)}" for text in (*comparison["problems"], *comparison["notes"]))
+    yield from ("", f"### Against {code(comparison['a'])}", "", comparison["conclusion"], "")
+    yield from (f"- {code(text)}" for text in (*comparison["problems"], *comparison["notes"]))
     if cells := [cell for cell in comparison["cells"] if cell["state"] != "same"]:
-        yield from ("", _row("cell", "finding", "change"), _row("---", "---", "---"))
+        yield from ("", table_row("cell", "finding", "change"), table_row("---", "---", "---"))
     for cell in cells:
         texts = filter(None, [cell["detail"], *map(change_words, cell["changes"])])
-        yield _row(_code(cell["id"]), cell["state"].replace("_", " "), ", ".join(map(_code, texts)))
+        yield table_row(code(cell["id"]), cell["state"].replace("_", " "), ", ".join(map(code, texts)))
     if differences := comparison["environment"]:
-        yield from ("", _row("environment", "baseline", "this run"), _row("---", "---", "---"))
+        yield from ("", table_row("environment", "baseline", "this run"), table_row("---", "---", "---"))
     for one in differences[:_MOST_DIFFERENCES]:
-        yield _row(_code(one["key"]), _code(", ".join(one["a"])), _code(", ".join(one["b"])))
+        yield table_row(code(one["key"]), code(", ".join(one["a"])), code(", ".join(one["b"])))
     if len(differences) > _MOST_DIFFERENCES:
         yield f"\nand {len(differences) - _MOST_DIFFERENCES} more differences"
 

@@ -1,4 +1,4 @@
-"""A user's file of prompts, in the `custom` or `sharegpt` format of `vllm bench serve`."""
+"""A file of prompts: `custom` or `sharegpt` as in `vllm bench serve`, or the `recorded` requests of a bundle."""
 
 import functools
 import hashlib
@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    path: Path
     digest: str
     entries: tuple[Entry, ...] = field(repr=False, compare=False)
 
@@ -52,7 +53,7 @@ def _read_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int, 
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        entries = _conversations(path, text) if kind == "sharegpt" else _lines(path, text, needs_lengths)
+        entries = _conversations(path, text) if kind == "sharegpt" else _lines(path, text, kind, needs_lengths)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         return f"{path}:{line}: this is not UTF-8. Save the file as UTF-8"
@@ -61,7 +62,7 @@ def _read_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int, 
     if not entries:
         wanted = "conversation of two turns or more" if kind == "sharegpt" else "prompt"
         return f"{path} holds no {wanted}. Add one"
-    return Dataset(hashlib.sha256(data).hexdigest(), tuple(entries))
+    return Dataset(path.absolute(), hashlib.sha256(data).hexdigest(), tuple(entries))
 
 
 def _parse(path: Path, text: str, first_line: int, remedy: str) -> Any:
@@ -73,12 +74,14 @@ def _parse(path: Path, text: str, first_line: int, remedy: str) -> Any:
         raise ValueError(f"{path}:{first_line}: this nests too deeply. {remedy}") from None
 
 
-def _lines(path: Path, text: str, needs_lengths: bool) -> list[Entry]:
+def _lines(path: Path, text: str, kind: str, needs_lengths: bool) -> list[Entry]:
     remedy, entries = 'Write one {"prompt": "..."} on each line', []
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         item = _parse(path, line, number, remedy)
+        if kind == "recorded":
+            item = _recorded(item)
         if not (isinstance(item, dict) and isinstance(item.get("prompt"), str) and item["prompt"]):
             raise ValueError(f"{path}:{number}: there is no text under `prompt`. {remedy}")
         length = str(item.get("output_tokens")).removesuffix(".0")
@@ -88,6 +91,15 @@ def _lines(path: Path, text: str, needs_lengths: bool) -> list[Entry]:
             )
         entries.append(Entry(item["prompt"], None, int(length) if needs_lengths else None))
     return entries
+
+
+def _recorded(request: Any) -> dict[str, Any] | None:
+    try:
+        body = request["body"]
+        prompt = body["prompt"] if "prompt" in body else body["messages"][0]["content"]
+        return {"prompt": prompt, "output_tokens": body["max_tokens"]}
+    except (LookupError, TypeError):
+        return None
 
 
 def _conversations(path: Path, text: str) -> list[Entry]:

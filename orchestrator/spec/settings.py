@@ -87,7 +87,7 @@ class Bench(Model):
     result: Text | None = None
     backend: Annotated[Literal["openai", "openai-chat", "vllm"], Lower] = "openai"
     endpoint: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
-    dataset_name: Literal["random", "custom", "sharegpt"] = "random"
+    dataset_name: Literal["random", "custom", "sharegpt", "recorded"] = "random"
     dataset_path: Text | None = None
     custom_output_len: Annotated[int, Field(ge=-1)] = 256
     sharegpt_output_len: PositiveInt | None = None
@@ -146,6 +146,8 @@ class Bench(Model):
             raise ValueError(f"tool `{self.tool}` cannot soak. Remove `duration`, or use the built-in tool")
         if self.tool == "command" and self.dataset_name != "random":
             raise ValueError("a command brings its own prompts. Remove `dataset-name`")
+        if self.tool == "vllm" and self.dataset_name == "recorded":
+            raise ValueError("`vllm bench serve` cannot send recorded requests. Use the built-in tool")
         if self.tool == "vllm" and self.dataset_name == "random" and not self.ignore_eos:
             raise ValueError("`vllm bench serve` always ignores EOS on random prompts. Remove `ignore-eos`")
         if self.result and (self.result.startswith("/") or ".." in self.result.split("/")):
@@ -163,7 +165,8 @@ class Bench(Model):
             raise ValueError(f"data set `{self.dataset_name}` needs a file. Add `dataset-path`")
         elif self._dataset is None:
             path = Path((info.context or {}).get("folder", "."), os.path.expanduser(self.dataset_path))
-            self._dataset = read_dataset(path, self.dataset_name, self.custom_output_len == -1)
+            own_lengths = self.custom_output_len == -1 or self.dataset_name == "recorded"
+            self._dataset = read_dataset(path, self.dataset_name, own_lengths)
         return self
 
 

@@ -160,11 +160,17 @@ class Topology(Model):
     waive: Annotated[tuple[CheckName, ...], OneOrMany] = ()
     env: Env = Field(default_factory=dict)
     mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
+    guarded: bool = False
+    """For a stranger's code: nodes get no secret that the playbook does not name, and no lasting folder to write."""
     ssh: SshOptions = Field(default_factory=SshOptions)
 
     @property
     def head(self) -> str:
         return next(iter(self.nodes))
+
+    @property
+    def all_mounts(self) -> list[Mount]:
+        return [*self.mounts, *(mount for node in self.nodes.values() for mount in node.mounts)]
 
     def tunnel_command(self, host: str, port: int) -> str:
         """An OpenSSH command that brings a port of the head to this machine."""

@@ -21,5 +21,5 @@ def read_json(path: Path) -> Any:
     """None if the file is missing or is not JSON."""
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return None

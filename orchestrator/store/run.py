@@ -19,6 +19,7 @@ from orchestrator.node.files import Files
 from orchestrator.secrets import MIN_LENGTH, hide_in_assignment, hide_in_yaml, hide_values
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.files import read_json, write_json, write_text
+from orchestrator.store.scrub import secrets_in
 
 FORMAT = 1
 
@@ -56,7 +57,8 @@ class RunFolder:
                 raise InputError(f"{path}: another controller is running in it. Wait for it, or end it.") from None
             except OSError:
                 pass  # Some network file systems have no locks.
-            run = cls(path, secrets, hold)
+            texts = [playbook.document.text, *(file.document.text for file in playbook.topologies.values()), *sets]
+            run = cls(path, {*secrets, *secrets_in("\n".join(texts))}, hold)
             run.lock["set"] = [hide_in_assignment(text) for text in sets]
             run._keep_inputs(playbook)
         except OSError as error:

@@ -10,6 +10,7 @@ from orchestrator.spec.settings import Outcome
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
 from orchestrator.store.run import attempts_in
+from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, signature_of
@@ -39,6 +40,16 @@ class Verdict:
 
 
 def judge(folder: Path, rules: Rules | None = None) -> Verdict:
+    """Its words go into CI logs and reports, so they hold no secret that the engine printed."""
+    verdict = _judge(folder, rules)
+    if error := verdict.metrics.get("first_error"):
+        error["error"] = scrub(error["error"])
+    if not verdict.reason:
+        return verdict
+    return replace(verdict, reason=scrub(verdict.reason), root_cause=verdict.root_cause and scrub(verdict.root_cause))
+
+
+def _judge(folder: Path, rules: Rules | None) -> Verdict:
     if (evidence := Evidence.read(folder)) is None:
         return Verdict("inconclusive", "the attempt left no evidence file")
     bench = read_json(folder / "bench.json") or {}

@@ -61,6 +61,11 @@ class Changes:
         return tuple(sorted({path for step in self._steps for path in step.patch.paths}))
 
     @property
+    def patches(self) -> tuple[bytes, ...]:
+        """The texts of the patch files, without the pull requests."""
+        return tuple(step.patch.text for step in self._steps[len(self.lock["prs"]) :])
+
+    @property
     def key(self) -> str:
         return digest([step.patch.sha256 for step in self._steps])
 

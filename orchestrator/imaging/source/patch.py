@@ -58,6 +58,7 @@ class Patch:
     name: str
     sha256: str
     changes: tuple[FileChange, ...]
+    text: bytes = field(default=b"", repr=False, compare=False)
 
     @property
     def paths(self) -> set[str]:
@@ -83,10 +84,11 @@ def read_patches(paths: tuple[str, ...]) -> list[Patch]:
 
 
 def parse_patch(name: str, data: bytes) -> Patch:
-    changes = _Parser(name, _as_written(data)).changes()
+    text = _as_written(data)
+    changes = _Parser(name, text).changes()
     if not changes:
         raise InputError(f"{name}: there is no unified diff in it. Make it with `git diff` or `diff -u`.")
-    return Patch(name, hashlib.sha256(data).hexdigest(), tuple(changes))
+    return Patch(name, hashlib.sha256(data).hexdigest(), tuple(changes), text)
 
 
 def split_lines(data: bytes) -> list[bytes]:

@@ -53,10 +53,7 @@ class Source:
 
     def overlay_since(self, ref_or_tree: str) -> Overlay:
         """What turns an engine built from `ref_or_tree` into this one."""
-        other = ref_or_tree
-        if not self.knows(other):
-            other = (self._checkout and self._checkout.commit(other)) or self._remote.commit(other)
-        old, new = self._remote.mirror.entries(other), self._entries
+        old, new = self._remote.mirror.entries(self._find(ref_or_tree)), self._entries
         changed = {path: entry for path, entry in (old | new).items() if old.get(path) != new.get(path)}
         if native := [path for path, entry in changed.items() if _kind(path, entry) is Kind.NATIVE]:
             raise InputError(
@@ -64,6 +61,16 @@ class Source:
                 "Build it from source, with `ref` or `source` alone, or start from a build that has those changes."
             )
         return self._overlay([path for path in changed if kind_of(path) is Kind.OVERLAY])
+
+    def diff(self, built_from: str | None) -> bytes:
+        """Every change on top of the commit, or the package's changes since an engine that is already built."""
+        ends = [self._find(built_from), self.tree, "--", PACKAGE] if built_from else [self.commit, self.tree]
+        return self._remote.mirror.git.run("diff-tree", "-p", "--binary", "--full-index", *ends)
+
+    def _find(self, name: str) -> str:
+        if self.knows(name):
+            return name
+        return (self._checkout and self._checkout.commit(name)) or self._remote.commit(name)
 
     def whole_overlay(self) -> Overlay:
         """Every file that an overlay can carry. It cannot know which files the other tree has beyond these."""

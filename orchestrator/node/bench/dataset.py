@@ -22,9 +22,12 @@ class NoPromptsError(Exception):
 
 async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) -> tuple[list[Prompt], list[Prompt]]:
     """The warm-up prompts and the measured ones. The controller has shuffled the file."""
-    custom = spec.dataset_name == "custom"
+    custom = spec.dataset_name != "sharegpt"
     with open(path, encoding="utf-8") as file:
         entries = [json.loads(line) for line in file] if custom else json.load(file)
+    if spec.dataset_name == "recorded":
+        sent = [Prompt(one["prompt"], len(one["prompt"].split()), one["output_tokens"]) for one in entries]
+        return sent[: spec.num_warmups], sent[-spec.num_prompts :]
     convert = _custom if custom else _sharegpt
     prompts: list[Prompt] = []
     for at in range(0, len(entries), _BATCH):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -22,6 +23,10 @@ class Output:
     def append_request(self, record: dict[str, Any]) -> None:
         self._requests.write(json.dumps(record) + "\n")
         self._requests.flush()
+
+    def append_sent(self, requests: Iterable[dict[str, Any]]) -> None:
+        with open(os.path.join(self._folder, "sent.jsonl"), "a", encoding="utf-8") as file:
+            file.writelines(json.dumps(request) + "\n" for request in requests)
 
     def replace(self, name: str, document: dict[str, Any]) -> None:
         path = os.path.join(self._folder, name)

@@ -102,6 +102,8 @@ class _Run:
     async def _load(self, sender: Sender, model: str) -> None:
         spec, ledger = self._spec, self._ledger
         warmups, prompts = await self._write(spec, model)
+        sender.record("warmup", warmups, repeat(0.0))
+        sender.record("main", prompts, schedule.arrivals(spec))
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
         for round_ in count(2):

@@ -71,6 +71,13 @@ class Sender:
             for task in running:
                 task.cancel()
 
+    def record(self, phase: str, prompts: list[Prompt], arrivals: Iterable[float]) -> None:
+        """Write the requests down before any is timed, for a bug report."""
+        self._output.append_sent(
+            {"phase": phase, "at": at, "path": self._spec.path, "tokens": prompt.tokens, "body": self._body(prompt)}
+            for prompt, at in zip(prompts, arrivals)
+        )
+
     async def _pause(self) -> None:
         self._ledger.paused_after = self._released
         while not self._output.has(f"resume-{self._released}"):

@@ -1,0 +1,1 @@
+"""Searches over "run this cell and compare the signature": replay, minimize, verify and bisect."""

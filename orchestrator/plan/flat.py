@@ -1,0 +1,36 @@
+"""A cell as the data of a playbook of its own, with no matrix and nothing left to the topology."""
+
+from typing import Any
+
+from orchestrator.plan.cells import Cell
+
+Flat = dict[str, Any]
+SECTIONS = ("parallelism", "serve", "env", "bench", "timeouts")
+"""Those whose keys are set one by one."""
+
+
+def flatten(cell: Cell) -> Flat:
+    data = cell.settings.model_dump(mode="json", exclude_defaults=True, exclude={"topology"})
+    bench = cell.settings.bench.model_dump(mode="json", exclude_defaults=True, exclude={"dataset_digest"})
+    if dataset := cell.settings.bench.dataset:
+        bench |= {"dataset_path": str(dataset.path), "ignore_eos": cell.settings.bench.ignore_eos}
+    image = cell.topology.image
+    return {
+        "image": image and image.model_dump(mode="json", exclude_defaults=True),
+        "launcher": cell.topology.launcher,
+        "parallelism": cell.values["parallelism"],
+        **{key: value for key, value in data.items() if key not in ("image", "launcher", "parallelism")},
+        "bench": {key.replace("_", "-"): value for key, value in bench.items()},
+    }
+
+
+def leaves(flat: Flat) -> dict[str, Any]:
+    """By dotted key, as a matrix writes them."""
+    found = {key: value for key, value in flat.items() if key not in SECTIONS and value is not None}
+    return found | {f"{key}.{name}": item for key in SECTIONS for name, item in flat.get(key, {}).items()}
+
+
+def difference(base: Flat, other: Flat) -> dict[str, Any]:
+    """The `include` entry that turns one into the other. None removes a key."""
+    old, new = leaves(base), leaves(other)
+    return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}

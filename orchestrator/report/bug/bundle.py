@@ -1,0 +1,148 @@
+"""Put a bundle together. Nothing enters it but through the redactor."""
+
+import json
+import os
+import tempfile
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from orchestrator.report.bug import issue
+from orchestrator.report.bug.evidence import SharedEvidence
+from orchestrator.report.bug.prompts import PromptFilter, read_requests, shared
+from orchestrator.report.bug.scripts import write_scripts
+from orchestrator.report.bug.subject import Subject, choose_subject
+from orchestrator.report.markdown import findings
+from orchestrator.secrets import HIDDEN, MIN_LENGTH, is_secret
+from orchestrator.spec import yamlwrite
+from orchestrator.store import case
+from orchestrator.store.archive import write_archive
+from orchestrator.store.files import read_json, write_json, write_text
+from orchestrator.store.redact import Known, Redactor
+from orchestrator.store.scrub import scrub_code
+
+FORMAT = 1
+_OF_THE_FAILURE = (
+    "outcome",
+    "reason",
+    "category",
+    "root_cause",
+    "signature",
+    "where",
+    "ranks",
+    "odd_ranks",
+    "transport",
+)
+
+
+def write_bug_report(run: Path, cell: str | None, with_prompts: bool, out: Path | None) -> dict[str, Any]:
+    """Write issue.md and repro.tar.gz. Returns the manifest, with their paths."""
+    subject, out = choose_subject(run, cell), out or run / "report"
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".bundle-", dir=out) as scratch:
+        manifest = _Bundle(subject, Path(scratch), subject.case.own_prompts and not with_prompts).write()
+        write_archive(out / "repro.tar.gz", Path(scratch))
+        write_text(out / "issue.md", Path(scratch, "issue.md").read_text(encoding="utf-8"))
+    return manifest | {"cell": subject.row["id"], "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
+
+
+class _Bundle:
+    def __init__(self, subject: Subject, folder: Path, private: bool) -> None:
+        self.subject, self.folder, self.private = subject, folder, private
+        self.sent = subject.attempt / case.FOLDER / case.SENT
+        self.evidence = SharedEvidence(subject.attempt, subject.row["where"], private)
+        inputs = sorted(path for path in (subject.run / "inputs").rglob("*.yaml") if ".before-" not in path.name)
+        self.inputs = {path.relative_to(subject.run): path.read_text(encoding="utf-8") for path in inputs}
+        self.known = _known(subject)
+        self.redactor = Redactor(self.known)
+        self.without_prompts = PromptFilter(self.sent).text if private else str
+
+    def write(self) -> dict[str, Any]:
+        kept, redactor, folder = self.subject.case, self.redactor, self.folder
+        hidden = self._learn()
+        self.evidence.write(folder / "evidence", redactor, self.without_prompts)
+        for name, text in self.inputs.items():
+            write_text(folder / name.parent / redactor.text(name.name), redactor.text(text))
+        for patch in sorted((self.subject.attempt / case.FOLDER).glob("patches/*")):
+            (folder / "patches").mkdir(exist_ok=True)
+            (folder / "patches" / patch.name).write_bytes(scrub_code(patch.read_bytes(), self.known.secrets))
+        playbook, topology = redactor.data(kept.playbook), redactor.data(kept.topology)
+        write_text(folder / "topology.yaml", yamlwrite.document({"version": 1, "name": "replay", **topology}))
+        write_text(folder / "playbook.yaml", self._playbook(playbook, self._write_requests()))
+        write_json(folder / "lock.json", redactor.data(self._lock()))
+        manifest = redactor.data(self._manifest())
+        manifest |= {"title": issue.title(manifest["failure"], playbook, topology), "redacted": self._replaced(hidden)}
+        write_json(folder / "bundle.json", manifest)
+        write_scripts(folder, manifest)
+        write_text(folder / "issue.md", issue.issue(folder, manifest, playbook, topology))
+        return dict(manifest)
+
+    def _learn(self) -> int:
+        """A first pass, since a secret may stand bare before its name is seen. Counts those that the run had hidden."""
+        kept, hidden = self.subject.case, 0
+        own = [*self.inputs.values(), json.dumps([kept.playbook, kept.before, kept.lock])]
+        for text in chain(own, (text for _, text in self.evidence.texts())):
+            self.redactor.learn(text)
+            hidden += text.count(HIDDEN)
+        return hidden
+
+    def _replaced(self, hidden: int) -> list[dict[str, Any]]:
+        found = self.redactor.replaced()
+        count = hidden + sum(one["count"] for one in found if one["kind"] == "secret")
+        secrets = [{"kind": "secret", "placeholder": HIDDEN, "count": count}] if count else []
+        return secrets + [one for one in found if one["kind"] != "secret"]
+
+    def _write_requests(self) -> bool:
+        if not self.sent.exists():
+            return False
+        with (self.folder / "requests.jsonl").open("w", encoding="utf-8") as file:
+            for number, request in enumerate(read_requests(self.sent)):
+                safe = shared(request, number, self.redactor, self.subject.case.own_prompts, self.private)
+                file.write(json.dumps(safe) + "\n")
+        return True
+
+    def _playbook(self, data: dict[str, Any], recorded: bool) -> str:
+        """The failure is the last cell. A soak makes new prompts in each round, so it goes by its seed."""
+        own = {"bench.dataset-name": "recorded", "bench.dataset-path": "requests.jsonl"}
+        cells = [
+            *self.redactor.data(self.subject.case.before),
+            own if recorded and "duration" not in data["bench"] else {},
+        ]
+        expect = {"when": cells[-1], "outcome": self.subject.row["outcome"]}
+        whole = {"version": 1, "topology": "topology.yaml", **data, "matrix": {"include": cells}}
+        return yamlwrite.document(whole | {"expect": [expect] if cells[-1] or len(cells) == 1 else None})
+
+    def _lock(self) -> dict[str, Any]:
+        lock, attempt = self.subject.case.lock, self.subject.attempt
+        nodes = {}
+        for name, host in lock["nodes"].items():
+            inside = read_json(attempt / "nodes" / name / "environment.json") or {}
+            nodes[name] = host | {key: inside.get(key) for key in ("system", "python", "nccl")}
+        load, serve = read_json(attempt / "load.json") or {}, self.subject.case.playbook["serve"]
+        seeds = {"bench": load.get("settings", {}).get("seed"), "salt": load.get("salt"), "engine": serve.get("seed")}
+        return {"format": FORMAT, **lock, "nodes": nodes, "seeds": seeds}
+
+    def _manifest(self) -> dict[str, Any]:
+        subject, row = self.subject, self.subject.row
+        failure = {key: row[key] for key in _OF_THE_FAILURE}
+        failure |= {key: self.without_prompts(row[key] or "") for key in ("reason", "root_cause")}
+        failure["request"] = (row["metrics"].get("first_error") or {}).get("index")
+        failure["answered"] = row["metrics"].get("completed", 0)
+        notes = [*subject.case.notes, *self.evidence.notes]
+        if self.private:
+            notes.append("The reporter's prompts and the answers to them are left out. Common words stand in for them.")
+        found = subject.summary.get("findings")
+        return {
+            "format": FORMAT,
+            "failure": failure,
+            "controls": [issue.control(one, row) for one in subject.summary["cells"] if one["outcome"] != "skipped"],
+            "findings": found and findings(found, most=20_000),
+            "notes": notes,
+        }
+
+
+def _known(subject: Subject) -> Known:
+    model = str(subject.case.playbook.get("model") or "")
+    secrets = sorted(value for name, value in os.environ.items() if is_secret(name) and len(value) >= MIN_LENGTH)
+    names = {kind: tuple(values) for kind, values in subject.case.identities.items()}
+    return Known(secrets=tuple(secrets), keep=(model,) if model and not model.startswith("/") else (), **names)

@@ -1,0 +1,68 @@
+"""A bundle's setup.sh and its inputs, which make the engine's environment or image with pip and Docker alone."""
+
+import shlex
+from pathlib import Path
+
+from orchestrator.errors import InputError
+from orchestrator.imaging import layers
+from orchestrator.imaging.installer import TORCH_CPU_INDEX
+from orchestrator.imaging.preview import assumed_build
+from orchestrator.imaging.recipe import Step, make_recipe
+from orchestrator.imaging.source import DEFAULT_REPO
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.images import plan_image
+from orchestrator.report.bug.render import render
+from orchestrator.spec.image import Image
+from orchestrator.store.files import read_json, write_text
+
+
+def write_setup(folder: Path, cell: Cell) -> str:
+    """Write setup/, and return the script's text."""
+    topology, image = cell.topology, cell.topology.image or Image()
+    docker, compiles = topology.runtime == "docker", layers.compiles(image)
+    # Files of the reporter's machine are not in the bundle, and are not read here.
+    remote = {"pip": tuple(filter(_is_remote, image.pip)), "wheel": image.wheel if _is_remote(image.wheel) else None}
+    missing = [text for text in (*image.pip, image.wheel) if text and not _is_remote(text)]
+    image = image.model_copy(update=remote)
+    system: tuple[str, ...] = ()
+    try:
+        if docker:
+            packages = layers.packages_for(topology, image, None)
+            steps, system = packages.recipe.steps, packages.system
+        else:
+            steps = make_recipe(version=image.version, cpu=not topology.gpus, wheel=image.wheel, pip=image.pip).steps
+    except InputError:  # The version of a user's own environment, which no recipe has.
+        steps, missing = (), [*missing, f"vLLM {image.version} for the CPU"]
+    installs = [_install(folder / "setup", number, step) for number, step in enumerate(steps, 1)]
+    values = {
+        "docker": docker,
+        "image": image,
+        "repo": image.repo or DEFAULT_REPO,
+        "pulls": (read_json(folder / "lock.json") or {}).get("source", {}).get("prs", []) if image.prs else [],
+        "patches": [Path(patch).name for patch in image.patches],
+        "build": compiles
+        and shlex.join([*assumed_build(image, plan_image(topology), "repro-engine").argv()[:-1], "."]),
+        "missing": missing,
+    }
+    write_text(folder / "setup" / "install.sh", render("install.sh", installs=installs, **values))
+    if docker:
+        parent = "repro-engine" if compiles else layers.base_name(topology, image)
+        write_text(folder / "setup" / "Dockerfile", render("Dockerfile", parent=parent, system=system, **values))
+    return render("setup.sh", **values)
+
+
+def _is_remote(requirement: str | None) -> bool:
+    return bool(requirement) and ("/" not in str(requirement) or "https://" in str(requirement))
+
+
+def _install(folder: Path, number: int, step: Step) -> str:
+    """pip's arguments for one step, in `folder`."""
+    argv = ["--no-deps"] * (not step.resolve) + ["--require-hashes"] * step.hashed
+    argv += [f"./{wheel.write(folder).name}" for wheel in step.wheels]
+    texts = {"requirement": "\n".join(item.line for item in step.requirements), "constraint": step.constraints}
+    for kind, text in texts.items():
+        if text:
+            write_text(folder / f"{kind}s-{number}.txt", text + "\n")
+            argv += [f"--{kind}", f"{kind}s-{number}.txt"]
+    plain = f"pip_install {shlex.join(argv)}"
+    return f"{plain} || {plain} --extra-index-url {TORCH_CPU_INDEX}" if step.cpu_torch else plain
