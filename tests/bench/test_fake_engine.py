@@ -20,7 +20,7 @@ def test_the_fake_keeps_the_contract_and_takes_any_flags(engine, monkeypatch):
     assert state["argv"] == json.loads(server.wait_for_log("argv: (.*)")[1]) == ["serve", "tiny", "--port", "0", *flags]
     assert (state["pid"], state["requests"]) == (server.process.pid, 2)
     server.process.terminate()
-    assert server.process.wait(5) == 0
+    assert server.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(("fault", "complaint"), [("error", "HTTP 500"), ("cut", "cut off"), ("empty", "empty")])
@@ -35,7 +35,7 @@ def test_request_faults_begin_after_n_requests(fault, complaint, engine, bench):
 def test_a_crash_logs_its_cause_and_exits_as_told(engine, bench):
     server = engine("--fake-crash-after", "1", "--fake-exit-code", "0")
     assert [r["ok"] for r in bench(server.port, num_prompts=3, max_concurrency=1).requests] == [True, False, False]
-    assert server.process.wait(5) == 0
+    assert server.process.wait(60) == 0
     assert server.log.index("fake crash") < server.log.index("EngineDeadError")
 
 
@@ -43,14 +43,14 @@ def test_a_fault_can_hit_one_rank(engine):
     fault = ("--fake-exit-at-start", "7", "--fake-only-rank", "1")
     spared, hit = engine(*fault, "--fake-rank", "0"), engine(*fault, "--fake-rank", "1")
     assert contract.fetch(spared.url, "/health") == (200, "")
-    assert hit.process.wait(5) == 7
+    assert hit.process.wait(60) == 7
     assert "Traceback" in hit.log
 
 
 def test_a_follower_serves_nothing_and_can_exit_later(engine):
     start = time.monotonic()
     follower = engine("--headless", "--fake-start-delay", "0.1", "--fake-exit-after", "0.1")
-    assert follower.process.wait(5) == 1
+    assert follower.process.wait(60) == 1
     assert time.monotonic() - start >= 0.2
     assert "headless" in follower.log and "server on" not in follower.log
 

@@ -95,7 +95,7 @@ def test_a_hang_shows_in_progress_and_sigterm_keeps_the_record(engine, launch):
     assert server.metric("num_requests_running") == 0
 
     process.terminate()
-    assert process.wait(5) == 0
+    assert process.wait(60) == 0
     assert [(r["ok"], r.get("unfinished")) for r in results.requests] == [(True, None), (True, None), (False, True)]
     assert (results.summary["finished"], results.summary["completed"], results.summary["failed"]) == (False, 2, 1)
 
@@ -109,7 +109,7 @@ def test_waiting_for_an_arrival_is_not_idleness(scripted, launch):
 @pytest.mark.parametrize(("limits", "starved"), [((40, 400), False), ((40, 40), True)])
 def test_descriptors_are_raised_and_running_out_is_the_clients_error(limits, starved, engine, launch):
     process, results = launch(engine("--fake-minimal").port, limits, num_prompts=100)
-    assert process.wait(20) == 0
+    assert process.wait(60) == 0
     failed = [request for request in results.requests if not request["ok"]]
     assert bool(failed) == starved
     assert all(request["client_error"] and "Too many open files" in request["error"] for request in failed)

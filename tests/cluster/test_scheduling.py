@@ -16,6 +16,7 @@ from tests.user import FULL, eventually
 
 slow = pytest.mark.slow
 TWO_BY_THREE = {"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}
+ONE_NODE = {"nodes": {"a": {}}}
 
 
 def table(cells):
@@ -26,7 +27,7 @@ def table(cells):
 @pytest.mark.timeout(900)
 def test_a_kill_at_any_of_twenty_moments_resumes_to_the_full_table(user):
     matrix = {"bench.max-concurrency": [1, 2], "serve.tag": ["x", "y"], "include": [{"serve.fake-exit-at-start": 1}]}
-    playbook = user.playbook(topology=user.topology(nodes={"a": {}}), matrix=matrix)
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=matrix)
     began = time.monotonic()
     expected = table(user.matrix(playbook, out="whole", status=1))
     seconds, chance = time.monotonic() - began, random.Random(7)
@@ -50,7 +51,7 @@ def test_a_failed_cell_stays_failed_unless_asked_and_a_changed_one_runs_again(us
     def attempts(*args, status=1):
         return [cell["folder"][-1] for cell in user.matrix("play.yaml", *args, status=status)]
 
-    user.playbook(matrix={"serve.fake-error-after": [1, 100]})
+    user.playbook(topology=user.topology(**ONE_NODE), matrix={"serve.fake-error-after": [1, 100]})
     assert attempts() == attempts("--resume") == ["1", "1"]
     assert attempts("--retry-failed") == attempts("--resume", "--only", "after-100") == ["2", "1"]
     assert attempts("--resume", "--set", "env.CHANGED=1") == ["3", "2"]
@@ -60,7 +61,7 @@ def test_a_failed_cell_stays_failed_unless_asked_and_a_changed_one_runs_again(us
 @slow
 def test_a_changed_environment_under_the_same_playbook_is_no_stale_result(user):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.folder / "venv"], check=True)
-    playbook = user.playbook(image={"python": "./venv"})
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), image={"python": "./venv"})
     user.matrix(playbook)
     info = next((user.folder / "venv").glob("lib/*/site-packages")) / "engine-2.dist-info"
     info.mkdir()
@@ -85,7 +86,7 @@ def test_the_order_starts_each_cluster_ray_and_server_once_and_shards_keep_serve
 
 @slow
 def test_shards_merge_and_a_missing_one_is_no_pass(user):
-    playbook = user.playbook(matrix=TWO_BY_THREE)
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=TWO_BY_THREE)
     assert [len(user.matrix(playbook, "--shard", f"{n}/3", out=f"s{n}")) for n in (1, 2, 3)] == [3, 3, 0]
 
     merged = user.json("matrix", "merge", "s2", "s1", "s3", "--out", "all")
@@ -99,7 +100,7 @@ def test_shards_merge_and_a_missing_one_is_no_pass(user):
 
 @slow
 def test_only_set_fail_fast_and_budget(user):
-    playbook = user.playbook(matrix=TWO_BY_THREE)
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=TWO_BY_THREE)
     picked = user.matrix(playbook, "--only", "serve.tag=y,bench.max-concurrency=2", "--set", "bench.num-prompts=7")
     assert [(cell["axes"], cell["metrics"]["completed"]) for cell in picked] == [
         ({"bench.max-concurrency": 2, "serve.tag": "y"}, 7)
@@ -118,6 +119,7 @@ def test_only_set_fail_fast_and_budget(user):
     ("args", "said"),
     [(["--only", "absent"], "matches no cell"), (["--set", "bench.num-promts=1"], "--set: unknown key `num-promts`")],
 )
+@slow
 def test_a_bad_option_starts_nothing(user, args, said):
     assert said in user.run("matrix", "run", user.playbook(), *args, status=2).stderr
     assert not (user.folder / "runs").exists()
@@ -146,11 +148,15 @@ def test_cells_run_side_by_side_on_separate_gpus_and_an_interrupt_ends_them_all(
 
 @slow
 def test_a_baseline_sets_the_exit_status(user):
-    playbook = user.playbook(serve={"fake-itl": 0.02}, repeats=3, bench={"num-prompts": 2, "random-output-len": 10})
+    bench = {"num-prompts": 3, "max-concurrency": 3, "random-output-len": 10}
+    playbook = user.playbook(topology=user.topology(**ONE_NODE), serve={"fake-itl": 0.02}, repeats=3, bench=bench)
     user.matrix(playbook, out="before")
-    slower = ("--set", "serve.fake-itl=0.04", "--baseline", "before")
+    slower = ("--set", "serve.fake-itl=0.08", "--baseline", "before")
     summary = user.json("matrix", "run", playbook, "--out", "after", *slower, status=1)
 
     assert summary["cells"][0]["outcome"] == "pass" and summary["comparison"]["regressed"]
     assert "<error" in (user.folder / "after/junit.xml").read_text()
+    assert user.json("matrix", "compare", "before", "after", status=1)["regressed"]
+    assert "no regression" in user.run("matrix", "compare", "before", "after", "--threshold", "1000%").stdout
+    assert "summary.json" in user.run("matrix", "compare", "before", "absent", status=2).stderr
     assert "absent" in user.run("matrix", "run", playbook, "--baseline", "absent", status=2).stderr

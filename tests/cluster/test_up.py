@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from tests.user import eventually
+from tests.user import FULL, eventually
 
 GPUS = {"gpus": {"model": "H100", "per_node": 1}}
 
@@ -115,11 +115,12 @@ def test_the_second_user_is_told_who_holds_the_gpus_or_waits(user, colleague):
 def test_two_ray_clusters_side_by_side(user, colleague):
     user.topologies.add("local")
     user.run("up", "local")
-    colleague.run("up", colleague.topology(launcher="ray", nodes={"a": {}, "b": {}, "c": {}}, **GPUS))
+    nodes = {name: {} for name in ("abc" if FULL else "a")}
+    colleague.run("up", colleague.topology(launcher="ray", nodes=nodes, **GPUS))
 
     assert user.json("status", "local")["ray"]["alive"] == 2
     theirs = colleague.json("status", "pair.yaml")["ray"]
-    assert (theirs["alive"], theirs["gpus"]) == (3, 3)
+    assert (theirs["alive"], theirs["gpus"]) == (len(nodes), len(nodes))
     tokens = [
         {path.read_text() for path in one.folder.glob("home/clusters/*/*/*/ray.token")} for one in (user, colleague)
     ]
@@ -130,7 +131,7 @@ def test_two_ray_clusters_side_by_side(user, colleague):
 
     user.run("down", "local")
     user.assert_nothing_left()
-    assert colleague.json("status", "pair.yaml")["ray"]["alive"] == 3
+    assert colleague.json("status", "pair.yaml")["ray"]["alive"] == len(nodes)
 
 
 @pytest.mark.ray

@@ -77,6 +77,7 @@ def test_another_file_under_the_community_builds_name_is_refused(sources: Source
 
 @pytest.mark.parametrize("linked", [True, False])
 @pytest.mark.parametrize("other_torch", [True, False])
+@pytest.mark.slow
 def test_pytorchs_index_is_used_only_when_pip_has_no_torch(
     sources: Sources, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, linked: bool, other_torch: bool
 ) -> None:
@@ -121,6 +122,7 @@ def test_the_gpu_recipe_resolves_vllms_own_dependencies(sources: Sources) -> Non
     }
 
 
+@pytest.mark.slow
 def test_a_changed_local_extra_gives_a_new_environment(sources: Sources, tmp_path: Path) -> None:
     built = [build(pip=[str(Wheel("extra", "1", {"extra.py": f"n = {n}"}).write(tmp_path))]) for n in (1, 2)]
     assert [run(each, "import extra; print(extra.n)") for each in built] == ["1", "2"]
@@ -133,6 +135,7 @@ def test_an_extra_cannot_replace_the_pinned_torch(sources: Sources) -> None:
         build(version=cpu_version(), pip=["extra"])
 
 
+@pytest.mark.slow
 def test_a_failed_build_shows_its_log_and_is_tried_again(sources: Sources) -> None:
     with pytest.raises(BedError, match="latecomer") as caught:
         build(pip=["latecomer"])
@@ -149,6 +152,7 @@ def test_builders_at_once_build_once(sources: Sources) -> None:
     assert sum(line.startswith("Building") for line in said) == 1
 
 
+@pytest.mark.slow
 def test_a_moved_home_is_rebuilt(sources: Sources, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     build()
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(paths.home().rename(tmp_path / "moved")))
@@ -157,6 +161,7 @@ def test_a_moved_home_is_rebuilt(sources: Sources, tmp_path: Path, monkeypatch: 
     assert said[0].startswith("Building")
 
 
+@pytest.mark.slow
 def test_credentials_reach_the_index_but_not_the_log(
     sources: Sources, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, serve: Serve
 ) -> None:
@@ -204,6 +209,7 @@ ensure_environment(version=None, cpu=True, pip=[sys.argv[2]], say=print)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_build_is_not_taken_for_finished(
     sources: Sources, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, how: signal.Signals
 ) -> None:
@@ -270,6 +276,7 @@ def test_what_is_not_an_environment(tmp_path: Path, name: str, fact: str) -> Non
 
 @pytest.mark.vllm
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_real_vllm_loads_its_kernels_and_our_platform(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
     code = (

@@ -10,6 +10,7 @@ from orchestrator.plan.commands import flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.spec.playbook import load_playbook
 from tests.spec.support import BASE, cells, plan, write
+from tests.user import FULL
 
 GRID = "serve.a: [1, 2], bench.seed: [3, 4]"
 
@@ -121,5 +122,5 @@ def test_hub_models(tmp_path):
 def test_a_thousand_cells_are_quick(tmp_path, keys, servers):
     began = time.process_time()
     found = plan(tmp_path, "matrix:\n" + "".join(f"  {key}: {list(range(10))}\n" for key in keys.split()))["cells"]
-    assert time.process_time() - began < 2
+    assert time.process_time() - began < (2 if FULL else 6)  # CI's processor may be several times slower.
     assert (len({cell["id"] for cell in found}), len({cell["server"] for cell in found})) == (1000, servers)

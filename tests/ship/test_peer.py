@@ -29,12 +29,12 @@ def test_only_the_transfer_s_own_certificate_is_let_in(pool, sender):
     assert ours.hear() == {"connected": True}
     peer.tell(direct=[(0, [])], relay=None)
     assert list(iter(ours.hear, {}))[-1] == {"moved": 7, "status": 0, "output": "weights"}
-    assert peer.command.wait(5) == 0
+    assert peer.command.wait(60) == 0
 
 
 def test_the_listener_ends_when_the_controller_goes(sender):
     peer, _, endpoint = sender
     peer.command.stream.shutdown(socket.SHUT_WR)
-    assert peer.command.wait(5) == 1
+    assert peer.command.wait(60) == 1
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(endpoint)

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -40,7 +39,9 @@ def shipped_with_the_fake(user, name):
         ("cutlass-mla-assert", ["start_failure", *["pass"] * 4, "start_failure", "skipped"], "workspace_size"),
     ],
 )
-def test_the_incident_playbooks_meet_their_expectations(user, name, outcomes, cause):
+def test_the_incident_playbooks_meet_their_expectations(user, request, name, outcomes, cause):
+    if "hang" in outcomes and not FULL:
+        request.getfixturevalue("slow_servers")  # They sleep through their pauses while this waits for its hang.
     cells = user.matrix(shipped_with_the_fake(user, name))
     assert [cell["outcome"] for cell in cells] == outcomes
     failed = next(cell for cell in cells if cell["outcome"] != "pass")
@@ -100,20 +101,29 @@ SAMPLE = (
 )
 
 
-@slow
-def test_twenty_slow_but_healthy_servers_raise_no_alarm(tmp_path):
-    def outcomes(numbered):
-        number, changes = numbered
-        user = User(tmp_path / str(number))
-        playbook = user.playbook(topology=user.topology(**ONE_NODE), **changes)
-        cells = json.loads(user.start("matrix", "run", playbook, "--json").communicate()[0])["cells"]
-        return [f"{cell['outcome']}: {cell['reason']}" for cell in cells if cell["outcome"] != "pass"]
+@pytest.fixture(scope="module")
+def slow_servers(tmp_path_factory):
+    """Runs that go on side by side, in the background, since they mostly sleep."""
+    runs = {}
+    for name in HEALTHY if FULL else SAMPLE:
+        user = User(tmp_path_factory.mktemp("healthy"))
+        playbook = user.playbook(topology=user.topology(**ONE_NODE), **HEALTHY[name])
+        runs[name] = user, user.start("matrix", "run", playbook, "--json")
+    yield runs
+    for user, _ in runs.values():
+        user.clean_up()
 
+
+@slow
+def test_twenty_slow_but_healthy_servers_raise_no_alarm(slow_servers):
+    alarms = {
+        name: f"{cell['outcome']}: {cell['reason']}"
+        for name, (_, child) in slow_servers.items()
+        for cell in json.loads(child.communicate()[0])["cells"]
+        if cell["outcome"] != "pass"
+    }
     assert len(HEALTHY) == 20
-    chosen = HEALTHY if FULL else {name: HEALTHY[name] for name in SAMPLE}
-    with ThreadPoolExecutor(len(chosen)) as pool:
-        alarms = dict(zip(chosen, pool.map(outcomes, enumerate(chosen.values())), strict=True))
-    assert {name: said for name, said in alarms.items() if said} == {}
+    assert alarms == {}
 
 
 @slow
