@@ -35,6 +35,10 @@ class LinkError(BedError):
     """A host or its supervisor did not answer. Trying again may help."""
 
 
+class BuildError(BedError):
+    """An image or environment does not build, or cannot be had."""
+
+
 class NotBuiltError(BedError):
     """Something would have to be built or copied first, and the caller only looks."""
 

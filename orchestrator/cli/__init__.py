@@ -3,41 +3,22 @@
 Commands import what they use when they run, so that `--help` loads none of it.
 """
 
+import importlib
 import os
 import sys
 
 from orchestrator import interrupt
-from orchestrator.cli import (
-    build,
-    cluster,
-    compare,
-    diagnose,
-    discover,
-    doctor,
-    importer,
-    matrix,
-    playbook,
-    report,
-    schema,
-)
 from orchestrator.cli.app import app
 from orchestrator.cli.output import report_error
 from orchestrator.errors import OrchestratorError
 
-__all__ = [
-    "build",
-    "cluster",
-    "compare",
-    "diagnose",
-    "discover",
-    "doctor",
-    "importer",
-    "main",
-    "matrix",
-    "playbook",
-    "report",
-    "schema",
-]
+# Each adds its commands when imported, and `--help` lists them in this order.
+_MODULES = (
+    *("discover", "doctor", "playbook", "build", "cluster", "matrix", "compare"),
+    *("diagnose", "report", "importer", "investigate", "schema"),
+)
+for _name in _MODULES:
+    importlib.import_module(f"{__name__}.{_name}")
 
 
 def main() -> None:

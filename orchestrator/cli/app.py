@@ -21,6 +21,9 @@ Sets = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting of the playbook.")
 ]
 Out = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="The run folder. Default: runs/<time>-<name>.")]
+Only = Annotated[list[str] | None, typer.Option("--only", metavar="PATTERN", help="Cells by id, glob or KEY=VALUE.")]
+Budget = Annotated[str | None, typer.Option("--budget", metavar="DURATION", help="Stop after this long, such as 45m.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Keep what --out, or the latest run, has finished.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for GPUs that someone else holds.")]
 
 

@@ -9,10 +9,13 @@ import typer
 
 from orchestrator.cli.app import (
     AcceptNew,
+    Budget,
     Hosts,
     Json,
+    Only,
     Out,
     PlaybookArgument,
+    Resume,
     Sets,
     TopologyOption,
     Wait,
@@ -46,16 +49,14 @@ def run(
     waive: Waive = None,
     keep: Annotated[bool, typer.Option("--keep", help="Stop at the first failure and leave its cluster up.")] = False,
     rules: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="More diagnosis rules.")] = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Keep the finished cells of --out, or of the latest run.")
-    ] = False,
+    resume: Resume = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Resume, and repeat the failed cells too.")
     ] = False,
-    only: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Cells by id, glob or KEY=VALUE.")] = None,
+    only: Only = None,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="This share of the server groups.")] = None,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first unmet expectation.")] = False,
-    budget: Annotated[str | None, typer.Option(metavar="DURATION", help="Stop after this long, such as 45m.")] = None,
+    budget: Budget = None,
     parallel: Annotated[int, typer.Option(min=1, max=64, help="Servers at once, on separate GPUs.")] = 1,
     sets: Sets = None,
     baseline: Annotated[Path | None, typer.Option(metavar="RUN", help="Compare with this run.")] = None,

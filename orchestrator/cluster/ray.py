@@ -136,6 +136,8 @@ def await_ready(cluster: Cluster, free_gpus: int) -> dict[str, Any]:
         status = _await_probe(cluster, deadline + 10)
         output = tail(head, log)
         head.link.call("stop", takes=25, names=[_PROBE], grace=0)
+        if "No module named 'ray'" in output:
+            raise BedError(f"{head.name}: the engine's Python has no Ray. Add it, or use `launcher: native`.")
         if state := parse_state(output):
             if status == 0:
                 return state

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator import interrupt, paths
-from orchestrator.errors import BedError
+from orchestrator.errors import BedError, BuildError
 from orchestrator.hosts.pool import Host
 from orchestrator.progress import Progress
 
@@ -97,4 +97,4 @@ def run_build(host: Host, build: Build, context: Iterable[bytes], progress: Prog
         result = host.shell.run(["sh", "-c", _BUILD, "sh", *build.argv()], context, timeout=300, on_stdout=note)
     if result.status:
         tail = "".join(f"    {line}\n" for line in last)
-        raise BedError(f"{host}: the build of {build.tag} failed:\n{tail}The whole log is in {path}")
+        raise BuildError(f"{host}: the build of {build.tag} failed:\n{tail}The whole log is in {path}")

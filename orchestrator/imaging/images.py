@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.errors import BedError, InputError, NotBuiltError
+from orchestrator.errors import BedError, BuildError, InputError, NotBuiltError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging import layers, wheelhouse
@@ -109,7 +109,7 @@ class ImageMaker:
             self.progress.say(f"{self.head}: pulling {name}")
             pulled = self.head.shell.run(["docker", "pull", name], timeout=1800, on_stdout=self._show)
             if pulled.status or not (held := self._find(name)):
-                raise BedError(
+                raise BuildError(
                     f"{self.head}: no node has {name}, and it cannot be pulled: {pulled.stderr}. "
                     "Check the name and `docker login`, or load the image on one node."
                 )

@@ -21,7 +21,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator import paths
-from orchestrator.errors import BedError
+from orchestrator.errors import BuildError
 from orchestrator.imaging.installer import TORCH_CPU_INDEX
 from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import Recipe, Step
@@ -159,7 +159,7 @@ class _Fetcher:
             if done.returncode == 0:
                 return
         tail = "\n".join(f"    {line[:300]}" for line in hide_credentials(done.stderr).strip().splitlines()[-8:])
-        raise BedError(
+        raise BuildError(
             f"image: no wheels of {step.title} for Python {self.target.python} on {self.target.machine}:\n{tail}\n"
             "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
         )

@@ -49,7 +49,7 @@ class Results:
         """The cell whose cluster was left up."""
         self.keys: dict[str, tuple[str, str]] = {}
         """What each cell's new attempts are marked with: its settings and its software."""
-        self._earlier = earlier
+        self._earlier = dict(earlier)
         self.cells = {cell.id: cell for cell in cells}
         self._attempts: dict[str, list[tuple[Path, Verdict]]] = {}
         self._rows: dict[str, dict[str, Any]] = {}
@@ -74,6 +74,14 @@ class Results:
                 (folder / "retried").touch()
             self._attempts[cell.id] = []
             self._rows[cell.id] = self._row(cell)
+
+    def add(self, cell: Cell, settings: str, software: str, earlier: list[tuple[Path, Verdict, str]]) -> None:
+        """A cell that a search has come to."""
+        self.cells[cell.id], self._earlier[cell.id] = cell, earlier
+        self.settle(cell, settings, software, retry_failed=False)
+
+    def attempts(self, cell: Cell) -> list[tuple[Path, Verdict]]:
+        return self._attempts[cell.id]
 
     def tried(self, cell: Cell) -> int:
         return len(self._attempts[cell.id])
@@ -136,6 +144,19 @@ class Results:
             write_summary(self.run.path, summary)
         write_reports(self.run.path, summary)
         return summary
+
+    def conclude(self, status: int, findings: dict[str, Any]) -> dict[str, Any]:
+        """End a search, in which a cell that fails is no surprise."""
+        rows: list[dict[str, Any]] = [
+            row | {"expected": row["outcome"], "unmet": []} for row in self._rows.values() if row["folder"]
+        ]
+        status = 130 if self.interrupted else 3 if self.problems else status
+        summary = self._write(finished=True) | self.run.hide(
+            {"cells": rows, "exit_status": status, "findings": findings}
+        )
+        write_summary(self.run.path, summary)
+        write_reports(self.run.path, summary)
+        return dict(summary)
 
     def _write(self, finished: bool) -> dict[str, Any]:
         began, rows = time.monotonic(), list(self._rows.values())

@@ -4,17 +4,15 @@ from contextlib import closing
 from typing import Any
 
 from orchestrator import interrupt
-from orchestrator.cluster.server import secret_env, secret_values
-from orchestrator.doctor.gate import QuickChecks
+from orchestrator.cluster.server import secret_values
 from orchestrator.errors import BedError, InputError
-from orchestrator.hosts.facts import describe_host
 from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import check, provide
+from orchestrator.imaging.software import check
 from orchestrator.matrix.options import Options
 from orchestrator.matrix.parallel import run_side_by_side
 from orchestrator.matrix.results import Results
-from orchestrator.matrix.resume import finished_attempts, remove_leftovers, settings_key, software_key
-from orchestrator.matrix.runner import Prepared, Runner
+from orchestrator.matrix.resume import finished_attempts, settings_key, software_key
+from orchestrator.matrix.runner import Runner
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.schedule import order, select, shard
 from orchestrator.progress import Progress
@@ -94,7 +92,7 @@ def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner
     """The cells of one cluster."""
     results = runner.results
     try:
-        prepared = _prepare(pool, playbook, cells, runner)
+        prepared = runner.prepare(pool, playbook, cells)
     except BedError as error:
         if any(map(results.tried, cells)):
             results.problems.append(
@@ -113,18 +111,3 @@ def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner
         runner.work(iter([pending, []]).__next__, prepared)
     for finding in prepared.gate.findings:
         runner.run.event("finding", **finding.to_json())
-
-
-def _prepare(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner) -> Prepared:
-    topology, run, progress = cells[0].topology, runner.run, runner.progress
-    hosts = pool.reach(topology, hardware=True).unwrap()
-    if run.resumed:
-        remove_leftovers(run, hosts, cells[0].settings.timeouts.stop, progress)
-    document = playbook.topologies[cells[0].settings.topology].document
-    gate = QuickChecks(topology, document, playbook, cells, runner.options.waived, progress)
-    gate.before_start(hosts)
-    software = provide(topology, hosts, cells, secret_env(topology, cells[0]).get("HF_TOKEN"), progress)
-    machines = {name: describe_host(host.facts) for name, host in hosts.items()}
-    run.lock["clusters"][cells[0].cluster_key] = {"topology": topology.name, "nodes": machines, **software.lock}
-    run.write("lock.json", run.lock)
-    return Prepared(hosts, software, gate)

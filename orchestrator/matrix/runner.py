@@ -9,20 +9,23 @@ from pathlib import Path
 
 from orchestrator import interrupt
 from orchestrator.cluster.borrow import borrow, hand_back, make_memo, memo_of
-from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import find_clusters, standing
 from orchestrator.cluster.node import Holder
+from orchestrator.cluster.server import secret_env
 from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError
-from orchestrator.hosts.pool import Host
-from orchestrator.imaging.software import Software
+from orchestrator.hosts.facts import describe_host
+from orchestrator.hosts.pool import Host, Pool
+from orchestrator.imaging.software import Software, provide
 from orchestrator.matrix.keep import Keeper
 from orchestrator.matrix.options import Options
 from orchestrator.matrix.results import Results
+from orchestrator.matrix.resume import remove_leftovers
 from orchestrator.matrix.session import Session
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
+from orchestrator.spec.playbook import Playbook
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.run import RunFolder
 from orchestrator.verdict.judge import Verdict
@@ -60,6 +63,21 @@ class Runner:
             self.results.stop("the time budget ran out")
         return self.results.stopped is not None
 
+    def prepare(self, pool: Pool, playbook: Playbook, cells: list[Cell]) -> Prepared:
+        """For the cells of one cluster."""
+        topology, run, progress = cells[0].topology, self.run, self.progress
+        hosts = pool.reach(topology, hardware=True).unwrap()
+        if run.resumed:
+            remove_leftovers(run, hosts, cells[0].settings.timeouts.stop, progress)
+        document = playbook.topologies[cells[0].settings.topology].document
+        gate = QuickChecks(topology, document, playbook, cells, self.options.waived, progress)
+        gate.before_start(hosts)
+        software = provide(topology, hosts, cells, secret_env(topology, cells[0]).get("HF_TOKEN"), progress)
+        machines = {name: describe_host(host.facts) for name, host in hosts.items()}
+        run.lock["clusters"][cells[0].cluster_key] = {"topology": topology.name, "nodes": machines, **software.lock}
+        run.write("lock.json", run.lock)
+        return Prepared(hosts, software, gate)
+
     def work(self, take: Callable[[], list[Cell]], prepared: Prepared) -> None:
         """Run each batch of attempts from `take`. If the test bed fails under one, the next gets a new cluster."""
         pending, faults = take(), 0
@@ -67,27 +85,22 @@ class Runner:
             try:
                 if faults >= _MAX_FAULTS:
                     raise BedError(f"not run, because the test bed failed under {faults} cells in a row")
-                cluster = self._cluster(pending, prepared)
+                session = self.open(pending, prepared)
             except BedError as error:
                 self.give_up(pending, error)
                 return
-            session = Session(cluster, self.run, self.options.waived, self.deadline)
             grace, attempts = pending[0].settings.timeouts.stop, 0
             try:
                 while pending and not session.broken and not self.should_stop():
                     attempts += 1
-                    self._attempt(session, pending, prepared.software)
+                    self._next(session, pending, prepared.software)
                     pending = pending or take()
             except BedError as error:
                 self.results.problems += error.problems
                 if session.lent:
                     return
             finally:
-                with interrupt.shielded():
-                    self.progress.status("cleaning up")
-                    problems = self._let_go(session, grace)
-                    self.results.problems += problems
-                    self.run.event("cluster_stopped", cluster=cluster.holder.id, problems=problems)
+                self.close(session, grace)
             faults = 1 + (faults if attempts == 1 else 0)
 
     def give_up(self, pending: list[Cell], error: BedError) -> None:
@@ -97,14 +110,16 @@ class Runner:
             Evidence("start", Ending("bed", str(error))).write(folder)
             self.results.record(cell, folder)
 
-    def _cluster(self, cells: list[Cell], prepared: Prepared) -> Cluster:
+    def open(self, cells: list[Cell], prepared: Prepared, restarts: bool = False) -> Session:
+        """With `restarts`, a server that `up` started will not do, since it is not ours to stop."""
         topology, timeouts, software = cells[0].topology, cells[0].settings.timeouts, prepared.software
         hosts = {name: prepared.hosts[name] for name in topology.nodes}
         holder = Holder(timeouts.lease, run=self.run.id)
         found = standing(find_clusters(hosts, holder))
         memo = memo_of(found) if found else {}
         serving = memo.get("server")
-        wanted = not serving or all(cell.server_key == serving["key"] and not cell.settings.faults for cell in cells)
+        restarts = restarts or any(cell.settings.faults for cell in cells)
+        wanted = not serving or (not restarts and all(cell.server_key == serving["key"] for cell in cells))
         if found and found.offers(topology, software) and wanted and not memo.get("failed"):
             self.progress.say(f"using {topology.name}, which is up{' and serving' if serving else ''}")
             cluster = borrow(found, topology, holder, timeouts.link, self.options.wait, self.progress)
@@ -114,7 +129,14 @@ class Runner:
             gate = replace(prepared.gate, topology=topology, cells=cells)
             request = Request(topology, hosts, software, timeouts, "matrix", self.options.wait, gate, self.run.id)
             cluster = start_cluster(request, self.progress)
-        return cluster
+        return Session(cluster, self.run, self.options.waived, self.deadline)
+
+    def close(self, session: Session, grace: float) -> None:
+        with interrupt.shielded():
+            self.progress.status("cleaning up")
+            problems = self._let_go(session, grace)
+            self.results.problems += problems
+            self.run.event("cluster_stopped", cluster=session.cluster.holder.id, problems=problems)
 
     def _let_go(self, session: Session, grace: float) -> list[str]:
         cluster = session.cluster
@@ -130,19 +152,23 @@ class Runner:
         with self.run.recovering(cluster.holder.id) as folder:
             return cluster.remove(grace, folder, session.watcher.incomplete)
 
-    def _attempt(self, session: Session, pending: list[Cell], software: Software) -> None:
-        cell = pending.pop(0)
+    def attempt(self, session: Session, cell: Cell, software: Software) -> tuple[Path, Evidence, Verdict]:
         folder = self.run.new_attempt(cell.id)
         self.run.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=session.cluster.holder.id)
         try:
             evidence = session.attempt(cell, folder, *self.results.keys[cell.id])
         finally:
             with interrupt.shielded():
-                outcome = self._record(cell, folder).outcome
-        failed = outcome != "pass"
-        if failed and outcome != "inconclusive":
+                verdict = self._record(cell, folder)
+        if verdict.outcome not in ("pass", "inconclusive"):
             references = [self.results.cells[other] for other in cell.references.values()]
             self.keeper.keep(session.watcher, cell, [*references, *session.benched[:-1]], software)
+        return folder, evidence, verdict
+
+    def _next(self, session: Session, pending: list[Cell], software: Software) -> None:
+        cell = pending.pop(0)
+        folder, evidence, verdict = self.attempt(session, cell, software)
+        failed = verdict.outcome != "pass"
         if self.options.fail_fast and self.results.falls_short(cell):
             self.results.stop(f"--fail-fast stopped the run at {cell.id}")
         if session.broken or evidence.ending.kind == "interrupted":

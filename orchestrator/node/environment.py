@@ -14,6 +14,7 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 PREFIX = "environment: "
@@ -34,7 +35,8 @@ def _collect_env() -> dict[str, str]:
             with contextlib.redirect_stdout(io.StringIO()):
                 module: Any = importlib.import_module(name)
                 if importlib.util.find_spec("pip") is None:
-                    module.get_pip_packages = lambda *_, **__: ("pip3", _packages())
+                    relevant = _packages(getattr(module, "DEFAULT_PIP_PATTERNS", [""]))
+                    module.get_pip_packages = lambda *_, relevant=relevant, **__: ("pip3", relevant)
                 return {"collector": name, "collect_env": problems + module.get_pretty_env_info()}
         except Exception as error:  # A broken install is what many reports are about.
             if getattr(error, "name", None) != name.partition(".")[0]:
@@ -43,8 +45,9 @@ def _collect_env() -> dict[str, str]:
     return {"collector": "none", "collect_env": problems + basics}
 
 
-def _packages() -> str:
-    return "\n".join(sorted({f"{one.metadata['Name']}=={one.version}" for one in importlib.metadata.distributions()}))
+def _packages(parts: Iterable[str] = ("",)) -> str:
+    found = {f"{one.metadata['Name']}=={one.version}" for one in importlib.metadata.distributions()}
+    return "\n".join(sorted(line for line in found if any(part in line for part in parts)))
 
 
 def _nccl() -> dict[str, Any] | None:

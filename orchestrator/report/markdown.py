@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.report.words import COLUMNS, change_words, ending, figure, outcome, plain, tally, urgency
+from orchestrator.report.words import COLUMNS, change_words, ending, figure, filled, outcome, plain, tally, urgency
 
 STEP_SUMMARY_BYTES = 1024 * 1024
 _CUT = "\n\nCut to fit. The rest is in the run folder's `summary.md`.\n"
@@ -28,6 +28,8 @@ def markdown(summary: dict[str, Any]) -> str:
     rows = sorted(summary["cells"], key=urgency)
     lines = [f"## {code(summary['playbook'])}: {ending(summary)}", "", tally(rows), ""]
     lines += [f"- Test bed: {code(problem)}" for problem in summary["problems"]]
+    if found := summary.get("findings"):
+        lines += [findings(found)]
     lines += _causes(rows)
     if comparison := summary.get("comparison"):
         lines += _comparison(comparison)
@@ -45,15 +47,11 @@ def markdown(summary: dict[str, Any]) -> str:
 
 
 def findings(found: dict[str, Any], most: int = STEP_SUMMARY_BYTES) -> str:
-    """What an investigation found. In its lines and tables, `{}` stands for each of the values that follow."""
-
-    def filled(text: str, *values: Any) -> str:
-        return text.format(*map(code, values))
-
-    lines = [f"- {filled(*line)}" for line in found["lines"]]
+    """What an investigation found."""
+    lines = [f"- {filled(line, code)}" for line in found["lines"]]
     for table in found["tables"]:
         lines += ["", table_row(*table["header"]), table_row(*["---"] * len(table["header"]))]
-        lines += [table_row(*(filled(*field) for field in row)) for row in table["rows"]]
+        lines += [table_row(*(filled(field, code) for field in row)) for row in table["rows"]]
     text = "\n".join(lines) + "\n"
     return text if len(text) <= most else text[:most].rpartition("\n")[0] + "\n\nCut to fit.\n"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.report import excerpts
 from orchestrator.report.timeline import timeline
-from orchestrator.report.words import COLUMNS, Row, ending, figure, outcome, plain, tally, urgency
+from orchestrator.report.words import COLUMNS, Row, ending, figure, filled, outcome, plain, tally, urgency
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("dom.js", "charts.js", "cell.js", "matrix.js")
@@ -38,6 +38,8 @@ def page(run: Path, summary: dict[str, Any]) -> str:
         tally=tally(rows),
         problems=[plain(problem) for problem in summary["problems"]],
         comparison=comparison,
+        findings=summary.get("findings"),
+        filled=filled,
         style=(_TEMPLATES / "page.css").read_text(encoding="utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 Row = dict[str, Any]
@@ -25,9 +26,16 @@ def plain(value: Any, most: int = 2000) -> str:
 
 
 def ending(summary: dict[str, Any]) -> str:
+    if summary.get("findings") and summary["exit_status"] in (0, 1):
+        return str(summary["findings"]["answer"])
     if summary.get("exit_status") == 1 and not any(row["unmet"] for row in summary["cells"]):
         return "worse than the baseline" if summary.get("comparison") else _ENDINGS[1]
     return _ENDINGS.get(summary["exit_status"], "not finished")
+
+
+def filled(phrase: list[Any], quote: Callable[[Any], str] = plain) -> str:
+    """A phrase of an investigation: our own words, then the text from the run that goes in for each `{}`."""
+    return str(phrase[0]).format(*map(quote, phrase[1:]))
 
 
 def tally(rows: list[Row]) -> str:

@@ -25,18 +25,21 @@ FORMAT = 1
 
 
 class RunFolder:
-    def __init__(self, path: Path, secrets: Iterable[str], hold: int) -> None:
+    def __init__(self, path: Path, secrets: Iterable[str], hold: int, kind: str) -> None:
         self.path = path
         self.secrets = list(secrets)
         self._hold = hold
         earlier = read_json(path / "lock.json") or {}
         if earlier.get("format", FORMAT) != FORMAT:
             raise InputError(f"{path}: has format {earlier['format']}, which this release cannot extend. Upgrade it.")
+        if earlier and earlier.get("kind", "matrix") != kind:
+            raise InputError(f"{path}: is the folder of a {earlier.get('kind', 'matrix')} run. Choose another --out.")
         self.resumed = bool(earlier)
         self.id: str = earlier.get("run") or os.urandom(6).hex()
         self.lock: dict[str, Any] = {
             "format": FORMAT,
             "run": self.id,
+            "kind": kind,
             "orchestrator": __version__,
             "controller": {"python": platform.python_version(), "platform": platform.platform()},
             "clusters": earlier.get("clusters", {}),
@@ -44,12 +47,18 @@ class RunFolder:
 
     @classmethod
     def open(
-        cls, out: Path | None, playbook: Playbook, secrets: Iterable[str], resume: bool, sets: Sequence[str]
+        cls,
+        out: Path | None,
+        playbook: Playbook,
+        secrets: Iterable[str],
+        resume: bool,
+        sets: Sequence[str],
+        kind: str = "matrix",
     ) -> "RunFolder":
         """A new folder, or with `resume` an earlier run's. Without `out`, that is the playbook's latest."""
+        name = playbook.name if kind == "matrix" else f"{playbook.name}-{kind}"
         try:
-            path = _earlier(out, playbook.name) if resume else None
-            path = path or _new(out, playbook.name)
+            path = (_earlier(out, name) if resume else None) or _new(out, name)
             hold = os.open(path, os.O_RDONLY)
             try:
                 fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -58,7 +67,7 @@ class RunFolder:
             except OSError:
                 pass  # Some network file systems have no locks.
             texts = [playbook.document.text, *(file.document.text for file in playbook.topologies.values()), *sets]
-            run = cls(path, {*secrets, *secrets_in("\n".join(texts))}, hold)
+            run = cls(path, {*secrets, *secrets_in("\n".join(texts))}, hold, kind)
             run.lock["set"] = [hide_in_assignment(text) for text in sets]
             run._keep_inputs(playbook)
         except OSError as error:

@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import tokens
+from . import incidents, tokens
 from .options import Options
 from .stats import Stats
 from .web import Exchange, compact
@@ -52,6 +52,10 @@ class Completion:
         """Start the stream and send its first `count` tokens, one write each."""
         exchange.start_stream()
         self._stats.prefill(self._prompt)
+        seen = None
+        while incidents.gathers(self._options) and seen != self._stats.requests:
+            seen = self._stats.requests
+            await asyncio.sleep(0.2)
         ttft = self._options.ttft + (self._options.number("fake-prefill") or 0) * len(self._prompt) / 1000
         first = time.monotonic() + ttft
         await asyncio.sleep(ttft)

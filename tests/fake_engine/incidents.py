@@ -32,8 +32,13 @@ def at_start(options: Options) -> None:
         os._exit(1)
 
 
+def gathers(options: Options) -> bool:
+    """Whether replies wait for a burst to end, so that how many are open does not depend on this machine's speed."""
+    return _enabled() and "V3.2" in options.model
+
+
 def under_load(options: Options, running: int) -> None:
-    if _enabled() and "V3.2" in options.model and running >= FLASHMLA_OPEN_REQUESTS:
+    if gathers(options) and running + 1 >= FLASHMLA_OPEN_REQUESTS:
         os.write(2, b"CUDA error (/fake/flashmla/csrc/mla_combine.cu:201): invalid configuration argument\n" * 7)
         log("Engine core proc EngineCore_DP6 died unexpectedly, shutting down client.", "ERROR")
         log("vllm.v1.engine.exceptions.EngineDeadError: EngineCore encountered an issue.", "ERROR")

@@ -4,6 +4,9 @@ import shutil
 import sysconfig
 import venv
 
+import yaml
+
+from orchestrator import paths
 from tests.source.repo import Repo
 from tests.user import FAKE_ENGINE
 
@@ -43,4 +46,16 @@ def playbook(user, **changes):
         "fetch_model": False,
         "image": {"python": "./venv"},
     }
-    return user.playbook(**own | changes)
+    return user.playbook(**own | {"topology": user.topology(nodes={"a": {}})} | changes)
+
+
+def shipped(user, name, **changes):
+    """A shipped playbook and its topology, with this machine for hosts and the fake's incidents for vLLM."""
+    install(user.folder)
+    data = yaml.safe_load((paths.shipped("playbooks") / f"{name}.yaml").read_text())
+    topology = yaml.safe_load((paths.shipped("topologies") / f"{data['topology']}.yaml").read_text())
+    here = {"nodes": dict.fromkeys(topology["nodes"]), "runtime": "process", "launcher": "native", "fabric": "tcp"}
+    own = {"topology": user.topology(**topology | here), "image": {"python": "./venv"}, "fetch_model": False}
+    user.env["FAKE_INCIDENTS"] = "1"
+    data["serve"] |= {"fake-itl": 0.001} | changes.pop("serve", {})
+    return user.write("incident.yaml", **data | own | changes)

@@ -69,7 +69,9 @@ class _Bundle:
         playbook, topology = redactor.data(kept.playbook), redactor.data(kept.topology)
         write_text(folder / "topology.yaml", yamlwrite.document({"version": 1, "name": "replay", **topology}))
         write_text(folder / "playbook.yaml", self._playbook(playbook, self._write_requests()))
-        write_json(folder / "lock.json", redactor.data(self._lock()))
+        lock = redactor.data(self._lock())
+        # A version of four numbers is no address.
+        write_json(folder / "lock.json", lock | {key: kept.lock[key] for key in ("packages",) if key in kept.lock})
         manifest = redactor.data(self._manifest())
         manifest |= {"title": issue.title(manifest["failure"], playbook, topology), "redacted": self._replaced(hidden)}
         write_json(folder / "bundle.json", manifest)

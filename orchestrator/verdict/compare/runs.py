@@ -54,7 +54,7 @@ def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict
     new = {row["id"]: row for row in (summary or check_run(b))["cells"]}
     common = [name for name in new if name in old]
     samples = {
-        name: _samples(_benches(a, old[name]), _benches(b, new[name]), list(limits))
+        name: samples_of(_benches(a, old[name]), _benches(b, new[name]), list(limits))
         for name in common
         if old[name]["outcome"] == new[name]["outcome"] == "pass"
     }
@@ -91,7 +91,7 @@ def _benches(run: Path, row: Row) -> list[Row]:
     return found if len(found) > 1 else [row.get("metrics") or {}]
 
 
-def _samples(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
+def samples_of(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
     def values(benches: list[Row], key: str) -> list[float]:
         found = [value for bench in benches if isinstance(value := bench.get(key), int | float)]
         # A latency of 0 was not measured. A goodput of 0 was, and needs a logarithm.

@@ -1,0 +1,27 @@
+"""minimal.yaml: one failing cell as a playbook."""
+
+from orchestrator import paths
+from orchestrator.investigate.trials import Trial
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.flat import difference, flatten
+from orchestrator.secrets import is_secret
+from orchestrator.spec import yamlwrite
+from orchestrator.spec.playbook import Playbook
+
+
+def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], confirmed: bool) -> str:
+    cell, verdict = trial.cell, trial.verdict
+    data, path = flatten(cell), playbook.topologies[cell.settings.topology].document.path.absolute()
+    entries = [difference(data, flatten(other)) for other in references]
+    env, serve = data.get("env", {}), data.get("serve", {})
+    data["secrets"] = [*data.get("secrets", []), *filter(is_secret, env)]
+    data["env"] = {name: value for name, value in env.items() if not is_secret(name)}
+    data["serve"] = {name: value for name, value in serve.items() if not is_secret(name)}
+    comments = [f"The smallest cell of {playbook.name} that was seen to fail like this:", trial.cause[:300]]
+    comments += [] if confirmed else ["The search ended before its last run, so it may get smaller."]
+    comments += [f"The secret flag --{name} is left out." for name in serve if is_secret(name)]
+    expect = {"outcome": verdict.outcome} | ({} if verdict.category == "none" else {"category": verdict.category})
+    whole = {"version": 1, "topology": path.stem if path.parent == paths.shipped("topologies") else str(path), **data}
+    if entries:
+        whole["matrix"] = {"include": [*entries, {}]}
+    return yamlwrite.document(whole | {"expect": [*({"when": entry} for entry in entries), expect]}, *comments)

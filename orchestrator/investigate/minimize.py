@@ -1,0 +1,203 @@
+"""`minimize`: what works, and the smallest cell that still fails."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from orchestrator.errors import BedError
+from orchestrator.investigate.controls import Control, controls_for
+from orchestrator.investigate.minimal import minimal_playbook
+from orchestrator.investigate.search import Answer, Failure, Phrase, Search
+from orchestrator.investigate.shrink import Shrinker
+from orchestrator.investigate.trials import Trial
+from orchestrator.investigate.vary import Changes, shown, try_vary
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.flat import difference, flatten
+from orchestrator.secrets import HIDDEN, is_secret
+from orchestrator.spec.playbook import read_assignment
+from orchestrator.store.files import write_text
+
+_PAST_ONSET = 4
+_MOST_PROMPTS = 1_000_000
+_MOST_NEIGHBOURS = 8
+
+
+@dataclass(frozen=True)
+class Tried:
+    control: Control
+    runs: list[Trial]
+    result: str
+    """`pass`, `same` or `different`."""
+    confidence: float | None
+    cost: float | None
+    """The change of throughput in percent, against the failing cell before it failed."""
+
+    def to_json(self) -> dict[str, Any]:
+        verdict = self.runs[-1].verdict
+        return {
+            "title": self.control.title,
+            "change": shown(self.control.changes),
+            "cell": self.runs[-1].cell.id,
+            "result": self.result,
+            "outcome": verdict.outcome,
+            "root_cause": verdict.root_cause,
+            "runs": len(self.runs),
+            "requests": sum(one.sent for one in self.runs),
+            "confidence": self.confidence,
+            "output_throughput": verdict.metrics.get("output_throughput") if self.result == "pass" else None,
+            "throughput_change_percent": self.cost,
+        }
+
+
+class Minimize(Search):
+    kind = "minimize"
+    failure: Failure | None = None
+    shrinker: Shrinker | None = None
+    confirmed: Trial | None = None
+
+    def choose(self, own_controls: Sequence[str], controls: bool, shrink: bool) -> None:
+        choices = [read_assignment("--control", text, self.cells[0].settings.engine) for text in own_controls]
+        for choice in choices:
+            self.playbook.settings((*self.cells[0].choice, *choice))
+        self.own = [Control("yours", {one.path: one.value for one in choice}) for choice in choices]
+        self.with_controls, self.with_shrinking = controls, shrink
+        self.tried: list[Tried] = []
+        self.untried: list[Phrase] = []
+
+    def search(self) -> None:
+        if not (failure := self.find_failure(self.cells)):
+            return
+        self.failure = failure
+        self.estimate(failure)
+        seen = [failure.first.cell.values]
+        for control in self._controls(failure):
+            passed = [one.control.title for one in self.tried if one.result != "same"]
+            cell = try_vary(self.playbook, failure.first.cell, control.changes)
+            if cell and cell.values not in seen and control.needs in (None, *passed):
+                seen.append(cell.values)
+                self.trials.say(f"control: {shown(control.changes)}")
+                try:
+                    self.tried.append(self._try(control, cell, failure))
+                except BedError as error:  # The hosts may lack what it needs. If they are gone, the next run says so.
+                    self.trials.close()
+                    self.untried.append(["{} could not be run: {}", shown(control.changes), error.problems[0]])
+        self.shrinker = Shrinker(self, failure, [one.control.changes for one in self.tried if one.result != "same"])
+        if self.with_shrinking:
+            self.trials.say("shrinking")
+            self.shrinker.shrink()
+        self._confirm(self.shrinker, failure)
+
+    def _controls(self, failure: Failure) -> Iterator[Control]:
+        yield from self.own
+        if not self.with_controls:
+            return
+        cell = failure.first.cell
+        packages = self.trials.prepare(cell).software.lock.get("packages", {})
+        yield from controls_for(cell, failure.first.verdict, packages)
+        own = {one.path: one.value for one in cell.choice}
+        neighbours = []
+        for other in self.planned:
+            changes = {one.path: one.value for one in other.choice if own.get(one.path) != one.value}
+            if len(changes) == 1 and len(other.choice) == len(own) and other.server_key != cell.server_key:
+                neighbours.append(Control("from the matrix", changes))
+        yield from neighbours[:_MOST_NEIGHBOURS]
+
+    def _try(self, control: Control, cell: Cell, failure: Failure) -> Tried:
+        cell = try_vary(self.playbook, cell, _past_onset(failure.first)) or cell
+        runs = [self.trials.run(cell)]
+        if runs[0].passed:
+            self.estimate(failure, failures=2)
+            runs += self.until_sure(cell, failure, done=1)
+        if not runs[-1].passed:
+            return Tried(control, runs, "same" if runs[-1].fails_like(failure.first) else "different", None, None)
+        count = failure.first.verdict.metrics.get("completed", 0)
+        before, after = _early_throughput(failure.first, count), _early_throughput(runs[-1], count)
+        cost = 100 * (after / before - 1) if before and after else None
+        return Tried(control, runs, "pass", failure.rate.confidence(len(runs)), cost)
+
+    def _confirm(self, shrinker: Shrinker, failure: Failure) -> None:
+        """A last run on a new server. A step that does not hold is taken back."""
+        for number in range(1, len(shrinker.steps) + 2):
+            cell = replace(shrinker.best.cell, id="minimal" + f"-{number}" * (number > 1))
+            runs = self.until_sure(cell, failure) if failure.rate.passes else [self.trials.run(cell)]
+            if runs[-1].fails_like(failure.first):
+                self.confirmed = runs[-1]
+                return
+            del shrinker.steps[-1:]
+
+    def answer(self, finished: bool) -> Answer:
+        if not (failure := self.failure):
+            line = f"No cell failed in {len(self.trials.history)} runs, so there is nothing to minimize."
+            return Answer(1, "no failure", [[f"{line} `--tries` allows more."]], data={"failure": None})
+        best = self.confirmed or (self.shrinker.best if self.shrinker else failure.first)
+        references = [cell for cell in self.planned if cell.id in best.cell.references.values()]
+        run = self.trials.runner.run
+        text = minimal_playbook(self.playbook, best, references, bool(self.confirmed))
+        write_text(run.path / "minimal.yaml", run.hide(text))
+        changes = difference(flatten(failure.first.cell), flatten(best.cell))
+        working = [one for one in self.tried if one.result == "pass"]
+        workaround = max(working, key=lambda one: one.to_json()["output_throughput"] or 0, default=None)
+        lines: list[Phrase] = [[f"It failed in {failure.rate} runs: {{}}", failure.first.cause], *self.untried]
+        if workaround:
+            lines.append([f"Workaround: {{}}. {_cost(workaround)}", shown(workaround.control.changes)])
+        elif self.tried:
+            lines.append(["No control passed."])
+        smaller = {(key,): HIDDEN if is_secret(key.rpartition(".")[2]) else value for key, value in changes.items()}
+        lines.append(["It still fails with {}.", shown(smaller)] if changes else ["Nothing smaller was seen to fail."])
+        lines.append([f"`minimal.yaml` was {'' if self.confirmed else 'NOT '}confirmed by a last run."])
+        data = {
+            "failure": failure.to_json(),
+            "controls": [one.to_json() for one in self.tried],
+            "workaround": workaround and workaround.to_json(),
+            "minimal": {"file": str(run.path / "minimal.yaml"), "confirmed": bool(self.confirmed), "changes": changes},
+        }
+        table = {
+            "header": ["Control", "Change", "Result", "Requests", "Output tok/s"],
+            "rows": list(map(_row, self.tried)),
+        }
+        lost = finished and not self.confirmed
+        return Answer(
+            int(lost), "did not fail again" if lost else "minimized", lines, [table] * bool(self.tried), best, data
+        )
+
+
+def _past_onset(first: Trial) -> Changes:
+    """The same kind of load, for several times as long as the failure took to come."""
+    bench = first.cell.settings.bench
+    if bench.duration:
+        return {("bench", "duration"): max(bench.duration, _PAST_ONSET * first.verdict.metrics.get("duration", 0))}
+    if bench.tool == "command" or (count := min(_PAST_ONSET * first.sent, _MOST_PROMPTS)) <= bench.num_prompts:
+        return {}
+    return {("bench", "num_prompts"): count, ("bench", "max_concurrency"): bench.max_concurrency or bench.num_prompts}
+
+
+def _early_throughput(trial: Trial, count: int) -> float | None:
+    """Output tokens a second over the first requests to end, which a cell that failed later has too."""
+    if not count or not (path := trial.folder / "requests.jsonl").exists():
+        return None
+    with path.open(encoding="utf-8") as file:
+        records = (json.loads(line) for line in file if line.endswith("\n"))
+        done = [
+            one for one, _ in zip((r for r in records if r["ok"] and r["phase"] == "main"), range(count), strict=False)
+        ]
+    seconds = max(one["start"] + one["latency"] for one in done) - min(one["start"] for one in done) if done else 0
+    return sum(one["output_tokens"] for one in done) / seconds if seconds else None
+
+
+def _cost(one: Tried) -> str:
+    if one.cost is None:
+        return "Its cost is not known, since the failing cell answered no request."
+    return f"Its throughput differs by {one.cost:+.0f} % over the requests that the failing cell answered."
+
+
+def _row(one: Tried) -> list[Phrase]:
+    facts = one.to_json()
+    result: Phrase = {
+        "pass": [f"pass, {len(one.runs)} of {len(one.runs)} ({100 * (one.confidence or 0):.0f} % confidence)"],
+        "same": [f"{facts['outcome']}, the same"],
+        "different": ["fails differently: {}", one.runs[-1].cause[:160]],
+    }[one.result]
+    rate = facts["output_throughput"]
+    speed = "" if rate is None else f"{rate:.1f}" + ("" if one.cost is None else f" ({one.cost:+.0f} %)")
+    return [[one.control.title], ["{}", facts["change"]], result, [str(facts["requests"])], [speed]]

@@ -1,0 +1,151 @@
+"""What every search shares: its run folder, budget and result, and the judging of failures that come and go."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from orchestrator import interrupt
+from orchestrator.cluster.server import secret_values
+from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.pool import Pool
+from orchestrator.investigate.chance import Rate
+from orchestrator.investigate.trials import OutOfBudgetError, Trial, Trials
+from orchestrator.matrix.options import Options
+from orchestrator.matrix.results import Results
+from orchestrator.matrix.runner import Runner
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.schedule import order, select
+from orchestrator.progress import Progress
+from orchestrator.spec.playbook import Playbook
+from orchestrator.store.run import FORMAT, RunFolder
+from orchestrator.verdict.logs import load_rules
+
+Phrase = list[Any]
+"""Our own words, then the text from the run that goes in for each `{}`."""
+_FAILURES_IF_FLAKY = 3
+_MOST_RUNS = 30
+
+
+@dataclass
+class Answer:
+    exit_status: int
+    words: str
+    lines: list[Phrase]
+    tables: list[dict[str, Any]] = field(default_factory=list)
+    subject: Trial | None = None
+    """The failure that `report` is to describe."""
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Failure:
+    """A failure that was seen, and how often its cell gives it."""
+
+    first: Trial
+    rate: Rate
+
+    def to_json(self) -> dict[str, Any]:
+        return self.first.to_json() | asdict(self.rate)
+
+
+class Search(ABC):
+    kind: str
+    trials: Trials
+
+    def __init__(self, playbook: Playbook, cells: list[Cell], options: Options, confidence: float, tries: int) -> None:
+        self.playbook, self.planned, self.options, self.confidence = playbook, cells, options, confidence
+        self.cells = [cell for group in order(select(playbook, cells, options.only)) for cell in group]
+        if not self.cells:
+            raise InputError("--only: every cell that it picks is skipped. `plan` says why.")
+        self.tries = max(tries, *(cell.settings.repeats for cell in self.cells))
+
+    @abstractmethod
+    def search(self) -> None:
+        """May be ended at any trial, by the budget or an interrupt."""
+
+    @abstractmethod
+    def answer(self, finished: bool) -> Answer:
+        """The best one so far."""
+
+    def find_failure(self, cells: Iterable[Cell]) -> Failure | None:
+        """The first of the cells to fail. If the playbook expects some to fail, the others are not tried."""
+        cells = list(cells)
+        cells = [cell for cell in cells if expects_failure(cell)] or cells
+        for passes in range(self.tries):
+            for cell in cells:
+                if not (trial := self.trials.run(cell)).passed:
+                    return Failure(trial, Rate(1, passes))
+        return None
+
+    def estimate(self, failure: Failure, failures: int = 1) -> None:
+        """Repeat its cell until it has failed that often, or three times if it also passes."""
+        rate = failure.rate
+        for _ in range(_MOST_RUNS):
+            if rate.failures >= (_FAILURES_IF_FLAKY if rate.passes else failures):
+                return
+            if self.trials.run(failure.first.cell).fails_like(failure.first):
+                rate.failures += 1
+            else:
+                rate.passes += 1
+
+    def until_sure(self, cell: Cell, failure: Failure, done: int = 0) -> list[Trial]:
+        """Run the cell until it fails, or has passed too often for luck. Each run is like those that gave the rate."""
+        runs: list[Trial] = []
+        while done + len(runs) < failure.rate.passes_needed(self.confidence) and all(one.passed for one in runs):
+            runs.append(self.trials.run(cell))
+        return runs
+
+
+def expects_failure(cell: Cell) -> bool:
+    return bool(cell.expect and cell.expect.outcome not in ("pass", "skipped"))
+
+
+def investigate(search: Search, pool: Pool, progress: Progress) -> dict[str, Any]:
+    """Returns the result, also after an interrupt or a fault of the test bed."""
+    playbook, options = search.playbook, search.options
+    secrets, rules = {value for cell in search.cells for value in secret_values(cell)}, load_rules(options.rules)
+    with closing(RunFolder.open(options.out, playbook, secrets, options.resume, options.sets, search.kind)) as run:
+        results = Results(run, playbook.name, [], rules, {}, None)
+        trials = search.trials = Trials(pool, playbook, search.planned, Runner(run, results, options, progress))
+        run.event("run_resumed" if run.resumed else "run_started", playbook=playbook.name, search=search.kind)
+        progress.say(f"{search.kind} {playbook.name}, into {run.path}")
+        finished = False
+        try:
+            with closing(trials):
+                search.search()
+                finished = True
+        except OutOfBudgetError:
+            pass
+        except KeyboardInterrupt:
+            results.interrupted = True
+        except OSError as error:
+            results.problems.append(f"{error.filename or run.path}: {error.strerror}. Check the disk.")
+        except (BedError, InputError) as error:
+            if isinstance(error, InputError) and run.discard_if_unused():
+                raise
+            results.problems += error.problems
+        with interrupt.shielded():
+            return _conclude(search, results, finished)
+
+
+def _conclude(search: Search, results: Results, finished: bool) -> dict[str, Any]:
+    answer, run, history = search.answer(finished), results.run, search.trials.history
+    if not finished:
+        why = results.stopped or ("it was interrupted" if results.interrupted else "the test bed failed")
+        answer.lines.append([f"This is the best answer so far: {why}. `--resume` goes on."])
+    findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables}
+    summary = results.conclude(answer.exit_status, findings | {"subject": answer.subject and answer.subject.cell.id})
+    result = {
+        "format": FORMAT,
+        "kind": search.kind,
+        **{key: summary[key] for key in ("exit_status", "problems", "folder", "findings")},
+        "finished": finished,
+        "runs": len(history),
+        "server_starts": sum(trial.fresh for trial in history),
+        **answer.data,
+    }
+    run.write(f"{search.kind}.json", result)
+    run.event("run_finished", exit_status=result["exit_status"])
+    return dict(run.hide(result))

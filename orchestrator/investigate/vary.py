@@ -1,0 +1,46 @@
+"""A cell with some settings changed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.plan.cells import Cell, make_cell
+from orchestrator.plan.images import cell_problems
+from orchestrator.plan.trials import fault_problems
+from orchestrator.spec.assignments import Assignment
+from orchestrator.spec.playbook import Playbook
+
+Changes = Mapping[Any, Any]
+"""Values by the path of their setting. None removes it."""
+
+
+def vary(playbook: Playbook, cell: Cell, changes: Changes) -> Cell:
+    """Raises InputError if there can be no such cell."""
+    kept = [one for one in cell.choice if not any(one.path[: len(path)] == path for path in changes)]
+    varied = make_cell(playbook, (*kept, *(Assignment(path, value, playbook.name) for path, value in changes.items())))
+    if problems := [
+        *filter(None, [varied.skip_reason]),
+        *fault_problems(playbook, varied),
+        *cell_problems(playbook, varied),
+    ]:
+        raise InputError(problems)
+    return replace(varied, references=cell.references, expect=cell.expect)
+
+
+def try_vary(playbook: Playbook, cell: Cell, changes: Changes) -> Cell | None:
+    """None if there can be no such cell, or if it is the same one."""
+    try:
+        varied = vary(playbook, cell, changes)
+    except InputError:
+        return None
+    return None if varied.values == cell.values else varied
+
+
+def shown(changes: Changes) -> str:
+    named = (Assignment(path, value, "") for path, value in changes.items())
+    return ", ".join(f"no {one.dotted}" if one.value is None else f"{one.dotted}={_text(one.value)}" for one in named)
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
