@@ -2,6 +2,8 @@ import pytest
 
 from orchestrator import paths
 
+pytest.register_assert_rewrite("tests.real.support")
+
 
 @pytest.fixture
 def user(user):

@@ -1,25 +1,16 @@
 """Real failures of real vLLM."""
 
-import json
-
 import pytest
+
+from tests.real.support import assert_the_frozen_rank_is_named
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]
 
 
+@pytest.mark.long
 def test_a_frozen_rank_is_a_hang_and_is_named(user):
     (cell,) = user.matrix("cpu-frozen-rank")
-
-    assert cell["outcome"] == "hang" and "request 6 is stuck" in cell["reason"]
-    assert json.loads(user.read(cell, "evidence.json"))["progress"]["idle_s"] < 30
-    assert [(odd["node"], odd["rank"]) for odd in cell["odd_ranks"]] == [("node-b", "Worker_TP1")]
-    assert "node-b" in cell["root_cause"]
-    for node in ("node-a", "node-b"):
-        assert any(
-            "vllm/" in path.read_text()
-            for path in (user.folder / "run" / cell["folder"]).glob(f"nodes/{node}/stacks/*.txt")
-        )
-    assert json.loads(user.read(cell, "ray-state.json"))["alive"] == 2
+    assert_the_frozen_rank_is_named(user, cell)
     assert user.processes() == {}
 
 
@@ -30,6 +21,7 @@ def test_the_expert_parallel_crash_is_traced_to_all_gatherv(user):
     assert user.processes() == {}
 
 
+@pytest.mark.long
 def test_a_tp_that_does_not_divide_the_heads_is_a_start_failure(user):
     playbook = user.write(
         "heads.yaml",

@@ -1,11 +1,15 @@
 """Real vLLM on the CPU, on two Ray nodes of this machine."""
 
+import json
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
+from orchestrator import paths
 from tests.fake_engine import contract
+from tests.real.support import assert_the_frozen_rank_is_named
 from tests.user import COMMAND
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]
@@ -14,21 +18,47 @@ pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def test_the_quickstart_runs_with_no_network_once_built(user):
-    user.run("build", "quickstart")
+def shipped(name):
+    return yaml.safe_load((paths.shipped("playbooks") / f"{name}.yaml").read_text())
+
+
+def run_offline(user, playbook):
+    """The quickstart's two cells pass. Returns the cells that follow them."""
+    user.run("build", playbook)
     segments = set(Path("/dev/shm").iterdir())
-    argv = [*OFFLINE, COMMAND, "matrix", "run", "quickstart", "--out", "run"]
+    argv = [*OFFLINE, COMMAND, "matrix", "run", playbook, "--out", "run"]
     ran = subprocess.run(argv, cwd=user.folder, env=user.env, capture_output=True, text=True)
 
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert ran.stdout.count(" 8/8 ") == 2
-    for cell in (user.folder / "run/cells").iterdir():
-        assert '"total_input_tokens": 256' in (cell / "1/bench.json").read_text()
-        assert '"total_output_tokens": 128' in (cell / "1/bench.json").read_text()
-        assert "TP rank 0" in (cell / "1/nodes/node-a/serve.log").read_text()
-        assert "TP rank 1" in (cell / "1/nodes/node-b/serve.log").read_text()
+    cells = json.loads((user.folder / "run/summary.json").read_text())["cells"]
+    for cell in cells[:2]:
+        assert '"total_input_tokens": 256' in user.read(cell, "bench.json")
+        assert '"total_output_tokens": 128' in user.read(cell, "bench.json")
+        assert "TP rank 0" in user.read(cell, "nodes/node-a/serve.log")
+        assert "TP rank 1" in user.read(cell, "nodes/node-b/serve.log")
     assert user.processes() == {}
     assert set(Path("/dev/shm").iterdir()) <= segments
+    return cells[2:]
+
+
+@pytest.mark.long
+def test_the_quickstart_runs_with_no_network_once_built(user):
+    assert run_offline(user, "quickstart") == []
+
+
+def test_one_offline_server_passes_the_quickstart_and_then_has_a_rank_frozen(user):
+    """Both shipped playbooks for the price of one start."""
+    quickstart, frozen = shipped("quickstart"), shipped("cpu-frozen-rank")
+    assert all(quickstart[key] == frozen[key] for key in frozen.keys() - {"bench", "faults", "expect"})
+    benches = [{"bench.max-concurrency": count} for count in quickstart["matrix"]["bench.max-concurrency"]]
+    last = {"bench": {"num-warmups": 0} | frozen["bench"], "faults": frozen["faults"], "timeouts.stall": "8s"}
+    expect = [{"when": {"timeouts.stall": "8s"}} | one for one in frozen["expect"]]
+    playbook = user.write("both.yaml", **quickstart | {"matrix": {"include": [*benches, last]}, "expect": expect})
+
+    (cell,) = run_offline(user, playbook)
+    assert_the_frozen_rank_is_named(user, cell)
+    assert user.events().count("server_started") == 1
 
 
 def test_the_fake_engines_contract_holds_for_real_vllm(user):
