@@ -58,8 +58,9 @@ def wheel_of_vllm(folder):
     return str(Wheel("tiny-vllm", "1.0", files).write(folder))
 
 
-def test_tools_packages_and_setup_are_added_shipped_and_pruned(alice, lab):
-    image = {"from": images.BASE, "pip": [wheel_of_vllm(alice.folder), "six"], "setup": ['echo "it\'s" >/done']}
+@pytest.mark.parametrize("base", [images.RAY, pytest.param(images.BASE, marks=pytest.mark.long)])
+def test_tools_packages_and_setup_are_added_shipped_and_pruned(alice, lab, base):
+    image = {"from": base, "pip": [wheel_of_vllm(alice.folder), "six"], "setup": ['echo "it\'s" >/done']}
     name = build(alice, image)["image"]
     assert on_each(
         lab, name, "import ray, six, vllm, shutil; print(open('/done').read().strip(), bool(shutil.which('py-spy')))"

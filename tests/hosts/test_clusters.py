@@ -74,6 +74,7 @@ def test_the_labs_topology_works_as_it_is(alice, lab):
     alice.assert_nothing_left()
 
 
+@pytest.mark.long
 def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
     topology = alice.topology(runtime="process", launcher="ray")
     alice.run("up", topology)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.lab import Lab, down, is_up, unavailable, up
+from tests.lab.lifecycle import containers
 
 
 @pytest.fixture(scope="session")
@@ -27,5 +28,6 @@ def session_lab() -> Iterator[Lab]:
 @pytest.fixture
 def lab(session_lab: Lab) -> Iterator[Lab]:
     """Two clean hosts. A test may call `up` for another size: this restores the pair."""
+    before = containers()
     yield session_lab
-    up().reset()
+    (session_lab if containers() == before else up()).reset()

@@ -102,8 +102,12 @@ class Host:
         self.sh("lab-engine stop && lab-engine start")
 
     def reset(self) -> None:
-        self.start()
-        self.sh(f"set -e; engine={'yes' if self.engine else ''}{_RESET}")
+        script = f"set -e; [ -s /run/sshd.pid ]; engine={'yes' if self.engine else ''}{_RESET}"
+        try:
+            self.sh(script)
+        except LabError:  # The host is paused, killed or still starting.
+            self.start()
+            self.sh(script)
 
     def _state(self) -> str:
         return docker("inspect", "--format", "{{.State.Status}}", self.container).strip()

@@ -67,6 +67,11 @@ def is_up() -> bool:
     return engine.answers() and bool(_ours(_folder(), "ps"))
 
 
+def containers() -> set[str]:
+    """The ids of the lab's containers. They change when `up` is asked for other hosts."""
+    return set(_ours(_folder(), "ps", "--all"))
+
+
 def _folder() -> Path:
     default = Path(tempfile.gettempdir(), f"orchestrator-lab-{os.geteuid()}")
     return Path(os.environ.get("ORCHESTRATOR_LAB") or default).absolute()
