@@ -12,6 +12,10 @@ def shipped(folder: str) -> Path:
     return packed if packed.is_dir() else _PACKAGE.parent / folder
 
 
+def shipped_names(folder: str) -> list[str]:
+    return sorted(path.stem for path in shipped(folder).glob("*.yaml"))
+
+
 def home() -> Path:
     """The folder for environments, caches and the state of clusters."""
     if chosen := os.environ.get("ORCHESTRATOR_HOME"):

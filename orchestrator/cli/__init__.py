@@ -14,7 +14,7 @@ from orchestrator.errors import OrchestratorError
 
 # Each adds its commands when imported, and `--help` lists them in this order.
 _MODULES = (
-    *("discover", "doctor", "playbook", "build", "cluster", "matrix", "compare"),
+    *("init", "discover", "doctor", "playbook", "build", "cluster", "matrix", "compare"),
     *("diagnose", "report", "importer", "investigate", "schema"),
 )
 for _name in _MODULES:

@@ -6,13 +6,25 @@ from typing import Annotated
 import typer
 
 from orchestrator import __version__
+from orchestrator.cli import complete
 from orchestrator.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-TopologyArgument = Annotated[str, typer.Argument(metavar="TOPOLOGY", help="A file, or a shipped topology's name.")]
-PlaybookArgument = Annotated[str, typer.Argument(metavar="PLAYBOOK", help="A file, or a shipped playbook's name.")]
-TopologyOption = Annotated[str | None, typer.Option("--topology", help="Use this topology instead of the playbook's.")]
+TopologyArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="TOPOLOGY", help="A file, or a shipped topology's name.", autocompletion=complete.topologies
+    ),
+]
+PlaybookArgument = Annotated[
+    str,
+    typer.Argument(metavar="PLAYBOOK", help="A file, or a shipped playbook's name.", autocompletion=complete.playbooks),
+]
+TopologyOption = Annotated[
+    str | None,
+    typer.Option("--topology", help="Use this topology instead of the playbook's.", autocompletion=complete.topologies),
+]
 Hosts = Annotated[str, typer.Option("--hosts", metavar="A,B", help="Replace the topology's ssh destinations.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 AcceptNew = Annotated[bool, typer.Option("--accept-new-host-keys", help="Trust and record unknown SSH host keys.")]

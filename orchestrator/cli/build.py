@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import complete
 from orchestrator.cli.app import (
     AcceptNew,
     Hosts,
@@ -80,7 +81,10 @@ def _show_built(results: list[dict[str, Any]]) -> None:
 @app.command()
 def prune(
     topology: Annotated[
-        str | None, typer.Argument(metavar="[TOPOLOGY]", help="Its hosts. Default: this machine.")
+        str | None,
+        typer.Argument(
+            metavar="TOPOLOGY", help="Its hosts. Default: this machine.", autocompletion=complete.topologies
+        ),
     ] = None,
     older_than: Annotated[
         str, typer.Option(metavar="DURATION", help="Unused for this long, such as 30d, or 0.")

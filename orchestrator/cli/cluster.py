@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orchestrator.cli import complete
 from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Wait, Waive, app, split
 from orchestrator.cli.output import printable, progress, show, show_json, show_table, tell
 
@@ -24,7 +25,10 @@ def _topology(argument: str, hosts: str) -> "Topology":
 @app.command()
 def up(
     topology: TopologyArgument,
-    serve: Annotated[str | None, typer.Option(metavar="PLAYBOOK", help="Also start this playbook's server.")] = None,
+    serve: Annotated[
+        str | None,
+        typer.Option(metavar="PLAYBOOK", help="Also start this playbook's server.", autocompletion=complete.playbooks),
+    ] = None,
     cell: Annotated[
         str | None, typer.Option(metavar="ID", help="Serve this cell instead of the playbook's base.")
     ] = None,

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli import complete
 from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Waive, app, split
 from orchestrator.cli.output import progress, show, show_json
 from orchestrator.cli.playbook import load
@@ -14,7 +15,10 @@ from orchestrator.cli.playbook import load
 def doctor(
     topology: TopologyArgument,
     playbook: Annotated[
-        str | None, typer.Argument(metavar="[PLAYBOOK]", help="Also check its image, flags and model.")
+        str | None,
+        typer.Argument(
+            metavar="PLAYBOOK", help="Also check its image, flags and model.", autocompletion=complete.playbooks
+        ),
     ] = None,
     fabric: Annotated[
         bool, typer.Option("--fabric", help="Run an all-reduce between the nodes, and measure it.")

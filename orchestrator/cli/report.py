@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import complete
 from orchestrator.cli.app import AcceptNew, Hosts, Json, Out, Sets, Wait, Waive, app, split
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.errors import InputError
@@ -50,7 +51,10 @@ def report(
 @app.command()
 def replay(
     bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A repro.tar.gz.")],
-    topology: Annotated[str | None, typer.Option(help="Default: the bundle's shape, on --hosts or here.")] = None,
+    topology: Annotated[
+        str | None,
+        typer.Option(help="Default: the bundle's shape, on --hosts or here.", autocompletion=complete.topologies),
+    ] = None,
     hosts: Hosts = "",
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before running a stranger's code.")] = False,
     out: Out = None,

@@ -12,15 +12,18 @@ Kind = Literal["topologies", "playbooks"]
 
 
 def locate(argument: str, kind: Kind, folder: Path = Path(), place: str = "") -> Path:
-    """Look in `folder`, then in its `topologies` or `playbooks`, then among the shipped files."""
+    """Look in `folder`. Without `./` in front, then in its `topologies` or `playbooks`, and among the shipped files."""
     given = os.path.expanduser(argument)
-    for base in (folder, folder / kind, paths.shipped(kind)):
+    explicit = given.startswith("./")
+    for base in (folder,) if explicit else (folder, folder / kind, paths.shipped(kind)):
         for suffix in ("", ".yaml", ".yml"):
             path = base / (given + suffix)
             if os.path.exists(path) and not path.is_dir():
                 return path
-    shipped = sorted(path.stem for path in paths.shipped(kind).glob("*.yaml"))
+    place = f"{place}: " if place else ""
+    if explicit:
+        raise InputError(f"{place}`{argument}` is no file. Check the path.")
     raise InputError(
-        f"{place + ': ' if place else ''}`{argument}` is neither a file nor one of the shipped {kind}. "
-        + suggest(Path(argument).stem, shipped)
+        f"{place}`{argument}` is neither a file nor one of the shipped {kind}. "
+        + suggest(Path(argument).stem, paths.shipped_names(kind))
     )
