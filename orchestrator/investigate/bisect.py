@@ -108,9 +108,10 @@ class Bisect(Search):
                 raise
             self._record(number, "skip", f"does not build: {error.problems[0]}")
             return
-        trial = self.trials.run(cell)
+        count = max(_SAMPLES, cell.settings.repeats) if self.limit else 1
+        trial = (runs := self.trials.run_several(cell, count, fresh=True))[-1]
         if self.limit and trial.passed:
-            self._measure(number, trial, self.limit)
+            self._measure(number, runs, self.limit)
         elif trial.passed:
             self._record(number, "good")
         elif self.failure and trial.fails_like(self.failure.first):
@@ -118,13 +119,8 @@ class Bisect(Search):
         else:
             self._record(number, "skip", f"fails differently: {trial.cause}")
 
-    def _measure(self, number: int, first: Trial, limit: Limit) -> None:
-        runs, wanted = [first], max(_SAMPLES, self.cells[0].settings.repeats)
-        while len(runs) < wanted and runs[-1].passed:
-            runs.append(self.trials.run(first.cell, fresh=False))
-        if not runs[-1].passed:
-            self._record(number, "skip", f"fails: {runs[-1].cause}")
-            return
+    def _measure(self, number: int, runs: list[Trial], limit: Limit) -> None:
+        first = runs[0]
         if not isinstance(first.verdict.metrics.get(limit.metric), int | float):
             raise InputError(f"--metric: there is no {limit.metric}. {suggest(limit.metric, first.verdict.metrics)}")
         values = [one.verdict.metrics[limit.metric] for one in runs]
@@ -183,6 +179,7 @@ class Bisect(Search):
             [{"header": ["Step", "Tried", "Result", "Detail"], "rows": rows}] * bool(rows),
             visits[bisection.bad].last if bisection.bad in visits else None,
             data,
+            self.repeats_for(self.failure),
         )
 
     def _wrong_end(self) -> Phrase | None:

@@ -9,7 +9,7 @@ from orchestrator.spec import yamlwrite
 from orchestrator.spec.playbook import Playbook
 
 
-def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], confirmed: bool) -> str:
+def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], repeats: int, confirmed: bool) -> str:
     cell, verdict = trial.cell, trial.verdict
     data, path = flatten(cell), playbook.topologies[cell.settings.topology].document.path.absolute()
     entries = [difference(data, flatten(other)) for other in references]
@@ -22,6 +22,8 @@ def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], c
     comments += [f"The secret flag --{name} is left out." for name in serve if is_secret(name)]
     expect = {"outcome": verdict.outcome} | ({} if verdict.category == "none" else {"category": verdict.category})
     whole = {"version": 1, "topology": path.stem if path.parent == paths.shipped("topologies") else str(path), **data}
+    if repeats > 1:
+        whole["repeats"] = repeats
     if entries:
         whole["matrix"] = {"include": [*entries, {}]}
     return yamlwrite.document(whole | {"expect": [*({"when": entry} for entry in entries), expect]}, *comments)

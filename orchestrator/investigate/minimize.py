@@ -133,7 +133,7 @@ class Minimize(Search):
         best = self.confirmed or (self.shrinker.best if self.shrinker else failure.first)
         references = [cell for cell in self.planned if cell.id in best.cell.references.values()]
         run = self.trials.runner.run
-        text = minimal_playbook(self.playbook, best, references, bool(self.confirmed))
+        text = minimal_playbook(self.playbook, best, references, self.repeats_for(failure), bool(self.confirmed))
         write_text(run.path / "minimal.yaml", run.hide(text))
         changes = difference(flatten(failure.first.cell), flatten(best.cell))
         working = [one for one in self.tried if one.result == "pass"]
@@ -157,9 +157,8 @@ class Minimize(Search):
             "rows": list(map(_row, self.tried)),
         }
         lost = finished and not self.confirmed
-        return Answer(
-            int(lost), "did not fail again" if lost else "minimized", lines, [table] * bool(self.tried), best, data
-        )
+        words = "did not fail again" if lost else "minimized"
+        return Answer(int(lost), words, lines, [table] * bool(self.tried), best, data, self.repeats_for(failure))
 
 
 def _past_onset(first: Trial) -> Changes:

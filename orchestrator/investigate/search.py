@@ -25,7 +25,7 @@ from orchestrator.verdict.logs import load_rules
 Phrase = list[Any]
 """Our own words, then the text from the run that goes in for each `{}`."""
 _FAILURES_IF_FLAKY = 3
-_MOST_RUNS = 30
+_MOST_RUNS = 20
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Answer:
     subject: Trial | None = None
     """The failure that `report` is to describe."""
     data: dict[str, Any] = field(default_factory=dict)
+    repeats: int = 1
+    """How many runs it takes for that failure to show."""
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Failure:
 
     first: Trial
     rate: Rate
+    benches: int = 1
+    """How many its server had had by then. They may be what brings it on, so every repeat gets as many."""
 
     def to_json(self) -> dict[str, Any]:
         return self.first.to_json() | asdict(self.rate)
@@ -69,6 +73,9 @@ class Search(ABC):
     def answer(self, finished: bool) -> Answer:
         """The best one so far."""
 
+    def repeats_for(self, failure: Failure | None) -> int:
+        return failure.rate.passes_needed(self.confidence) if failure and failure.rate.passes else 1
+
     def find_failure(self, cells: Iterable[Cell]) -> Failure | None:
         """The first of the cells to fail. If the playbook expects some to fail, the others are not tried."""
         cells = list(cells)
@@ -85,7 +92,7 @@ class Search(ABC):
         for _ in range(_MOST_RUNS):
             if rate.failures >= (_FAILURES_IF_FLAKY if rate.passes else failures):
                 return
-            if self.trials.run(failure.first.cell).fails_like(failure.first):
+            if self._repeat(failure.first.cell, failure).fails_like(failure.first):
                 rate.failures += 1
             else:
                 rate.passes += 1
@@ -94,8 +101,11 @@ class Search(ABC):
         """Run the cell until it fails, or has passed too often for luck. Each run is like those that gave the rate."""
         runs: list[Trial] = []
         while done + len(runs) < failure.rate.passes_needed(self.confidence) and all(one.passed for one in runs):
-            runs.append(self.trials.run(cell))
+            runs.append(self._repeat(cell, failure))
         return runs
+
+    def _repeat(self, cell: Cell, failure: Failure) -> Trial:
+        return self.trials.run_several(cell, failure.benches, fresh=True)[-1]
 
 
 def expects_failure(cell: Cell) -> bool:
@@ -135,7 +145,7 @@ def _conclude(search: Search, results: Results, finished: bool) -> dict[str, Any
     if not finished:
         why = results.stopped or ("it was interrupted" if results.interrupted else "the test bed failed")
         answer.lines.append([f"This is the best answer so far: {why}. `--resume` goes on."])
-    findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables}
+    findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables, "repeats": answer.repeats}
     summary = results.conclude(answer.exit_status, findings | {"subject": answer.subject and answer.subject.cell.id})
     result = {
         "format": FORMAT,

@@ -110,6 +110,18 @@ class Trials:
         self.history.append(Trial(cell, folder, verdict, bool(evidence and "startup" in evidence.seconds)))
         return self.history[-1]
 
+    def run_several(self, cell: Cell, count: int, fresh: bool) -> list[Trial]:
+        """On one server, up to a failure."""
+        runs = [self.run(cell, fresh)]
+        while len(runs) < count and runs[-1].passed:
+            runs.append(self.run(cell, fresh=False))
+        return runs
+
+    @property
+    def benches(self) -> int:
+        """How many the latest server has had."""
+        return next(number for number, trial in enumerate(reversed(self.history), 1) if trial.fresh)
+
     def _check_budget(self) -> None:
         if self.runner.should_stop():
             raise OutOfBudgetError

@@ -83,17 +83,14 @@ class Verify(Search):
             pair.failure = self.find_failure([pair.before])
         if not pair.failure:
             pair.old = self._sample(pair.before)
-            pair.failure = None if pair.old[-1].passed else Failure(pair.old[-1], Rate(1, len(pair.old) - 1))
+            pair.failure = None if pair.old[-1].passed else Failure(pair.old[-1], Rate(1, 0), self.trials.benches)
         if pair.failure:
             self.estimate(pair.failure, failures=2)
 
     def _sample(self, cell: Cell) -> list[Trial]:
         """Enough passes on one server to compare speeds, or up to a failure."""
         wanted = cell.settings.repeats if "repeats" in cell.settings.model_fields_set else _SAMPLES
-        runs: list[Trial] = []
-        while len(runs) < wanted and all(one.passed for one in runs):
-            runs.append(self.trials.run(cell, fresh=False))
-        return runs
+        return self.trials.run_several(cell, wanted, fresh=False)
 
     def _compare_speeds(self) -> None:
         metrics = []

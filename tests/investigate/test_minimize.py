@@ -73,3 +73,19 @@ def test_a_budget_gives_the_best_answer_so_far(user):
 
 def test_with_no_failure_there_is_nothing_to_minimize(user):
     assert "No cell failed in 2 runs" in user.run("minimize", user.playbook(), "--tries", "2", status=1).stdout
+
+
+def test_a_failure_that_comes_every_other_start_is_not_taken_for_fixed(user):
+    every_other = f"""def start(flags):
+    with open({str(user.folder / "starts")!r}, "a") as starts:
+        starts.write(".")
+        broken = starts.tell() % 2 == 0 and "--cure" not in flags
+    return ["--fake-crash-after", "0"] * broken
+"""
+    engine.install(user.folder, every_other)
+    own = ["--no-controls", "--no-shrink", "--control", "serve.placebo=1", "--control", "serve.cure=1"]
+    result = user.json("minimize", engine.playbook(user), *own, "--confidence", "0.7", "--out", "run")
+
+    assert (result["failure"]["failures"], result["failure"]["passes"]) == (3, 3)
+    assert [(one["result"], one["runs"]) for one in result["controls"]] == [("same", 2), ("pass", 2)]
+    assert minimal(user)["repeats"] == 2

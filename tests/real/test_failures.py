@@ -19,6 +19,8 @@ def test_the_expert_parallel_crash_is_traced_to_all_gatherv(user):
     assert cell["outcome"] == "crash"
     assert "all_gatherv" in cell["root_cause"] and "NotImplementedError" in cell["root_cause"]
     assert user.processes() == {}
+    assert "all_gatherv" in user.json("report", "run")["title"]
+    assert "[pip3] torch==" in (user.folder / "run/report/issue.md").read_text()
 
 
 @pytest.mark.long

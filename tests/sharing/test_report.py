@@ -147,7 +147,9 @@ def test_the_scripts_reproduce_it_without_the_tool(user, launcher):
     user.run("report", "run")
     bundle = extracted(user)
     env = user.env | {"LOGS": "logs", "PATH": f"{os.path.dirname(sys.executable)}:{os.defpath}"}
-    ran = subprocess.run(["timeout", "120", "sh", "scripts/run.sh"], cwd=bundle, env=env, capture_output=True, text=True)
+    ran = subprocess.run(
+        ["timeout", "120", "sh", "scripts/run.sh"], cwd=bundle, env=env, capture_output=True, text=True
+    )
 
     assert ran.returncode == 1, ran.stdout + ran.stderr
     original = json.loads((bundle / "bundle.json").read_text())["failure"]["signature"]

@@ -112,6 +112,8 @@ class _Bundle:
         ]
         expect = {"when": cells[-1], "outcome": self.subject.row["outcome"]}
         whole = {"version": 1, "topology": "topology.yaml", **data, "matrix": {"include": cells}}
+        if (repeats := (self.subject.summary.get("findings") or {}).get("repeats", 1)) > 1:
+            whole["repeats"] = repeats
         return yamlwrite.document(whole | {"expect": [expect] if cells[-1] or len(cells) == 1 else None})
 
     def _lock(self) -> dict[str, Any]:
