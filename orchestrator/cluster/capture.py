@@ -3,26 +3,28 @@
 from orchestrator.cluster import ray
 from orchestrator.cluster.node import Node
 from orchestrator.cluster.server import get
-from orchestrator.cluster.watch import Watcher
+from orchestrator.cluster.watch import Watcher, check_fit
 from orchestrator.errors import BedError
 from orchestrator.store.files import write_json, write_text
 
 
 def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
-    """Returns the problems of each node that could not be asked. What a node lacks is in its capture.json."""
+    """Returns the problems of each node that is unfit or could not be asked. What one lacks is in capture.json."""
     cluster, server = watcher.cluster, watcher.server
     cluster.progress.status("capturing every node")
 
     def capture_on(node: Node) -> None:
         node.link.call("capture", takes=limit + 5, folder=f"{watcher.attempt}/node", limit=limit)
+        polled = node.link.call("poll")
         if node is cluster.head and server:
             metrics = get(cluster, server, "/metrics", limit=2)
             text = metrics["data"].decode(errors="replace")
             missing = f"# missing: /metrics gave {metrics['status'] or text}\n"
             write_text(watcher.folder / "metrics.txt", text if metrics["status"] == 200 else missing)
-            if "ray" in node.link.call("poll")["jobs"]:
+            if "ray" in polled["jobs"]:
                 state = ray.state(node, limit) or {"missing": f"Ray did not answer within {limit:g} s"}
                 write_json(watcher.folder / "ray-state.json", state)
+        check_fit({node.name: polled})
 
     return {name: error.problems for name, error in cluster.attempt(capture_on).errors.items()}
 

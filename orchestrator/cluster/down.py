@@ -8,6 +8,7 @@ from orchestrator.cluster.node import Node, whoami
 from orchestrator.cluster.up import saved_logs_folder
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
+from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.pool import Host, Pool
 from orchestrator.spec.topology import Topology
 
@@ -34,11 +35,13 @@ def down(pool: Pool, topology: Topology, grace: float, force: bool = False) -> R
 
     with interrupt.shielded():
         results = fan_out(nodes, remove)
+        taken = {node.folder.path for node in nodes}
+        swept = fan_out(dict.fromkeys(reached.values.values()), lambda host: _delete_stubs(host, taken))
     unreached = [f"{name} was not cleaned up. {error}" for name, error in reached.errors.items()]
     return Removal(
         removed=[node.name for node in results.values],
         logs=[str(folder) for folder in logs.values() if folder.exists()],
-        problems=list(dict.fromkeys(unreached + unrecorded.problems + results.problems)),
+        problems=list(dict.fromkeys(unreached + unrecorded.problems + results.problems + swept.problems)),
     )
 
 
@@ -52,6 +55,12 @@ def _containers_without_folder(host: Host, topology: Topology) -> list[Node]:
         for path, record in records.items()
         if path not in host.facts.records and path == f"{ours}{record['cluster']}.{record['node']}"
     ]
+
+
+def _delete_stubs(host: Host, taken: set[str]) -> None:
+    """Nothing is started from a folder before its record is whole."""
+    for path in set(host.facts.stubs) - taken:
+        NodeFolder(host.shell, path, {}).delete()
 
 
 def _refuse_if_anothers(node: Node) -> None:

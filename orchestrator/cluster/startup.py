@@ -30,7 +30,7 @@ def await_server(watcher: Watcher, timeouts: Timeouts, label: str) -> Ending | N
     """None once `/health` answers 200."""
     began, cluster = time.monotonic(), watcher.cluster
     limit = min(timeouts.startup, timeouts.cell or timeouts.startup)
-    watcher.signs = Signs()
+    watcher.signs, watcher.stall = Signs(), timeouts.startup_stall
     while True:
         sight = watcher.look()
         waited = time.monotonic() - began

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,7 +15,7 @@ from orchestrator.cluster.signs import Signs
 from orchestrator.errors import BedError
 
 TICK = 0.25
-_SLOW_LOOK = 5.0
+_SLOW_REPLY = 5.0
 _COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
 RAY_LOGS = "ray/session_2*/logs/**"
@@ -46,6 +46,12 @@ class OutOfTimeError(Exception):
     pass
 
 
+def check_fit(polls: Mapping[str, dict[str, Any]]) -> None:
+    """A node that is being stopped, or cannot write, makes a sound engine fail."""
+    if problems := [f"{name}: {reply['unfit']}" for name, reply in polls.items() if reply.get("unfit")]:
+        raise BedError(problems)
+
+
 class Watcher:
     """Copies by offset, so each byte travels once, and a lost host loses only its last second."""
 
@@ -59,6 +65,8 @@ class Watcher:
         self.signs = Signs()
         self.last_line = ""
         self.deadline: float | None = None
+        self.stall: float | None = None
+        """The playbook's own limit on silence, if it has one."""
         self._offsets: dict[str, dict[str, int]] = {name: {} for name in cluster.nodes}
         self._locks = {name: threading.Lock() for name in cluster.nodes}
         self.incomplete: set[str] = set()
@@ -90,13 +98,11 @@ class Watcher:
             if copy:
                 self._copy(node, final=False, limit=_COPY_INTERVAL)
             if node is self.cluster.head:
-                return node.link.call("poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
-            return node.link.call("poll")
+                return self._ask(node, "poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
+            return self._ask(node, "poll")
 
-        began = time.monotonic()
         replies = self.cluster.each(look_at)
-        if time.monotonic() - began > _SLOW_LOOK:
-            self.signs.note("a host that had not answered")  # A host that was frozen stalls the engine with it.
+        check_fit(replies)
         for reply in replies.values():
             self.signs.note_activity(reply.get("activity") or {})
         if copy:
@@ -105,6 +111,14 @@ class Watcher:
         self._seen = head["version"]
         lost = {name: reply.get("activity", {}).get("lost", []) for name, reply in replies.items()}
         return Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"], lost)
+
+    def _ask(self, node: Node, op: str, takes: float = 0, **args: Any) -> dict[str, Any]:
+        """A host that was frozen has stalled the engine with it, so a late reply starts the wait for a hang anew."""
+        began = time.monotonic()
+        reply = node.link.call(op, takes, **args)
+        if time.monotonic() - began > takes + min(_SLOW_REPLY, self.stall / 2 if self.stall else _SLOW_REPLY):
+            self.signs.note("a host that had not answered")
+        return reply
 
     def collect(self, final: bool = False) -> dict[str, list[str]]:
         """Copy all that is left. Returns the problems of each node whose evidence is incomplete."""
@@ -134,7 +148,7 @@ class Watcher:
             patterns += [f"{self.attempt}/{name}" for name in _ATTEMPT_FILES]
             (self.folder / "nodes" / node.name).mkdir(parents=True, exist_ok=True)
             while True:
-                reply = node.link.call("fetch", patterns=patterns, offsets=offsets, final=final)
+                reply = self._ask(node, "fetch", patterns=patterns, offsets=offsets, final=final)
                 data = memoryview(reply["data"])
                 for path, offset, length in reply["pieces"]:
                     self._store(node.name, path, data[:length])

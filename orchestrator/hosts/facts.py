@@ -27,8 +27,8 @@ fact routes cat /proc/net/route
 fact rdma_devices find /dev/infiniband -type c
 fact visible_gpus printf %s "$CUDA_VISIBLE_DEVICES"
 fact ssh_connection printf %s "$SSH_CONNECTION"
-for record in "$root/clusters/$(uname -n)/$1"/*/node.json; do
-    [ -f "$record" ] && fact "record ${record%/*}" cat "$record"
+for folder in "$root/clusters/$(uname -n)/$1"/????????.*; do
+    [ -d "$folder" ] && fact "record $folder" cat "$folder/node.json"
 done
 """
 
@@ -54,6 +54,8 @@ class Facts:
     """The topology's nodes on this host, by folder."""
     hardware: Hardware | None = None
     visible_gpus: str | None = None
+    stubs: tuple[str, ...] = ()
+    """Folders of the topology that have no whole record, since making or deleting them was cut short."""
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path
@@ -87,13 +89,13 @@ def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = Fa
     found = sections(shell.script("read the host's facts", script, topology, root, timeout=40 if with_hardware else 30))
     hostname, machine = found["uname"].split()
     routes = [line.split() for line in found["routes"].splitlines()[1:]]
-    records = {}
+    records, stubs = {}, []
     for name, text in found.items():
         if name.startswith("record "):
             try:
                 records[name.removeprefix("record ")] = json.loads(text)
             except ValueError:
-                continue  # Cut short while it was written, so nothing was started from it.
+                stubs.append(name.removeprefix("record "))
     return Facts(
         hostname=hostname,
         machine=machine,
@@ -111,6 +113,7 @@ def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = Fa
         ssh_address=next(iter(found["ssh_connection"].split()[2:3]), None),
         rdma_devices=tuple(sorted(found["rdma_devices"].split())),
         records=records,
+        stubs=tuple(stubs),
         visible_gpus=found["visible_gpus"] or None,
         hardware=hardware.parse(found) if with_hardware else None,
     )

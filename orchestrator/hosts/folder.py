@@ -23,7 +23,7 @@ folder=$1 home=$2 hub=$3
 shift 3
 mkdir -p "$hub" "$home"
 umask 077
-trap '[ -f "$folder/node.json" ] || rm -rf "$folder"' EXIT
+trap '[ -s "$folder/node.json" ] || rm -rf "$folder"' EXIT
 mkdir -p "$folder"
 chmod 700 "$folder"
 tar -xmof - -C "$folder"

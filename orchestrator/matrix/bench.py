@@ -29,6 +29,7 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, rule: StallRule, evidence
     """`salt` makes the prompts differ from those of every other bench on this server."""
     cluster, head, server = watcher.cluster, watcher.cluster.head, watcher.server
     assert server
+    watcher.stall = cell.settings.timeouts.stall
     lost_at_start = {node: len(titles) for node, titles in watcher.look(wait=0).lost.items()}
     name = _start(watcher, server, cell, salt)
     began, limit = time.monotonic(), cell.settings.timeouts.cell

@@ -9,12 +9,19 @@ import os
 import stat
 
 BATCH_BYTES = 4 << 20
+_LEAST_FREE_BYTES = 1 << 20
 
 
 class Files:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.secrets: frozenset[bytes] = frozenset()
+
+    def disk_is_full(self) -> bool:
+        """Some file systems count no blocks or no inodes, and give 0 for all of them."""
+        disk = os.statvfs(self.folder)
+        blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+        return bool(disk.f_blocks and blocks * disk.f_frsize < _LEAST_FREE_BYTES) or disk.f_files > disk.f_ffree == 0
 
     def _sizes(self, patterns: list[str]) -> dict[str, int]:
         sizes = {}

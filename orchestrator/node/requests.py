@@ -167,7 +167,15 @@ class Node:
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, name), "rb") as file:
                 found[name] = json.loads(self.files.mask(file.read()))
         activity = self._probes.activity() if self._probes else None
-        return {**reply, "documents": found, **({"activity": activity} if activity else {})}
+        return {**reply, "documents": found, "unfit": self._unfit(), **({"activity": activity} if activity else {})}
+
+    def _unfit(self) -> str | None:
+        """Why the engine is not to blame for what it does here now."""
+        if self.finished.is_set():
+            return "the node is shutting down, as when Docker or its host stops. Check the host."
+        if self.files.disk_is_full():
+            return "the disk that holds the node's logs is full. Free space on the host."
+        return None
 
     def op_watch(self, file: str | None, gpus: list[str] | None = None) -> None:
         """Append a row of telemetry to `file` each second, and tell the signs of work in each poll. None stops it."""
