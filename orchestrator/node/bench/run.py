@@ -19,11 +19,16 @@ from .output import Output
 from .prompts import Prompt, Writer
 from .sender import Sender
 from .spec import Spec, load
+from .strain import Strain, busy_seconds
 from .tokenizer import Tokenizer
 from .tool import Tool
 
 FORMAT = 1
 _PROGRESS_INTERVAL = 0.25
+_SATURATED = (
+    "{} was saturated, so the figures show its limit and not the server's. "
+    "Lower max-concurrency or request-rate, or free a core on the head."
+)
 
 
 def main(spec_path: str, out_dir: str) -> int:
@@ -51,6 +56,7 @@ class _Run:
         self._model = spec.model
         self._exact = False
         self._duration = self._cpu = 0.0
+        self._own_strain, self._tool_strain = Strain(), Strain()
 
     async def supervise(self) -> None:
         """Report progress until the work ends or a signal stops it, then write the result."""
@@ -59,7 +65,9 @@ class _Run:
             with contextlib.suppress(RuntimeError):  # Only the main thread can take signals.
                 asyncio.get_running_loop().add_signal_handler(number, work.cancel)
         while not work.done():
-            self._output.replace("progress.json", self._progress())
+            progress = self._progress()
+            self._output.replace("progress.json", progress)
+            self._sample_strain(bool(progress["open"]))
             await asyncio.wait([work], timeout=_PROGRESS_INTERVAL)
         if not work.cancelled():
             work.result()
@@ -74,6 +82,14 @@ class _Run:
         if self._tool and not progress["open"]:
             progress["idle_s"] = max(progress["idle_s"], self._tool.relay.waiting())
         return progress
+
+    def _sample_strain(self, waiting: bool) -> None:
+        now, tool = time.perf_counter(), self._tool
+        measuring = self._ledger.phase == "main"
+        if tool and tool.pid:
+            measuring = measuring and (waiting or now - tool.relay.last < _PROGRESS_INTERVAL)
+            self._tool_strain.sample(now, busy_seconds(tool.pid) if measuring else None)
+        self._own_strain.sample(now, (busy_seconds(os.getpid()) or time.process_time()) if measuring else None)
 
     async def _work(self) -> None:
         spec, ledger = self._spec, self._ledger
@@ -140,6 +156,8 @@ class _Run:
     def _result(self, finished: bool) -> dict[str, Any]:
         spec, ledger = self._spec, self._ledger
         figures = ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles)
+        own = "The port through which the tool is watched" if self._tool else "The load generator"
+        saturated = [who for who, one in ((own, self._own_strain), ("The tool", self._tool_strain)) if one.saturated]
         return {
             "format": FORMAT,
             "date": time.strftime("%Y%m%d-%H%M%S"),
@@ -158,9 +176,10 @@ class _Run:
             "checks_failed": ledger.failed["check"],
             "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
             **({"tool_error": self._problem} if self._problem else {}),
-            "notes": ledger.notes,
+            "notes": [*ledger.notes, *map(_SATURATED.format, saturated)],
             "first_error": ledger.first_error,
             "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,
+            "client_saturated": bool(saturated),
         }
 
 

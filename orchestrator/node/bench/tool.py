@@ -26,6 +26,7 @@ _GRACE = 3.0
 class Tool:
     def __init__(self, spec: Spec, ledger: Ledger, folder: str, key: str | None) -> None:
         self.relay = Relay(spec, ledger)
+        self.pid: int | None = None
         self.status: int | None = None
         self.error: str | None = None
         """Why the tool gave no result that could be judged."""
@@ -63,6 +64,7 @@ class Tool:
         except OSError as error:
             self.error = f"cannot run {argv[0]} on the head: {error.strerror}. Install it in the image, or fix its path"
             return
+        self.pid = child.pid
         try:
             seen, since = None, perf_counter()
             while child.poll() is None:
@@ -105,6 +107,7 @@ class Tool:
     def report(self, own: dict[str, Any]) -> dict[str, Any]:
         """The tool's numbers over those measured in passing. What a verdict rests on is never the tool's to replace."""
         kept = ["format", "finished", "first_error", "notes", "completed", "failed", "warmup_failed", "checks_failed"]
+        kept.append("client_saturated")
         result = {**own, **self.numbers, **{key: own[key] for key in kept}}
         result.update(tool=self._spec.tool, tool_status=self.status, tool_error=self.error, tool_shortfall=None)
         result["num_prompts"] = own["completed"] + own["failed"] if self._spec.tool == "command" else own["num_prompts"]
