@@ -27,7 +27,6 @@ from orchestrator.progress import Progress
 from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import Topology
 from orchestrator.store.evidence import Evidence
-from orchestrator.verdict.judge import judge
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,8 @@ def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
     watcher.begin(logs)
     watcher.server, _ = start_server(cluster, cell)
     if ending := await_server(watcher, cell.settings.timeouts, cell.topology.name):
+        from orchestrator.verdict.judge import judge  # Slow to load, and a start that succeeds has no use for it.
+
         capture(watcher, cell.settings.timeouts.capture)
         watcher.collect(final=True)
         Evidence("start", ending).write(logs)
@@ -96,7 +97,6 @@ def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
         raise EngineError(
             [f"The server did not start: {verdict.reason}", *filter(None, [verdict.root_cause, *verdict.advice])]
         )
-    cluster.each(lambda node: node.link.call("watch", file=None, gpus=[]))
     return watcher.server
 
 

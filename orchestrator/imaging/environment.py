@@ -16,8 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-import filelock
-
 from orchestrator import paths
 from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.imaging.installer import Installer
@@ -107,6 +105,8 @@ def _finished(folder: Path) -> Environment | None:
 @contextlib.contextmanager
 def _sole_builder(folder: Path, say: Callable[[str], None]) -> Iterator[TextIO]:
     """Wait until nobody else writes to `folder`, and give its build log."""
+    import filelock
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.with_suffix(".lock"))
     try:

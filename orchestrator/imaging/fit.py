@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import jinja2
-
 from orchestrator import paths
+from orchestrator.imaging.builder import render
 from orchestrator.node.fit import CANARY, STEP_SECONDS
 from orchestrator.plan.archs import gencode, numbers, runs_on, targets_of
 from orchestrator.plan.gpus import driver_for
@@ -41,9 +40,7 @@ def canary_context() -> dict[str, bytes]:
 def canary_dockerfile(base: str, plan: ImagePlan) -> str:
     if not plan.cuda_archs:
         raise ValueError("a plan without GPUs has no canary")
-    text = (paths.shipped("images") / "canary" / "Dockerfile.j2").read_text(encoding="utf-8")
-    template = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True).from_string(text)
-    return template.render(base=base, flags=_flags(plan), canary=CANARY)
+    return render("canary/Dockerfile.j2", base=base, flags=_flags(plan), canary=CANARY)
 
 
 def _flags(plan: ImagePlan) -> list[str]:

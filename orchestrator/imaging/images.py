@@ -9,7 +9,7 @@ from typing import Any
 from orchestrator.errors import BedError, BuildError, InputError, NotBuiltError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging import layers, wheelhouse
+from orchestrator.imaging import layers
 from orchestrator.imaging.builder import Build, run_build
 from orchestrator.imaging.changes import Code, Edits
 from orchestrator.imaging.compile import TREE_LABEL, source_build
@@ -184,6 +184,8 @@ class ImageMaker:
         def context() -> Iterable[bytes]:
             files = {}
             if packages.recipe.steps:
+                from orchestrator.imaging import wheelhouse  # Slow to load, and most starts build nothing.
+
                 target = wheelhouse.Target.of(found, packages.fresh)
                 files = files_in(wheelhouse.fetch(packages.recipe, target, self.progress.say))
             return tar_stream(files | {"Dockerfile": packages.dockerfile(parent.name).encode()})

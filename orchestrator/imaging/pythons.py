@@ -8,7 +8,6 @@ from typing import Any
 
 from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging import wheelhouse
 from orchestrator.imaging.changes import Edits
 from orchestrator.imaging.context import files_in, tar_stream
 from orchestrator.imaging.environment import ensure_environment, existing_environment
@@ -76,6 +75,8 @@ def _find(host: Host, given: str) -> str:
 
 
 def _install(topology: Topology, image: Image, host: Host, progress: Progress, may_build: bool) -> str:
+    from orchestrator.imaging import wheelhouse  # Slow to load, and most starts build nothing.
+
     recipe = make_recipe(version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip)
     base = _hosts_own(host)
     target = wheelhouse.Target.of(survey_environment(host, base), fresh=True)

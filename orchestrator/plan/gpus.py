@@ -38,6 +38,7 @@ def table() -> dict[str, Gpu]:
     return {name: Gpu(name, **row | {"archs": tuple(row["archs"])}) for name, row in _data()["gpus"].items()}
 
 
+@cache
 def find_gpu(name: str) -> Gpu | None:
     """The GPU that a person or nvidia-smi means. Only whole words match, so an RTX A1000 is no A100."""
     words = _words(name)[:20]

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock, Timeout
-
 from orchestrator import paths
 from orchestrator.errors import BedError
 from orchestrator.imaging.source.git import Git
@@ -26,6 +24,8 @@ class Entry(NamedTuple):
 
 class Mirror:
     def __init__(self, say: Say, name: str = "mirror") -> None:
+        from filelock import FileLock
+
         self.say = say
         self.folder = paths.home() / "git" / f"{name}.git"
         self.git = Git(self.folder, env={"GIT_DIR": str(self.folder)})
@@ -47,11 +47,11 @@ class Mirror:
         """Held to change refs. Objects are only ever added, so reading and writing them needs no lock."""
         try:
             self._lock.acquire(timeout=1)
-        except Timeout:
+        except TimeoutError:
             self.say(f"Waiting for another command that is fetching into {self.folder}")
             try:
                 self._lock.acquire(timeout=_LOCK_SECONDS)
-            except Timeout:
+            except TimeoutError:
                 raise BedError(f"{self.folder}: another command has held it for an hour. Stop that one.") from None
         try:
             yield
