@@ -33,6 +33,9 @@ def main() -> None:
     except OSError as error:
         print(f"{error.filename or 'orchestrator'}: {error.strerror or error}", file=sys.stderr)
         sys.exit(3)
+    except MemoryError:
+        print("orchestrator: ran out of memory. Free some, or give it less input at once.", file=sys.stderr)
+        sys.exit(3)
     except Exception:
         # Python's own status would be 1, which means that the engine failed.
         sys.excepthook(*sys.exc_info())

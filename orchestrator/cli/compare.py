@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli import stored
 from orchestrator.cli.app import Json
 from orchestrator.cli.matrix import matrix
 from orchestrator.cli.output import show, show_json
@@ -23,6 +24,7 @@ def compare(
     """Show what changed between two runs, and fail on a slowdown or a new failure."""
     from orchestrator.verdict.compare import compare_runs
 
-    comparison = compare_runs(a, b, threshold or ())
-    show_json(comparison.to_json()) if json else show("\n".join(comparison.lines()))
+    with stored.reading(a, b):
+        comparison = compare_runs(a, b, threshold or ())
+        show_json(comparison.to_json()) if json else show("\n".join(comparison.lines()))
     raise typer.Exit(comparison.exit_status)

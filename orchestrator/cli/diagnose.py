@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import stored
 from orchestrator.cli.app import Json, app
 from orchestrator.cli.output import show, show_json
 from orchestrator.errors import InputError
@@ -37,7 +38,8 @@ def diagnose(
         raise InputError(f"{runs[0]}: is a run, and other arguments are logs. Diagnose them in separate commands.")
     from orchestrator.verdict.stored import rejudge
 
-    cells = [cell for run in runs for cell in rejudge(run, rules)]
+    with stored.reading(*runs):
+        cells = [cell for run in runs for cell in rejudge(run, rules)]
     failed = [cell for cell in cells if cell["outcome"] not in ("pass", "skipped")]
     if json:
         first = failed[0] if failed else {"category": "none", "root_cause": ""}

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.cli import stored
 from orchestrator.cli.app import (
     AcceptNew,
     Budget,
@@ -88,6 +89,8 @@ def run(
         thresholds=tuple(threshold or ()),
     )
     loaded, cells = load(playbook, topology, hosts, sets)
+    if baseline:
+        stored.check(baseline)
     with progress() as reporter, Pool(accept_new) as pool:
         summary = run_matrix(pool, loaded, cells, options, reporter)
     _conclude(summary, json)
@@ -102,7 +105,9 @@ def merge(
     """Join the shards of one matrix. Exits as the whole run would have."""
     from orchestrator.matrix.merge import merge
 
-    _conclude(merge(shards, out), json)
+    with stored.reading(*shards):
+        summary = merge(shards, out)
+    _conclude(summary, json)
 
 
 def _conclude(summary: dict[str, Any], json: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrator.cli import complete
+from orchestrator.cli import complete, stored
 from orchestrator.cli.app import AcceptNew, Hosts, Json, Out, Sets, Wait, Waive, app, split
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.errors import InputError
@@ -33,7 +33,8 @@ def report(
     """Write issue.md and repro.tar.gz for a failure, redacted."""
     from orchestrator.report.bug import write_bug_report
 
-    written = write_bug_report(run, cell, include_prompts, out)
+    with stored.reading(run):
+        written = write_bug_report(run, cell, include_prompts, out)
     size = Path(written["bundle"]).stat().st_size
     if size > _ATTACHMENT_BYTES:
         tell("warning: the bundle is over GitHub's 25 MB for an attachment. Put it elsewhere, and link to it.")

@@ -42,6 +42,8 @@ def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
         found = _read_once(path, kind, needs_lengths, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. The path starts at the playbook's folder") from None
+    except MemoryError:
+        raise ValueError(f"{path} does not fit in this machine's memory. Use a part of it") from None
     if isinstance(found, str):
         raise ValueError(found)
     return found
@@ -70,6 +72,8 @@ def _parse(path: Path, text: str, first_line: int, remedy: str) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}:{first_line + error.lineno - 1}: this is not JSON ({error.msg}). {remedy}") from None
+    except ValueError:
+        raise ValueError(f"{path}:{first_line}: a number here has too many digits. {remedy}") from None
     except RecursionError:
         raise ValueError(f"{path}:{first_line}: this nests too deeply. {remedy}") from None
 

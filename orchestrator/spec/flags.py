@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
+from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch, within_command_limit
 from orchestrator.spec.yamlfile import MAX_DEPTH
 
 KeyPath = tuple[str, ...]
@@ -135,6 +135,7 @@ def _custom_name(written: str) -> str:
 
 def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
     """A pasted command line, or a list of its words, as flags and their values."""
+    within_command_limit(text if isinstance(text, str) else " ".join(map(str, text)))
     if isinstance(text, str):
         text = _SHELL_PARTS.sub(_without_shell, re.sub(r"\\[ \t]*\n", " ", text))
         if found := re.match(r"\s*(?:\$ +)?(?:export +|env +)?(\w+)=", text):

@@ -88,6 +88,12 @@ Requirement = Annotated[
 """For pip. A bare name is a package's, even if a folder has it too."""
 
 
+def brief(value: object) -> str:
+    """Short enough to quote in a message."""
+    text = str(value)
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The remedy for an unknown word."""
     options = {option.lower().replace("_", "-"): option for option in known}
@@ -151,8 +157,8 @@ def _describe(root: type[Model], detail: Any, place: Callable[[Key], str], also:
         return f"{place(key)}: {where + ': ' if where else ''}{text}{'' if text.endswith(('?', '.')) else '.'}"
     if kind in ("literal_error", "enum"):
         options = [option.strip("'") for option in context["expected"].replace(" or ", ", ").split(", ")]
-        return f"{place(key)}: {where} cannot be `{given}`. {suggest(str(given), options)}"
-    found = "a mapping" if isinstance(given, dict) else "a list" if isinstance(given, list) else f"`{given}`"
+        return f"{place(key)}: {where} cannot be `{brief(given)}`. {suggest(brief(given), options)}"
+    found = "a mapping" if isinstance(given, dict) else "a list" if isinstance(given, list) else f"`{brief(given)}`"
     wanted = _WANTED.get(kind.split("_")[0]) or detail["msg"].removeprefix("Input should be ")
     return f"{place(key)}: {where} is {'empty' if given is None else found}. It must be {wanted}."
 

@@ -1,5 +1,6 @@
 """A playbook: base settings, the matrix over them, and expectations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.spec.assignments import Assignment, Reader, merge, override
 from orchestrator.spec.locate import locate
-from orchestrator.spec.model import check_version, in_file_order, suggest, validate
+from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
 from orchestrator.spec.scalars import sounds_like_switch
 from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
+
+MAX_CELLS = 10_000
 
 _OWN_KEYS = ("version", "description", "matrix", "expect")
 Choice = tuple[Assignment, ...]
@@ -77,6 +80,12 @@ def load_playbook(
     )
     for text in sets:
         playbook = _with_setting(playbook, read_assignment("--set", text, reader.engine))
+    if (size := math.prod(map(len, playbook.axes)) + len(playbook.include)) > MAX_CELLS:
+        problems.append(
+            f"{document.place('matrix')}: the matrix has {brief(f'{size:,}')} cells, over the limit of {MAX_CELLS:,}. "
+            "Split it into several playbooks."
+        )
+        raise InputError(in_file_order(problems))
     # Each choice is tried once here, so that a bad value is reported once and with the file's other errors.
     first = tuple(assignment for axis in playbook.axes for assignment in axis[0])
     trials = [(*choice, *_others(first, choice)) for axis in playbook.axes for choice in axis] + list(playbook.include)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
+MAX_COMMAND = 128 << 10
+
 
 class Plain(str):
     """An unquoted scalar, exactly as written."""
@@ -75,6 +77,13 @@ def parse_duration(value: Any) -> float:
     if not 0 < seconds < math.inf:
         raise ValueError(f"`{value}` is not a positive duration. Write it like 90s, 2m or 1h30m")
     return seconds
+
+
+def within_command_limit(text: str) -> str:
+    """Linux passes no longer word to a program, and splitting one takes quadratic time."""
+    if len(text) > MAX_COMMAND:
+        raise ValueError(f"the text has {len(text):,} characters, over the limit of {MAX_COMMAND:,}. Shorten it")
+    return text
 
 
 def _no_nul(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
@@ -22,7 +23,17 @@ from pydantic import (
 from orchestrator.spec.dataset import Dataset, read_dataset
 from orchestrator.spec.image import Image
 from orchestrator.spec.model import Model, ModelName, fold_keys
-from orchestrator.spec.scalars import Duration, Env, Lower, OneOrMany, Plain, Text, VariableName, interpret
+from orchestrator.spec.scalars import (
+    Duration,
+    Env,
+    Lower,
+    OneOrMany,
+    Plain,
+    Text,
+    VariableName,
+    interpret,
+    within_command_limit,
+)
 from orchestrator.spec.topology import Launcher, Mount, Parallelism
 from orchestrator.spec.trials import Check, Fault, Pattern
 
@@ -78,12 +89,15 @@ class Goodput(Model):
         return {name: limit for name, _, limit in pairs}
 
 
+_Command = Annotated[Text, BeforeValidator(_joined), AfterValidator(within_command_limit)]
+
+
 class Bench(Model):
     """The flags of `vllm bench serve`, with its defaults, and the tool that makes the load."""
 
     tool: Annotated[Literal["builtin", "vllm", "command"], Lower] = "builtin"
     flags: Annotated[dict[str, Any], BeforeValidator(_flags)] = Field(default_factory=dict)
-    command: Annotated[Text, BeforeValidator(_joined)] | None = None
+    command: _Command | None = None
     result: Text | None = None
     backend: Annotated[Literal["openai", "openai-chat", "vllm"], Lower] = "openai"
     endpoint: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
@@ -188,7 +202,7 @@ class Settings(Model):
     model: ModelName | None = None
     fetch_model: bool | None = None
     engine: Annotated[Literal["vllm", "custom"], Lower] = "vllm"
-    command: Annotated[Text, BeforeValidator(_joined)] | None = None
+    command: _Command | None = None
     launcher: Launcher | None = None
     parallelism: Parallelism = Field(default_factory=Parallelism)
     serve: dict[str, Any] = Field(default_factory=dict)

@@ -16,10 +16,13 @@ from orchestrator.spec.scalars import Plain
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 8 << 20
+MAX_KEYS = 1024
 
 Key = tuple[str | int, ...]
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+_TOO_DEEP = f"values nest deeper than the limit of {MAX_DEPTH}. Flatten them."
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,8 @@ def _syntax_problem(document: Document, error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark or error.context_mark
     lines = document.text.split("\n")
     number = min(mark.line if mark else 0, len(lines) - 1)
+    if "nesting depth" in str(error.problem):  # The parser looks ahead, and may meet its own limit before ours.
+        return f"{document.path}:{number + 1}: {_TOO_DEEP}"
     if re.match(r" *\t", lines[number]):
         return f"{document.path}:{number + 1}: the line is indented with a tab. Indent with spaces."
     begun = error.context_mark
@@ -117,8 +122,9 @@ class _Builder:
     def __init__(self, document: Document) -> None:
         self.document = document
         self.events: Iterator[Any] = yaml.parse(document.text, Loader=_LOADER)
-        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.values = 0
+        self.characters = 0
 
     def build(self) -> Any:
         data = None
@@ -134,20 +140,24 @@ class _Builder:
         return InputError(f"{self.document.path}:{_line(event)}: {text}")
 
     def _value(self, event: Any, key: Key) -> Any:
-        before = self.values
+        values_before, characters_before = self.values, self.characters
         self.values += 1
+        self.characters += len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
         depth = len(key)
         value: Any
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self._problem(event, f"*{event.anchor} names no earlier &anchor. Quote it if it is text.")
-            value, size = self.anchors[event.anchor]
-            self.values += size
+            value, values, characters = self.anchors[event.anchor]
+            self.values += values
+            self.characters += characters
             depth += _depth(value)
         if depth > MAX_DEPTH:
-            raise self._problem(event, f"values nest deeper than the limit of {MAX_DEPTH}. Flatten them.")
+            raise self._problem(event, _TOO_DEEP)
         if self.values > MAX_VALUES:
             raise self._problem(event, f"with aliases expanded, the file passes {MAX_VALUES:,} values. Shorten it.")
+        if self.characters > MAX_CHARACTERS:
+            raise self._problem(event, "with aliases expanded, the file passes 8 MiB of text. Shorten it.")
         if isinstance(event, yaml.AliasEvent):
             return value
         if isinstance(event, yaml.ScalarEvent):
@@ -157,7 +167,7 @@ class _Builder:
         else:
             value = self._mapping(key)
         if event.anchor:
-            self.anchors[event.anchor] = (value, self.values - before)
+            self.anchors[event.anchor] = (value, self.values - values_before, self.characters - characters_before)
         return value
 
     def _scalar(self, event: Any) -> str | None:
@@ -183,6 +193,9 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._problem(event, "a key must be a word. Quote a value that starts with `{{`.")
             name, line = str(event.value), _line(event)
+            self.characters += len(name)
+            if len(own) >= MAX_KEYS:
+                raise self._problem(event, f"this mapping passes the limit of {MAX_KEYS:,} keys. Shorten it.")
             if name in own:
                 first = self.document.lines[_fold((*key, name))]
                 self.document.duplicates.append(

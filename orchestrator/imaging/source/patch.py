@@ -12,6 +12,9 @@ from orchestrator.errors import InputError
 from orchestrator.imaging.source.kinds import EXECUTABLE, REGULAR, SYMLINK, stays_inside
 from orchestrator.imaging.source.patch_paths import git_path, plain_path, unquote
 
+MAX_BYTES = 32 << 20
+MAX_BINARY_BYTES = 128 << 20
+
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _GIT_HEADER = re.compile(
     rb"(old mode|new mode|deleted file mode|new file mode|(?:rename|copy) (?:from|to)|index|(?:dis)?similarity index)"
@@ -73,7 +76,11 @@ def read_patches(paths: tuple[str, ...]) -> list[Patch]:
     patches, problems = [], []
     for path in paths:
         try:
-            patches.append(parse_patch(path, Path(path).read_bytes()))
+            with open(path, "rb") as file:
+                data = file.read(MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
+                raise InputError(f"{path}: the patch is larger than the limit of 32 MiB. Split it, or use `source`.")
+            patches.append(parse_patch(path, data))
         except OSError as error:
             problems.append(f"{path}: the patch cannot be read: {error.strerror}. Check the path in `patches`.")
         except InputError as error:
@@ -109,6 +116,7 @@ def _as_written(data: bytes) -> bytes:
 class _Parser:
     def __init__(self, name: str, data: bytes) -> None:
         self.name, self.lines, self.at = name, split_lines(data), 0
+        self.binary_room = MAX_BINARY_BYTES
 
     def changes(self) -> list[FileChange]:
         found, commit = [], 0
@@ -229,7 +237,16 @@ class _Parser:
             # A letter gives the line's length in bytes: A to Z, then a to z.
             size = line[0] - ord("A") + 1 if line[:1].isupper() else line[0] - ord("a") + 27
             packed.append(base64.b85decode(line[1:])[:size])
-        return method, zlib.decompress(b"".join(packed))
+        unpacker = zlib.decompressobj()
+        data = unpacker.decompress(b"".join(packed), self.binary_room + 1)
+        self.binary_room -= len(data)
+        if self.binary_room < 0:
+            raise InputError(
+                f"{self.name}:{self.at}: its binary files unpack to more than the limit of 128 MiB. Leave them out."
+            )
+        if not unpacker.eof:
+            raise ValueError("cut short")
+        return method, data
 
     def _peek(self, ahead: int = 0) -> bytes:
         return self.lines[self.at + ahead] if self.at + ahead < len(self.lines) else b""

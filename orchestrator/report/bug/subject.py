@@ -7,7 +7,8 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.report.words import Row, urgency
 from orchestrator.spec.model import suggest
-from orchestrator.store.case import Case
+from orchestrator.spec.stored import check_lines
+from orchestrator.store.case import FOLDER, SENT, Case
 from orchestrator.store.files import read_json
 from orchestrator.store.run import FORMAT
 
@@ -46,4 +47,5 @@ def choose_subject(run: Path, cell: str | None) -> Subject:
             "`summary.md` and `report/index.html` describe such a run."
         )
     row = min(failed, key=urgency)
+    check_lines(run / row["folder"] / FOLDER / SENT)
     return Subject(run, summary, row, Case.read(run / row["folder"]))

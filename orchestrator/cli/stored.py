@@ -1,0 +1,25 @@
+"""Reading run folders from the command line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator.cli.output import tell
+
+
+def check(*folders: Path) -> None:
+    from orchestrator.spec.stored import check_folder
+
+    for folder in dict.fromkeys(folders):
+        for warning in check_folder(folder):
+            tell(f"warning: {warning}")
+
+
+@contextmanager
+def reading(*folders: Path) -> Iterator[None]:
+    """A damaged folder is bad input, whether the check finds the damage or the block does."""
+    from orchestrator.spec.stored import blaming
+
+    check(*folders)
+    with blaming(folders):
+        yield
