@@ -177,7 +177,8 @@ class _Builder:
             return str(event.value)
         if event.value.startswith(("\u201c", "\u2018")):
             raise self._problem(event, f"{event.value} is in curly quotes, which YAML keeps. Use straight quotes.")
-        return None if event.value in _NULLS else Plain(event.value)
+        text = event.value.replace("\xa0", " ").strip(" ")  # From a web page. Quotes keep a no-break space.
+        return None if text in _NULLS else Plain(text)
 
     def _sequence(self, key: Key) -> list[Any]:
         items: list[Any] = []

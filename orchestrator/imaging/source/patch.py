@@ -189,6 +189,8 @@ class _Parser:
         return self._peek().startswith(b"--- ") and self._peek(1).startswith(b"+++ ")
 
     def _names(self) -> tuple[str | None, str | None]:
+        if self._peek().endswith(b" \n"):  # git puts a tab after a name that has a space.
+            raise self._malformed("spaces were added to the ends of its lines, as in a copy from a terminal")
         old, new = (None if _MISSING.match(name) else unquote(name) for name in (self._take()[4:], self._take()[4:]))
         if not (old or new):
             raise self._malformed("neither line before this one names a file")
