@@ -1,0 +1,138 @@
+"""The faults. Each is struck while the controller stands still, and healed as it runs on or once it has ended."""
+
+import errno
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.campaign.controller import PATIENCE, Controller
+from benchmarks.campaign.draw import Injection
+from tests.lab import Host
+from tests.lab.commands import run
+
+_HOME = "/home/alice/.cache/orchestrator"
+_DISK = "16m"
+_FLOODS = (
+    "yes 'INFO 01-01 00:00:00 [loggers.py:1] Received request cmpl-0'",
+    "yes 'Loading: 50%|#####     | 1/2' | tr '\\n' '\\r'",
+    "tr '\\0' x </dev/zero",
+)
+_FLOOD = """
+log=$(ls -t {home}/clusters/*/*/*/jobs/*.log {home}/clusters/*/*/*/supervisor.log 2>/dev/null | head -n 1)
+[ "$log" ] && exec 3>>"$log" || exit 0
+{source} | head -c {size} >&3; echo >&3; echo written
+"""
+
+
+@dataclass(frozen=True)
+class Scene:
+    injection: Injection
+    controller: Controller
+    host: Host
+    out: Path
+    """The folder that holds the run folder."""
+
+    def go_on(self, seconds: float = 0) -> None:
+        """Let the controller run, and wait until it ends or `seconds` have passed."""
+        self.controller.send(signal.SIGCONT)
+        self.controller.ends_within(seconds)
+
+
+@contextmanager
+def small_disk(fault: str, host: Host, out: Path) -> Iterator[None]:
+    """The disk that the fault fills is a small tmpfs, never a real one."""
+    if fault == "host-disk":
+        host.sh(f"mkdir -p {_HOME}", user="alice")
+        host.sh(f"mount -t tmpfs -o size={_DISK},uid=$(id -u alice),gid=$(id -g alice),mode=755 campaign {_HOME}")
+    elif fault == "out-disk":
+        run(["mount", "-t", "tmpfs", "-o", f"size={_DISK}", "campaign", out])
+    try:
+        yield
+    finally:
+        if fault == "host-disk":
+            host.sh(f"umount --lazy {_HOME}")
+        elif fault == "out-disk":
+            run(["cp", "-a", out, f"{out}-copy"], check=False)
+            run(["umount", "--lazy", out])
+
+
+def _signal(scene: Scene, number: signal.Signals) -> bool:
+    scene.controller.send(number)
+    return True
+
+
+def _drop_ssh(scene: Scene) -> bool:
+    """A controller that has not logged in yet has no session to lose."""
+    connected = scene.host.sh("ss -Htn state established 'sport = :22'").strip()
+    scene.host.drop_ssh()
+    return bool(connected)
+
+
+def _outage(scene: Scene, begin: Callable[[], None], end: Callable[[], None]) -> bool:
+    begin()
+    try:
+        scene.go_on(scene.injection.outage)
+    finally:
+        end()
+    return True
+
+
+def _restart_docker(scene: Scene) -> bool:
+    """The controller watches the engine stop its containers."""
+    pid = scene.host.sh("pid=$(cat /run/docker.pid); kill $pid; echo $pid").strip()
+    scene.go_on()
+    scene.host.sh(f"while [ -d /proc/{pid} ]; do sleep 0.02; done; lab-engine start")
+    return True
+
+
+def _fill_host(scene: Scene) -> bool:
+
+    fill = f"cat /dev/zero >>{_HOME}/filler"
+    said = scene.host.sh(f"mountpoint -q {_HOME} && {{ {fill}; }} 2>&1", check=False)
+    scene.go_on(PATIENCE)
+    scene.host.sh(f"rm -f {_HOME}/filler")
+    return "No space left" in said
+
+
+def _fill_out(scene: Scene) -> bool:
+    assert scene.out.is_mount()
+    filler, full = scene.out / "filler", False
+    with suppress(OSError), filler.open("wb", buffering=0) as file:
+        try:
+            while True:
+                file.write(bytes(1 << 20))
+        except OSError as error:
+            full = error.errno == errno.ENOSPC
+    scene.go_on(PATIENCE)
+    filler.unlink()
+    return full
+
+
+def _flood(scene: Scene) -> bool:
+    """8 MiB go into the node's newest log at once, and 24 more while the controller runs."""
+
+    def write(size: str) -> bool:
+        source = _FLOODS[scene.injection.number % len(_FLOODS)]
+        return bool(scene.host.sh(_FLOOD.format(home=_HOME, source=source, size=size), user="alice", check=False))
+
+    written = write("8M")
+    scene.go_on()
+    write("24M")
+    return written
+
+
+STRIKE: dict[str, Callable[[Scene], bool]] = {
+    "sigkill": lambda scene: _signal(scene, signal.SIGKILL),
+    "sigterm": lambda scene: _signal(scene, signal.SIGTERM),
+    "drop-ssh": _drop_ssh,
+    "pause": lambda scene: _outage(scene, scene.host.pause, scene.host.resume),
+    "cut-off": lambda scene: _outage(scene, scene.host.cut_off, scene.host.reconnect),
+    "kill-host": lambda scene: _outage(scene, scene.host.kill, scene.host.start),
+    "restart-docker": _restart_docker,
+    "host-disk": _fill_host,
+    "out-disk": _fill_out,
+    "flood": _flood,
+}
+"""Each returns once it has healed, and tells whether the fault found something to hit."""

@@ -1,0 +1,80 @@
+"""Inside the controller: follow its phases, and stop the whole process at the injection's moment."""
+
+import os
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks.campaign.draw import Injection
+from orchestrator.cluster import ray
+from orchestrator.hosts.docker_api import Engine
+from orchestrator.hosts.link import Link
+from orchestrator.hosts.pool import Pool
+from orchestrator.hosts.ssh.shell import SshShell
+from orchestrator.matrix import runner, session
+
+_PHASES: list[tuple[str, object, str]] = [
+    ("reach", Pool, "reach"),
+    ("nodes", runner, "start_cluster"),
+    ("ray", ray, "_start"),
+    ("server", session.Session, "_serve"),
+    ("bench", session, "run_bench"),
+    ("capture", session, "capture"),
+    ("between", session.Session, "stop_server"),
+    ("clean-up", runner.Runner, "close"),
+]
+_REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (Engine, "api")]
+
+
+class Tripwire:
+    """Changes nothing that the controller does. `note` gets the phase that it was in when it stopped."""
+
+    def __init__(self, injection: Injection, note: Path) -> None:
+        self._injection, self._note = injection, note
+        self._inside: list[tuple[str, int]] = []
+        self._visits: Counter[str] = Counter()
+        self._steps = 0
+        self._lock = threading.RLock()
+
+    def lay(self) -> None:
+        for phase, owner, name in _PHASES:
+            setattr(owner, name, self._as_phase(phase, getattr(owner, name)))
+        for owner, name in _REQUESTS:
+            setattr(owner, name, self._as_step(getattr(owner, name)))
+
+    def _as_phase(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def follow(*args: Any, **options: Any) -> Any:
+            if phase == "server" and args[0].watcher.server:  # This cell shares the server of the one before.
+                return function(*args, **options)
+            with self._lock:
+                self._visits[phase] += 1
+                self._inside.append((phase, self._visits[phase]))
+            try:
+                return function(*args, **options)
+            finally:
+                with self._lock:
+                    if self._inside.pop() == (self._injection.phase, self._injection.visit):
+                        self._stop(f"after {phase}")
+
+        return follow
+
+    def _as_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def count(*args: Any, **options: Any) -> Any:
+            injection = self._injection
+            with self._lock:
+                if self._inside[-1:] == [(injection.phase, injection.visit)]:
+                    self._steps += 1
+                    if self._steps == injection.step:
+                        threading.Timer(injection.lag, self._stop).start() if injection.lag else self._stop()
+            return function(*args, **options)
+
+        return count
+
+    def _stop(self, where: str = "") -> None:
+        with self._lock:
+            if not self._note.exists():
+                self._note.write_text(where or self._inside[-1][0])
+                os.kill(os.getpid(), signal.SIGSTOP)
