@@ -8,11 +8,11 @@ from tests.lab.images import BASE
 
 # Under the run's own account, and with the Python that its nodes have.
 _PLANT = f"""
-idle='import time; time.sleep(86400)'
+idle='import signal, sys; signal.signal(15, lambda *_: sys.exit()); signal.pause()'
 pgrep -u alice -f 'strange[r]-process' >/dev/null ||
     setsid --fork python3 -c "$idle" "$name-process" </dev/null >/dev/null 2>&1
 docker start $name >/dev/null 2>&1 ||
-    docker run --detach --init --name $name --network none {BASE} python3 -c "$idle" $name-container >/dev/null
+    docker run --detach --name $name --network none {BASE} python3 -c "$idle" $name-container >/dev/null
 """
 _LOOK = """
 docker ps --all --format 'container {{.Names}} {{.ID}} {{.State}}'
@@ -36,8 +36,8 @@ class Hosts:
         """Also after a fault that has itself ended the stranger."""
         host.sh(f"name=stranger{_PLANT}", user="alice")
         deadline = time.monotonic() + 30
-        # A process, a container, its init and its process.
-        while len(found := {line for line in host.sh(_LOOK).splitlines() if "stranger" in line}) != 4:
+        # A process, a container and its process.
+        while len(found := {line for line in host.sh(_LOOK).splitlines() if "stranger" in line}) != 3:
             assert time.monotonic() < deadline, f"{host.name}: the stranger did not start: {found}"
         self._strangers[host] = found
 

@@ -52,18 +52,20 @@ def try_injection(injection: Injection, hosts: Hosts, folder: Path) -> Result:
             hosts.plant_stranger(host)
 
         if injection.down_first:
-            result.violations += _down(hosts, folder, "first-down")
+            result.violations += _down(injection, hosts, folder, "first-down")
         resumed = Controller(folder, "resume", (*_RUN, "--resume")).finish()
         result.violations += oracle.check_command(resumed, (0,))
         result.violations += oracle.check_claims(run, resumed)
         result.violations += oracle.check_kept(run, earlier)
-        result.violations += _down(hosts, folder, "down")
+        result.violations += _down(injection, hosts, folder, "down")
     result.seconds = round(time.monotonic() - began, 1)
     return result
 
 
-def _down(hosts: Hosts, folder: Path, name: str) -> list[oracle.Violation]:
+def _down(injection: Injection, hosts: Hosts, folder: Path, name: str) -> list[oracle.Violation]:
     ended = Controller(folder, name, ("down", TOPOLOGY)).finish()
+    if injection.fault == "cut-off":  # sshd never heard that the old connection closed, and keeps it for hours.
+        hosts.lab.hosts[injection.host - 1].drop_ssh()
     left, gone = hosts.differences()
     return [
         *oracle.check_command(ended, (0,)),
