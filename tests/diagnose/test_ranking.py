@@ -127,6 +127,12 @@ def test_waiting_is_a_stall_only_until_tokens_flow(read):
             "in fused_moe_impl (cpu_fused_moe.cpp:311)",
         ),
         (
+            '!!!!!!! Segfault encountered !!!!!!!\n  File "/gcc/include/avx512fintrin.h", line 9, in _mm512_mul_ps()\n'
+            '  File "/vllm/csrc/cpu/cpu_types_x86.hpp", line 610, in vec_op::FP32Vec16::operator*()\n'
+            f'  File "/vllm/csrc/cpu/cpu_fused_moe.cpp", line 585, in fused_moe_impl<float>({"float*, " * 20})\n',
+            "in fused_moe_impl (cpu_fused_moe.cpp:585)",
+        ),
+        (
             "*** SIGSEGV received at time=1 on cpu 4 ***\n    @     0x7f00  (unknown)  (unknown)\n"
             "Fatal Python error: Segmentation fault\n\nStack (most recent call first):\n"
             '  File "/v/site-packages/torch/_ops.py", line 1 in __call__\n'

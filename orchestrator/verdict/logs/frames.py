@@ -48,9 +48,16 @@ class Frame:
         """Without the folder and line number, which differ between installations and commits."""
         return f"{self.name} {self.function} {self.source}"
 
+    @property
+    def _bare_function(self) -> str:
+        """A long C++ name without its template arguments and parameters."""
+        if len(self.function) <= 100:
+            return self.function
+        return re.split(r"[<(]", self.function.replace("(anonymous namespace)::", ""))[0][:200] or self.function[:200]
+
     def __str__(self) -> str:
         place = self.name + (f":{self.line}" if self.line.strip("0") else "") if self.file != "<unknown>" else ""
-        where = f"in {self.function[:200]} ({place})" if place and self.function else f"in {self.function or place}"
+        where = f"in {self._bare_function} ({place})" if place and self.function else f"in {self.function or place}"
         return f"{where}: {self.source}" if self.source else where
 
 
@@ -70,6 +77,8 @@ def native_frame(text: str) -> Frame | None:
 def culprits(stack: list[Frame]) -> list[Frame]:
     """From a stack, innermost first: the engine's first frame, after the library's function that it called."""
     known = [frame for frame in stack if frame.name.endswith(".py") or not frame.of_runtime]
+    # What a header inlines, such as a vector's multiplication, is the same in every kernel.
+    known = [frame for frame in known if not frame.name.endswith((".h", ".hpp"))] or known
     engine = next((frame for frame in known if frame.of_engine), None)
     if engine is None:
         return known[:1]
