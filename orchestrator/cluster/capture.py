@@ -24,6 +24,7 @@ def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
             if "ray" in polled["jobs"]:
                 state = ray.state(node, limit) or {"missing": f"Ray did not answer within {limit:g} s"}
                 write_json(watcher.folder / "ray-state.json", state)
+        watcher.catch_up(node)  # A failure whose last lines are lost would get the wrong cause.
         check_fit({node.name: polled})
 
     return {name: error.problems for name, error in cluster.attempt(capture_on).errors.items()}

@@ -96,7 +96,7 @@ class Watcher:
 
         def look_at(node: Node) -> dict[str, Any]:
             if copy:
-                self._copy(node, final=False, limit=_COPY_INTERVAL)
+                self.catch_up(node)
             if node is self.cluster.head:
                 return self._ask(node, "poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
             return self._ask(node, "poll")
@@ -119,6 +119,10 @@ class Watcher:
         if time.monotonic() - began > takes + min(_SLOW_REPLY, self.stall / 2 if self.stall else _SLOW_REPLY):
             self.signs.note("a host that had not answered")
         return reply
+
+    def catch_up(self, node: Node) -> None:
+        """Copy what the node's files have gained, for at most about a second."""
+        self._copy(node, final=False, limit=_COPY_INTERVAL)
 
     def collect(self, final: bool = False) -> dict[str, list[str]]:
         """Copy all that is left. Returns the problems of each node whose evidence is incomplete."""

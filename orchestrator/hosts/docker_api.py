@@ -51,7 +51,7 @@ class Engine:
             explanation = str(error.explanation).strip()
             text = f"{self.shell.name}: Docker could not {what}: {explanation}"
             raise EngineRefusalError(text, explanation, error.status_code) from None
-        except (requests.RequestException, urllib3.exceptions.HTTPError, docker.errors.DockerException):
+        except (requests.RequestException, urllib3.exceptions.HTTPError, docker.errors.DockerException, EOFError):
             raise self._no_engine(what) from None
 
     def _connected(self) -> docker.APIClient:
