@@ -72,6 +72,8 @@ def test_large_files_are_refused_under_a_memory_cap(tmp_path):
 def test_a_large_patch(tmp_path):
     with pytest.raises(InputError, match="huge: the patch is larger than the limit of 32 MiB"):
         patch.read_patches((huge(tmp_path),))
+    with pytest.raises(InputError, match="long: the patch passes the limit of 1,000,000 lines"):
+        patch.read_patches((write(tmp_path, "\n" * 2_000_000, "long"),))
 
 
 def test_the_binary_files_of_a_patch_count_together(monkeypatch):

@@ -13,6 +13,7 @@ from orchestrator.imaging.source.kinds import EXECUTABLE, REGULAR, SYMLINK, stay
 from orchestrator.imaging.source.patch_paths import git_path, plain_path, unquote
 
 MAX_BYTES = 32 << 20
+MAX_LINES = 1_000_000
 MAX_BINARY_BYTES = 128 << 20
 
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
@@ -80,6 +81,10 @@ def read_patches(paths: tuple[str, ...]) -> list[Patch]:
                 data = file.read(MAX_BYTES + 1)
             if len(data) > MAX_BYTES:
                 raise InputError(f"{path}: the patch is larger than the limit of 32 MiB. Split it, or use `source`.")
+            if data.count(b"\n") > MAX_LINES:
+                raise InputError(
+                    f"{path}: the patch passes the limit of {MAX_LINES:,} lines. Split it, or use `source`."
+                )
             patches.append(parse_patch(path, data))
         except OSError as error:
             problems.append(f"{path}: the patch cannot be read: {error.strerror}. Check the path in `patches`.")
