@@ -41,6 +41,8 @@ def start(folder: Path) -> None:
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         (os.POSIX_SPAWN_OPEN, 1, str(log), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
         (os.POSIX_SPAWN_DUP2, 1, 2),
+        # The engine outlives its caller, and must not keep the caller's locks and pipes.
+        *((os.POSIX_SPAWN_CLOSE, number) for number in map(int, os.listdir("/proc/self/fd")) if number > 2),
     ]
     argv = ["env", "--chdir=/", "dockerd", *_FLAGS]
     pid = os.posix_spawnp("env", argv, {"PATH": _PATH}, file_actions=streams, setsid=True)
