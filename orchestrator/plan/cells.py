@@ -98,7 +98,13 @@ def expand(playbook: Playbook) -> list[Cell]:
 def _crossed(playbook: Playbook) -> Iterator[Cell]:
     # With `include` alone the base is no cell of its own, as in GitHub's matrices.
     product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
-    return (make_cell(playbook, tuple(itertools.chain(*choices))) for choices in product)
+    before = None
+    for choices in product:
+        cell = make_cell(playbook, tuple(itertools.chain(*choices)))
+        # Neighbours mostly have the same cluster, and one copy of it saves time and memory in a large matrix.
+        if before and before.topology == cell.topology:
+            vars(cell).update(topology=before.topology, cluster_key=before.cluster_key)
+        yield (before := cell)
 
 
 def grouped(cells: list[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
