@@ -18,7 +18,7 @@ STUDIES = ("diagnose", "false-alarms", "bisection")
 """Each has options and a table of its own."""
 
 
-def _module(name: str) -> str:
+def module_of(name: str) -> str:
     return f"benchmarks.{name.replace('-', '_')}"
 
 
@@ -38,7 +38,7 @@ def _parse() -> argparse.Namespace:
 
 def main() -> int:
     if sys.argv[1:] and sys.argv[1] in STUDIES:
-        runpy.run_module(_module(sys.argv.pop(1)), run_name="__main__")
+        runpy.run_module(module_of(sys.argv.pop(1)), run_name="__main__")
         return 0
     options, status = _parse(), 0
     # Every contestant runs from bytecode, as it does once installed.
@@ -46,7 +46,7 @@ def main() -> int:
     cost_of([sys.executable, "-m", "compileall", "-q", Path(__file__).parents[1] / "orchestrator"], os.environ)
     print(HEAD, flush=True)
     for name in options.names or USUAL:
-        measure = importlib.import_module(_module(name)).measure
+        measure = importlib.import_module(module_of(name)).measure
         try:
             with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
                 for row in measure(Path(folder), *filter(None, [options.runs])):

@@ -24,6 +24,11 @@ case $* in
 esac
 """
 
+# sparkrun runs `kill` in the container, and the lab's image has only the shell's.
+_KILL = """#!/bin/sh
+kill "$@"
+"""
+
 # Turns the rendezvous flags that sparkrun appends into the fake engine's, so that the head waits for its worker.
 _VLLM = f"""#!/bin/sh
 for word do
@@ -66,7 +71,10 @@ class Sparkrun:
                 "accelerator_vendor": "cpu",
                 "privileged": False,
                 "ulimit": ["nofile=1024:1024"],
-                "volumes": [f"{path}:{path}:ro" for path in (FAKE_ENGINE, _FOLDER)],
+                "volumes": [
+                    *(f"{path}:{path}:ro" for path in (FAKE_ENGINE, _FOLDER)),
+                    f"{_FOLDER}/kill:/usr/bin/kill:ro",
+                ],
             },
         }
         settings = {"telemetry": {"enabled": False}, "ssh": {"user": "alice", "options": ["-F", str(lab.ssh_config)]}}
@@ -85,13 +93,15 @@ class Sparkrun:
         """The hosts have the stand-ins only meanwhile."""
         try:
             for host in self._lab.hosts:
-                host.sh(f"mkdir -p {_FOLDER}/model && echo '{{}}' >{_FOLDER}/model/config.json", user="alice")
-                for path, text in ((_SMI, _STAND_IN_SMI), (f"{_FOLDER}/vllm", _VLLM)):
+                host.sh("mkdir -p .cache/huggingface", user="alice")  # Or its mount makes one that is root's.
+                files = "echo '{}' >config.json && echo none >model.safetensors"
+                host.sh(f"mkdir -p {_FOLDER}/model && cd {_FOLDER}/model && {files}", user="alice")
+                for path, text in ((_SMI, _STAND_IN_SMI), (f"{_FOLDER}/vllm", _VLLM), (f"{_FOLDER}/kill", _KILL)):
                     host.sh(f"cat >{path} <<'END'\n{text}END\nchmod 755 {path}")
             yield
         finally:
             for host in self._lab.hosts:
-                host.sh(f"rm -rf {_SMI} {_FOLDER}")
+                host.sh(f"rm -rf {_SMI} {_FOLDER} ~alice/.cache/sparkrun")
 
     def run(self) -> Cost:
         """With every switch that spares it work."""
