@@ -27,7 +27,11 @@ class Results(Generic[K, V]):
         if not self.errors:
             return self.values
         kinds = {type(error) for error in self.errors.values()}
-        raise (kinds.pop() if len(kinds) == 1 else InputError if InputError in kinds else BedError)(self.problems)
+        if len(kinds) > 1:
+            raise (InputError if InputError in kinds else BedError)(self.problems)
+        first = next(iter(self.errors.values()))  # Its kind may take more than problems to make.
+        OrchestratorError.__init__(first, self.problems)
+        raise first
 
 
 def fan_out(items: Iterable[K], work: Callable[[K], V]) -> Results[K, V]:

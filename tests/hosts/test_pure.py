@@ -7,6 +7,8 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.hosts.container import ContainerSpec, container_options
+from orchestrator.hosts.docker_api import EngineRefusalError
+from orchestrator.hosts.fanout import fan_out
 from orchestrator.plan.network import choose_addresses
 from orchestrator.spec.topology import Topology
 
@@ -50,3 +52,12 @@ def test_gpu_subsets_and_rdma_devices():
     assert plain["devices"] == ["/dev/infiniband/uverbs0:/dev/infiniband/uverbs0:rwm"]
     assert (plain["ulimits"], cdi["ulimits"]) == ([{"Name": "memlock", "Soft": -1, "Hard": -1}], [])
     assert "privileged" not in plain
+
+
+def test_every_hosts_refusal_comes_in_one_error_of_that_kind():
+    def refuse(host):
+        raise EngineRefusalError(f"{host}: no", "no", 500)
+
+    with pytest.raises(EngineRefusalError) as raised:
+        fan_out("ab", refuse).unwrap()
+    assert (str(raised.value), raised.value.status) == ("a: no\nb: no", 500)
