@@ -16,8 +16,9 @@ FULL = os.environ.get("ORCHESTRATOR_FULL_TESTS") == "1"
 NATIVE = {"nodes": {"a": {}, "b": {}}, "runtime": "process", "launcher": "native"}
 
 
-def fake_command(folder=FAKE_ENGINE):
+def fake_command(folder=None):
     """As in a real engine, the head answers only once every rank has joined."""
+    folder = folder or FAKE_ENGINE
     join = "--fake-join {{ head }} {{ master_port }} {{ nodes }}"
     return f"python3 {folder} --host {{{{ host }}}} --port {{{{ port }}}} {join} --fake-rank {{{{ rank }}}}"
 

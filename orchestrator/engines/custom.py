@@ -3,6 +3,7 @@
 import functools
 import re
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 from orchestrator.engines.launch import Launch, flag_argv
@@ -68,12 +69,21 @@ def _evaluate(tag: str, values: dict[str, Any]) -> str:
     if name.isidentifier():
         remedy = "Add `model:` to the playbook" if name == "model" else suggest(name, values).removesuffix(".")
         raise ValueError(f"{{{{ {name} }}}} has no value. {remedy}")
-    import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
-
     try:
-        expression = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined).compile_expression(
-            tag, undefined_to_none=False
-        )
-        return str(expression(**values))
+        return str(_compiled(tag)(**values))
     except Exception as error:  # An expression can raise whatever its operators and methods do.
         raise ValueError(f"{{{{{tag}}}}} cannot be evaluated: {error}. Use {', '.join(values)}") from None
+
+
+@functools.cache
+def _compiled(tag: str) -> Callable[..., Any]:
+    """Arithmetic, joins and conditions only: a bundle's command is planned before its user has agreed to anything."""
+    import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
+    from jinja2 import nodes
+
+    sandbox = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined)
+    if sandbox.parse(f"{{{{{tag}}}}}").find((nodes.Pow, nodes.Call, nodes.Filter)):  # type: ignore[arg-type]
+        raise ValueError("calls, filters and `**` are not allowed")
+    sandbox.intercepted_binops = frozenset("*%")
+    sandbox.binop_table |= {"*": lambda a, b: +a * +b, "%": lambda a, b: +a % +b}  # Unary plus refuses text and lists.
+    return sandbox.compile_expression(tag, undefined_to_none=False)

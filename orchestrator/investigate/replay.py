@@ -38,7 +38,8 @@ class Replay:
             self.playbook, self.cells = self._load(topology, hosts, sets)
         except InputError as error:
             self.close()
-            raise InputError(text.replace(f"{self._folder}/", f"{bundle}: ") for text in error.problems) from None
+            named = (text.replace("/replay.yaml:", "/playbook.yaml:") for text in error.problems)
+            raise InputError(text.replace(f"{self._folder}/", f"{bundle}: ") for text in named) from None
 
     def close(self) -> None:
         self._scratch.cleanup()

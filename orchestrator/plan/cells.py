@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,7 +19,6 @@ from orchestrator.spec.scalars import interpret, same_value
 from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import Mount, Topology
 
-MAX_CELLS = 10_000
 _NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
 
 
@@ -77,12 +75,6 @@ def server_description(cell: Cell) -> dict[str, Any]:
 
 def expand(playbook: Playbook) -> list[Cell]:
     """The product of the axes less `exclude`, then `include`. A cell that cannot fit is kept, as skipped."""
-    size = math.prod(map(len, playbook.axes)) + len(playbook.include)
-    if size > MAX_CELLS:
-        raise InputError(
-            f"{playbook.document.place('matrix')}: the matrix has {size:,} cells, over the limit of {MAX_CELLS:,}. "
-            "Split it into several playbooks."
-        )
     kept = [cell for cell in _crossed(playbook) if not any(matches(cell, entry) for entry in playbook.exclude)]
     cells: dict[str, Cell] = {}
     for cell in kept + [make_cell(playbook, choice) for choice in playbook.include]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -74,7 +75,7 @@ def test_no_secret_or_identity_is_in_any_byte_that_is_shared(reported):
         files[name] = (reported.folder / "run" / name).read_text()
     assert [name for name, text in files.items() if "plant3d" in text or SHAPED in text] == []
     assert [name for name, text in unpack(reported).items() if "jbloggs" in text or "10.20.30.40" in text] == []
-    assert "peer 192.0.2.1 in /home/user1/work, as user1" in files["evidence/nodes/a/serve.log"]
+    assert re.search(r"peer 192\.0\.2\.1 in /home/(user\d)/work, as \1", files["evidence/nodes/a/serve.log"])
     assert {one["kind"] for one in reported.manifest["redacted"]} >= {"secret", "user", "home", "address"}
 
 

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.kinds import REGULAR, File
-from orchestrator.imaging.source.patch import FileChange, Hunk, Patch, split_lines
+from orchestrator.imaging.source.patch import MAX_BINARY_BYTES, FileChange, Hunk, Patch, split_lines
 
 Files = dict[str, File | None]
 """None is a file that does not exist."""
@@ -112,6 +112,8 @@ def _binary(change: FileChange, data: bytes) -> bytes:
     if method == "omitted" and change.new:
         raise _Mismatch("the patch lacks this binary file's contents, which `git diff --binary` includes")
     try:
+        if method == "delta" and any(size > MAX_BINARY_BYTES for size in accumulate(map(len, _delta(payload, data)))):
+            raise _Mismatch("the binary file unpacks to more than the limit of 128 MiB")
         return b"".join(_delta(payload, data)) if method == "delta" else payload
     except IndexError:
         raise _Mismatch("the binary data is cut short") from None

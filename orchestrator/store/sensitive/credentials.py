@@ -30,11 +30,12 @@ _NEXT_KEY = r'", ?"[\w-]+":'
 _NEXT_WORD = re.compile(r"""["']? ["']?(\w[\w-]*+)(?![^\s"'])""")
 _FOLLOWS_AS_VALUE = re.compile(rf"(?:{_QUOTE})?,?\s{{1,80}}(?:{_QUOTE})?value(?:{_QUOTE})?: ?")
 _OPENS = re.compile(rf"(?:SecretStr\(|b)?({_QUOTE})(?![,:\]}}]+(?:[\s\"'\\]|$))")
-_BARE = re.compile(r"""(?:[^\s"'`\\,;&\x1b]|\\++(?![\s"'])|[,;&](?![\w.-]{1,80}[=:]))++""")
+# Atomic groups, since before Python 3.11.5 a possessive repeat of a group can end in the wrong place.
+_BARE = re.compile(r"""(?>(?:[^\s"'`\\,;&\x1b]|\\++(?![\s"'])|[,;&](?![\w.-]{1,80}[=:]))+)""")
 _IN_QUERY = re.compile(r"""[^\s"'`\\&#<>]++""")
-_REST_OF_LINE = re.compile(r"""(?:[^\s"\\]|\\++(?![\s"])| ++(?![\s#]))++""")
+_REST_OF_LINE = re.compile(r"""(?>(?:[^\s"\\]|\\++(?![\s"])| ++(?![\s#]))+)""")
 _NUMBER = re.compile(r"\d++(?![\w.])")
-_HEADER = re.compile(r"""(?:[^\s"'\\]|(?<=;) )++""")
+_HEADER = re.compile(r"""(?>(?:[^\s"'\\]|(?<=;) )+)""")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|negotiate|apikey) +")
 _LIST_GAP = re.compile(r"[\s,]{0,200}")
 _BLOCK = re.compile(r"([|>][+-]?)?[ \r]*(?=\n)")
@@ -164,7 +165,7 @@ def _quoted(quote: str) -> re.Pattern[str]:
     closing = re.escape(quote)
     # YAML doubles a single quote. A quote left open in a JSON string must not reach into the next string.
     doubled = r"\\?''|" if quote == "'" else ""
-    return re.compile(rf"(?:{doubled}(?!{closing}|{_NEXT_KEY})(?:\\.|[^\n\\])){{0,8192}}+(?={closing})")
+    return re.compile(rf"(?>(?:{doubled}(?!{closing}|{_NEXT_KEY})(?:\\.|[^\n\\])){{0,8192}})(?={closing})")
 
 
 def _matched(pattern: re.Pattern[str], view: str, at: int, trailing: str) -> Iterator[tuple[int, int]]:

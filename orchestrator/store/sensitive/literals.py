@@ -16,7 +16,7 @@ _BEARER = re.compile(r"bearer +([\w.~+/=-]*[\w=])")
 _USERINFO = re.compile(r"""://([^\s/"'\\<>?#:]{0,300}(?::[^\s/"\\<>]{0,2000})?)@(?=[\w\[$<{])""")
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_ENDS = re.compile(r"-----END [A-Z0-9 ]{0,40}-----")
-_KEY_CUT_SHORT = re.compile(r"(?:\s++[A-Za-z0-9+/=]{16,}+)*+")
+_KEY_CUT_SHORT = re.compile(r"(?>(?:\s++[A-Za-z0-9+/=]{16,}+)*)")
 _KEY_LINE = re.compile(r"(?<![\w+/=])(?:[A-Za-z0-9+/=]{16,}|[A-Za-z0-9+/=]++(?=\s*+$|\r?\n))")
 _KEY_LENGTH = 16384
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{0,100}={0,2}")
