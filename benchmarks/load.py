@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from benchmarks import peers
 from benchmarks.table import Row
 from benchmarks.timing import Cost, MeasurementError, cost_of, in_turns
 from orchestrator import node
-from tests.bench.support import Engine, write_spec
+from tests.bench.support import ROOT, wait_for, write_spec
 
 PROMPTS, LENGTH = 1024, 256
 TIMES_THE_TOKENS, SHARE_OF_MEMORY = 3, 0.25
@@ -33,6 +35,17 @@ class Bench:
 
 Client = Callable[[Path, int, int], Cost]
 """Given a folder for bench.json, a port and a number of prompts."""
+
+
+@contextmanager
+def _server(log: Path, pace: float) -> Iterator[int]:
+    """Its port."""
+    argv = [sys.executable, "-m", "benchmarks.load_server", "serve", "tiny", "--port", "0", "--fake-itl", str(pace)]
+    with log.open("w") as file, subprocess.Popen(argv, stdout=file, stderr=file, cwd=ROOT) as server:
+        try:
+            yield int(wait_for(lambda: re.search(r"server on http://127.0.0.1:(\d+)", log.read_text()))[1])
+        finally:
+            server.kill()
 
 
 def _builtin(program: Path, out: Path, port: int, prompts: int) -> Cost:
@@ -68,11 +81,8 @@ def measure(folder: Path, runs: int = 3) -> Iterator[Row]:
         clients["Rust"] = partial(_vllm, peers.rust_client())
     except MeasurementError as error:
         yield Row("vLLM's Rust client", "", f"not measured: {str(error).splitlines()[-1]}")
-    with ExitStack() as stack:
-        instant, paced = Engine(folder / "instant.log"), Engine(folder / "paced.log", "--fake-itl", str(_PACE))
-        stack.callback(instant.stop)
-        stack.callback(paced.stop)
-        loads = {"one": (instant.port, 1), "instant": (instant.port, PROMPTS), "paced": (paced.port, PROMPTS)}
+    with _server(folder / "instant.log", 0) as instant, _server(folder / "paced.log", _PACE) as paced:
+        loads = {"one": (instant, 1), "instant": (instant, PROMPTS), "paced": (paced, PROMPTS)}
         rivals = {
             f"{name} {load}": partial(_bench, folder, client, *loads[load])
             for load in loads

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,10 +16,12 @@ from typing import TypeVar
 from tests.user import COMMAND, User
 
 T = TypeVar("T")
+_CLEAN_UP = 30
 
 # A child's peak memory starts at its parent's, so the parent must be smaller than anything that is measured.
 _METER = """
-import os, sys, time
+import os, signal, sys, time
+signal.signal(signal.SIGINT, lambda *_: None)
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as file:
@@ -60,13 +63,22 @@ def cost_of(argv: Sequence[object], env: Mapping[str, str], cwd: Path | None = N
             raise MeasurementError(f"{shlex.join(words)}: still running after {timeout:g} s") from None
         finally:
             if child.returncode is None:
-                os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+                _end(child)
         output = out.read_text(errors="replace")
         if child.returncode:
             raise MeasurementError(f"{shlex.join(words)} failed:\n{output[-2000:]}{err.read_text()[-3000:]}")
         seconds, cpu_seconds, peak_mib = map(float, meter.read_text().split())
     return Cost(seconds, cpu_seconds, peak_mib, output)
+
+
+def _end(meter: subprocess.Popen[bytes]) -> None:
+    """Ctrl-C first, so that the command can take down what it started."""
+    with suppress(ProcessLookupError):
+        os.killpg(meter.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            meter.wait(_CLEAN_UP)
+        os.killpg(meter.pid, signal.SIGKILL)
+    meter.wait()
 
 
 def ours(user: User, *args: object) -> Cost:

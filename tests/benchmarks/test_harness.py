@@ -19,7 +19,7 @@ def test_a_command_is_not_charged_with_the_memory_of_what_measures_it():
     assert 20 < cost.peak_mib < 45
 
 
-@pytest.mark.parametrize(("argv", "complaint"), [(["false"], "failed"), (["sleep", "60"], "still running")])
+@pytest.mark.parametrize(("argv", "complaint"), [(["false"], "failed"), (["sleep", "1"], "still running")])
 def test_a_command_that_does_not_succeed_gives_no_figure(argv, complaint):
     with pytest.raises(MeasurementError, match=complaint):
         cost_of(argv, os.environ, timeout=0.05 if argv[0] == "sleep" else 60)
