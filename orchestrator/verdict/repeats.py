@@ -42,6 +42,10 @@ def combine(verdicts: Sequence[Verdict], planned: int) -> tuple[int, Verdict]:
 
 def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
     def middle(key: str, first: Any) -> Any:
+        if key == "client_saturated":
+            return any(run.get(key) for run in runs)
+        if key == "notes":
+            return list(dict.fromkeys(note for run in runs for note in run.get(key, [])))
         if isinstance(first, bool) or not isinstance(first, int | float):
             return first
         return (statistics.median_low if isinstance(first, int) else statistics.median)(
