@@ -19,6 +19,7 @@ def send(number, targets):
         os.kill(pid, number)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_while_its_peers_node_is_being_stopped_is_not_blamed(user):
     serve = {"fake-itl": 0.05, "fake-ignore-sigterm": True}
     playbook = user.playbook(serve=serve, bench={"num-prompts": 200}, timeouts={"stop": "0.2s"})

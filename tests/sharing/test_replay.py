@@ -14,6 +14,7 @@ from orchestrator.store.archive import read_archive, write_archive
 from tests.investigate.engine import install
 from tests.user import COMMAND, User, fake_command
 
+pytestmark = pytest.mark.slow
 CRASH = {"fake-crash-after": 6, "fake-only-rank": 0}
 
 
@@ -48,7 +49,6 @@ def test_the_same_failure_is_exit_0_and_the_environments_are_compared(user, bund
     user.assert_nothing_left()
 
 
-@pytest.mark.slow
 def test_another_failure_or_none_is_exit_1(user, bundle):
     fixed = ["replay", str(bundle), "--yes", "--topology", user.topology(nodes={"mine": {}})]
     fixed += ["--set", "serve.fake-crash-after=null"]
@@ -114,7 +114,6 @@ def test_a_data_set_of_the_users_is_refused_and_the_users_own_choice_is_not(tmp_
     assert opened.cells[0].settings.model == "/mine"
 
 
-@pytest.mark.slow
 def test_a_bundles_code_gets_no_secret_but_those_named(user, bundle):
     user.env |= {"HF_TOKEN": "mine-1", "AWS_SECRET_ACCESS_KEY": "mine-2", "DATABASE": "mine-3", "GIVEN": "mine-4"}
     command = f"""sh -c 'env >{user.folder}/seen; exec "$@"' sh {fake_command()}"""
@@ -123,7 +122,6 @@ def test_a_bundles_code_gets_no_secret_but_those_named(user, bundle):
     assert [line for line in (user.folder / "seen").read_text().splitlines() if "mine-" in line] == ["GIVEN=mine-4"]
 
 
-@pytest.mark.slow
 def test_a_dirty_checkout_travels_as_a_patch(user, tmp_path):
     repo = install(user.folder)
     (repo.path / "vllm/new.py").write_text("ADDRESS = '10.1.2.3'\napi_key = read()\n")

@@ -57,6 +57,7 @@ def reported(tmp_path_factory):
     user.clean_up()
 
 
+@pytest.mark.slow
 def test_the_issue_follows_the_template_and_says_what_happened(reported):
     issue = (reported.folder / "run/report/issue.md").read_text()
     assert reported.manifest["title"].startswith("[Bug]: Crash (CPU): RuntimeError: fake crash in the model")
@@ -69,6 +70,7 @@ def test_the_issue_follows_the_template_and_says_what_happened(reported):
     assert "\n````text\n" in issue  # The log's own fence cannot end the block.
 
 
+@pytest.mark.slow
 def test_no_secret_or_identity_is_in_any_byte_that_is_shared(reported):
     files = unpack(reported)
     for name in ("report/issue.md", "report/index.html", "summary.json", "summary.md", "junit.xml", "results.csv"):
@@ -79,12 +81,14 @@ def test_no_secret_or_identity_is_in_any_byte_that_is_shared(reported):
     assert {one["kind"] for one in reported.manifest["redacted"]} >= {"secret", "user", "home", "address"}
 
 
+@pytest.mark.slow
 def test_the_same_run_gives_the_same_bytes(reported):
     reported.run("report", "run", "--out", "again")
     for name in ("repro.tar.gz", "issue.md"):
         assert (reported.folder / "again" / name).read_bytes() == (reported.folder / "run/report" / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_bundle_has_the_exact_requests_and_the_lock(reported):
     files = unpack(reported)
     requests = [json.loads(line) for line in files["requests.jsonl"].splitlines()]
@@ -103,6 +107,7 @@ def test_the_bundle_has_the_exact_requests_and_the_lock(reported):
         (["run", "--cell", "nothing"], "has no cell `nothing`"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_reported_says_why(reported, arguments, words):
     assert words in reported.run("report", *arguments, status=2).stderr
 
