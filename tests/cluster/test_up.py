@@ -112,6 +112,7 @@ def test_the_second_user_is_told_who_holds_the_gpus_or_waits(user, colleague):
 
 
 @pytest.mark.ray
+@pytest.mark.long
 def test_two_ray_clusters_side_by_side(user, colleague):
     user.topologies.add("local")
     user.run("up", "local")

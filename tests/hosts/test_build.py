@@ -114,6 +114,7 @@ def test_the_process_runtime_builds_an_environment_on_a_host_and_overlays_it(ali
 
 @pytest.mark.vllm
 @pytest.mark.timeout(1200)
+@pytest.mark.long
 def test_real_vllm_from_the_cpu_image_serves_tp2_on_ray_across_two_hosts(alice, lab):
     alice.env["ORCHESTRATOR_HOME"] = str(paths.home())  # Its wheels are fetched once.
     topology = str(lab.topology)

@@ -25,6 +25,7 @@ def test_a_matrix_on_many_hosts_logs_in_once_to_each(many, tmp_path):
     alice.assert_nothing_left()
 
 
+@pytest.mark.long
 def test_many_proxy_commands_get_through(many, tmp_path):
     alice = Remote(tmp_path / "alice", many)
     proxy = f"ssh -F {many.ssh_config} -W %h:%p {many.bastion.alias}"

@@ -146,7 +146,8 @@ def test_a_flood_and_many_cells_fit_into_an_issue(user):
 
 
 @pytest.mark.parametrize(
-    "launcher", [pytest.param("native", marks=pytest.mark.slow), pytest.param("ray", marks=pytest.mark.ray)]
+    "launcher",
+    [pytest.param("native", marks=pytest.mark.slow), pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.long])],
 )
 def test_the_scripts_reproduce_it_without_the_tool(user, launcher):
     user.matrix(user.playbook(serve=CRASH, launcher=launcher, env={"ODD": "a b'\"$(touch pwned)"}), status=1)
