@@ -1,5 +1,6 @@
 """The matrix, expanded into cells."""
 
+import copy
 import hashlib
 import itertools
 import json
@@ -79,7 +80,7 @@ def expand(playbook: Playbook) -> list[Cell]:
     cells: dict[str, Cell] = {}
     for cell in kept + [make_cell(playbook, choice) for choice in playbook.include]:
         expect = next((entry for when, entry in playbook.expect if matches(cell, when)), None)
-        cells.setdefault(digest(cell.values, 32), replace(cell, expect=expect) if expect else cell)
+        cells.setdefault(digest(cell.values, 32), _changed(cell, expect=expect) if expect else cell)
     if not cells:
         raise InputError(f"{playbook.document.place('matrix', 'exclude')}: every cell is excluded. Remove an entry.")
     if all(cell.skip_reason for cell in cells.values()):
@@ -90,13 +91,43 @@ def expand(playbook: Playbook) -> list[Cell]:
 def _crossed(playbook: Playbook) -> Iterator[Cell]:
     # With `include` alone the base is no cell of its own, as in GitHub's matrices.
     product = itertools.product(*playbook.axes) if playbook.axes or not playbook.include else ()
+    servers: dict[tuple[int, ...], Cell] = {}
+    benches: dict[tuple[int, ...], Cell] = {}
     before = None
     for choices in product:
-        cell = make_cell(playbook, tuple(itertools.chain(*choices)))
-        # Neighbours mostly have the same cluster, and one copy of it saves time and memory in a large matrix.
+        # Each server and each bench is validated once. Sharing them, and the cluster, keeps a large matrix small.
+        choice = tuple(itertools.chain(*choices))
+        server = tuple(id(one) for one in choice if one.path[0] != "bench")
+        bench = tuple(id(one) for one in choice if one.path[0] == "bench")
+        if server in servers and bench in benches:
+            yield _with_bench(servers[server], benches[bench], choice)
+            continue
+        cell = make_cell(playbook, choice)
         if before and before.topology == cell.topology:
-            vars(cell).update(topology=before.topology, cluster_key=before.cluster_key)
+            cell = _changed(cell, topology=before.topology, cluster_key=before.cluster_key)
+        servers.setdefault(server, cell)
+        benches.setdefault(bench, cell)
         yield (before := cell)
+
+
+def _with_bench(cell: Cell, other: Cell, choice: Choice) -> Cell:
+    axes = {one.dotted: (other if one.path[0] == "bench" else cell).axes[one.dotted] for one in choice}
+    return _changed(
+        cell,
+        id=_cell_id(axes),
+        axes=axes,
+        choice=choice,
+        settings=cell.settings.model_copy(update={"bench": other.settings.bench}),
+        values=cell.values | {"bench": other.values["bench"]},
+        server_key=cell.server_key,
+    )
+
+
+def _changed(cell: Cell, **attributes: Any) -> Cell:
+    """Unlike `replace`, this keeps what the cell has computed, so the caller must replace whatever goes stale."""
+    changed = copy.copy(cell)
+    vars(changed).update(attributes)
+    return changed
 
 
 def grouped(cells: list[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
@@ -137,9 +168,7 @@ def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
         layout = replace(layout, nodes=len(topology.nodes))
     cell = Cell("", {}, topology, settings, layout, choice, reason)
     axes = {assignment.dotted: _axis_value(cell, assignment) for assignment in choice}
-    object.__setattr__(cell, "axes", axes)  # Set in place, to keep the values that were just computed.
-    object.__setattr__(cell, "id", _cell_id(axes))
-    return cell
+    return _changed(cell, id=_cell_id(axes), axes=axes)
 
 
 def _resolve(topology: Topology, settings: Settings) -> Topology:
