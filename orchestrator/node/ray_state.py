@@ -26,7 +26,10 @@ def report(nodes: int, gpus: int, patience: float) -> int:
                 print(f"nothing answers at {address}: {error}")
                 return 1
             time.sleep(0.05)
-    ray.init(address=address, _node_ip_address=host, logging_level="error", log_to_driver=False)
+    try:
+        _open_tables(address)
+    except (ImportError, AttributeError, TypeError):  # They are private, and another release may have moved them.
+        ray.init(address=address, _node_ip_address=host, logging_level="error", log_to_driver=False)
     while True:
         alive = [node for node in ray.nodes() if node["Alive"]]
         state = {
@@ -40,4 +43,13 @@ def report(nodes: int, gpus: int, patience: float) -> int:
         if ready or time.monotonic() > deadline:
             print(PREFIX + json.dumps(state), flush=True)
             return 0 if ready else 1
-        time.sleep(0.1)
+        time.sleep(0.05)
+
+
+def _open_tables(address: str) -> None:
+    """Without `ray.init`, for which Ray would wait for the head's agents and start a worker on every core."""
+    from ray._private.state import state
+    from ray._raylet import GcsClientOptions
+
+    options = GcsClientOptions.create(address, None, allow_cluster_id_nil=True, fetch_cluster_id_if_nil=False)
+    state._initialize_global_state(options)
