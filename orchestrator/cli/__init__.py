@@ -3,6 +3,8 @@
 Commands import what they use when they run, so that `--help` loads none of it.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -22,6 +24,9 @@ for _name in _MODULES:
 
 
 def main() -> None:
+    # Most objects are those of modules, which live to the end. Walking them takes a tenth of a second or more.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     interrupt.install()
     try:
         app(prog_name="orchestrator")

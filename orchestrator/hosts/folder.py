@@ -6,10 +6,14 @@ The hosts hold the truth: a cluster is found again from these folders, with no s
 import functools
 import io
 import json
+import marshal
+import struct
 import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 from typing import Any
 
@@ -88,4 +92,15 @@ _SAFE: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") el
 @functools.cache
 def _node_program() -> dict[str, bytes]:
     root = Path(str(resources.files("orchestrator.node")))
-    return {f"node/{path.relative_to(root)}": path.read_bytes() for path in sorted(root.rglob("*.py"))}
+    files = {}
+    for path in sorted(root.rglob("*.py")):
+        files[f"node/{path.relative_to(root)}"] = path.read_bytes()
+        if (cached := Path(cache_from_source(str(path)))).exists() and cached.is_relative_to(root):
+            files[f"node/{cached.relative_to(root)}"] = _bytecode(path)
+    return files
+
+
+def _bytecode(source: Path) -> bytes:
+    """Spares a node that has our Python release its compiling. Flag 1 means that the source's time is not compared."""
+    code = SourceFileLoader("node", str(source)).get_code("node")
+    return MAGIC_NUMBER + struct.pack("<I8x", 1) + marshal.dumps(code)
