@@ -8,19 +8,16 @@ from pathlib import Path
 from orchestrator.api.diagnosis import Diagnosis, ServerError, diagnose, of_logs
 from orchestrator.api.forward import Forward
 from orchestrator.api.unbroken import unbroken
-from orchestrator.cluster.borrow import borrow, hand_back, memo_of, server_of
+from orchestrator.cluster.borrow import let_go, server_of
 from orchestrator.cluster.capture import capture, killed_for_memory
-from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.find import find_clusters, standing
-from orchestrator.cluster.node import Holder, Node
+from orchestrator.cluster.node import Node
 from orchestrator.cluster.server import get, secret_env, start_server
-from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
-from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError, OrchestratorError
 from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import check, provide
+from orchestrator.imaging.software import check
+from orchestrator.matrix.prepare import prepare
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
@@ -79,24 +76,12 @@ class Serving:
 
     def _take_nodes(self, pool: Pool) -> None:
         cell, topology, progress = self.cell, self.cell.topology, _Logged()
-        token = secret_env(topology, cell).get("HF_TOKEN")
+        secret_env(topology, cell)  # A missing secret is refused before any host is touched.
         check(topology, progress)
-        hosts, holder = pool.reach(topology, hardware=True).unwrap(), Holder(self._timeouts.lease)
-        document = self.playbook.topologies[cell.settings.topology].document
-        gate = QuickChecks(topology, document, self.playbook, [cell], frozenset(), progress)
-        gate.before_start(hosts)
-        software = provide(topology, hosts, [cell], token, progress)
-        found = standing(find_clusters(hosts, holder))
-        memo = memo_of(found) if found else {}
-        usable = not memo.get("failed") and (not memo.get("server") or memo["server"]["key"] == cell.server_key)
+        prepared = prepare(pool.reach(topology, hardware=True).unwrap(), self.playbook, [cell], frozenset(), progress)
 
         def take() -> None:
-            if found and usable and found.offers(topology, software):
-                cluster = borrow(found, topology, holder, self._timeouts.link, False, progress)
-            else:
-                request = Request(topology, hosts, software, self._timeouts, "matrix", gate=gate)
-                cluster = start_cluster(request, progress)
-            self._watcher = Watcher(cluster)
+            self._watcher = Watcher(prepared.take_cluster([cell]))
 
         unbroken(take)  # Otherwise a node could come up after clean-up has passed it.
 
@@ -118,9 +103,9 @@ class Serving:
                 try:
                     self._ending = _death(self._watcher)
                 except BedError:
-                    if not (exits := _starved(self._watcher.cluster, time.monotonic() - self._began)):
+                    self._ending = killed_for_memory(self._watcher.cluster, time.monotonic() - self._began)
+                    if not self._ending:
                         raise
-                    self._ending = Ending("exit", exits=exits)
             return self._ending is not None
 
     def keep(self) -> list[str]:
@@ -172,10 +157,7 @@ class Serving:
                 if watcher.attempt:
                     watcher.collect(final=True)
             finally:
-                if cluster.memo:
-                    problems = hand_back(cluster, grace)
-                else:
-                    problems = cluster.remove(grace, unread=watcher.incomplete)
+                problems = let_go(cluster, grace, None, watcher.incomplete)
                 for node in cluster.nodes.values():
                     node.link.close()
             return problems
@@ -191,8 +173,3 @@ def _death(watcher: Watcher) -> Ending | None:
         if status == 200:
             return None
     return Ending("unhealthy", f"/health answered {status}" if status else "/health did not answer")
-
-
-def _starved(cluster: Cluster, since: float) -> list[dict[str, object]]:
-    nodes = [node for node in cluster.nodes.values() if node.link.gone and killed_for_memory(node, since)]
-    return [{"node": node.name, "job": "the container", "status": None, "oom": True} for node in nodes]

@@ -1,5 +1,6 @@
 """`matrix run`."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,7 @@ from orchestrator.cli.app import (
 )
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.cli.playbook import load
+from orchestrator.errors import InputError
 
 matrix = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a serve-plus-bench matrix.")
 app.add_typer(matrix, name="matrix")
@@ -69,7 +71,6 @@ def run(
     from orchestrator.hosts.pool import Pool
     from orchestrator.matrix.options import Options
     from orchestrator.matrix.run import run_matrix
-    from orchestrator.plan.schedule import parse_shard
 
     options = Options(
         out=out,
@@ -80,7 +81,7 @@ def run(
         resume=resume or retry_failed,
         retry_failed=retry_failed,
         only=tuple(only or ()),
-        shard=parse_shard(shard) if shard else None,
+        shard=_shard(shard) if shard else None,
         fail_fast=fail_fast,
         budget=duration("--budget", budget) if budget else None,
         parallel=parallel,
@@ -108,6 +109,13 @@ def merge(
     with stored.reading(*shards):
         summary = merge(shards, out)
     _conclude(summary, json)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,5})/([0-9]{1,5})", text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"--shard: `{text}` is not a shard. Write I/N with I from 1 to N, such as 1/4.")
+    return int(found[1]), int(found[2])
 
 
 def _conclude(summary: dict[str, Any], json: bool) -> None:

@@ -1,7 +1,9 @@
 """Take hold of a cluster that `up` left running, and hand it back."""
 
 import time
+from collections.abc import Container
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from orchestrator import interrupt
@@ -76,8 +78,12 @@ def borrow(
     return cluster
 
 
-def hand_back(cluster: Cluster, grace: float) -> list[str]:
-    """Leave a borrowed cluster as `up` left it. Returns the problems."""
+def let_go(cluster: Cluster, grace: float, save_to: Path | None, unread: Container[str] | None = None) -> list[str]:
+    """Leave a borrowed cluster as `up` left it, and remove any other. Returns the problems."""
+    return _hand_back(cluster, grace) if cluster.memo else cluster.remove(grace, save_to, unread)
+
+
+def _hand_back(cluster: Cluster, grace: float) -> list[str]:
     problems: list[str] = []
     with interrupt.shielded():
         try:

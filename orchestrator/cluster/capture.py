@@ -1,10 +1,14 @@
 """Keep the state of a failed server on every node, before anything is stopped."""
 
+from contextlib import suppress
+
 from orchestrator.cluster import ray
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.cluster.server import get
 from orchestrator.cluster.watch import Watcher, check_fit
 from orchestrator.errors import BedError
+from orchestrator.store.evidence import Ending
 from orchestrator.store.files import write_json, write_text
 
 
@@ -30,9 +34,11 @@ def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
     return {name: error.problems for name, error in cluster.attempt(capture_on).errors.items()}
 
 
-def killed_for_memory(node: Node, since: float) -> bool:
-    """Whether a node that has gone was ended by the kernel for its memory, which is the engine's doing."""
-    try:
-        return node.runtime.was_oom_killed(since)
-    except BedError:
-        return False
+def killed_for_memory(cluster: Cluster, since: float) -> Ending | None:
+    """If nodes have gone because the kernel ended them for their memory, which is the engine's doing."""
+    exits = []
+    for node in cluster.nodes.values():
+        with suppress(BedError):
+            if node.link.gone and node.runtime.was_oom_killed(since):
+                exits.append({"node": node.name, "job": "the container", "status": None, "oom": True})
+    return Ending("exit", exits=exits) if exits else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator import interrupt, paths
 from orchestrator.cluster import ray
-from orchestrator.cluster.borrow import borrow, check_whole, hand_back, make_memo, memo_of, server_of
+from orchestrator.cluster.borrow import borrow, check_whole, let_go, make_memo, memo_of, server_of
 from orchestrator.cluster.capture import capture
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import find_clusters, standing
@@ -75,7 +75,7 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
         cluster.release(memo)
     except BaseException:
         with interrupt.shielded():
-            problems = hand_back(cluster, timeouts.stop) if found else cluster.remove(timeouts.stop, logs / "hosts")
+            problems = let_go(cluster, timeouts.stop, logs / "hosts")
             for line in [*(f"clean-up: {problem}" for problem in problems), f"The logs are in {logs}"]:
                 progress.say(line)
         raise

@@ -34,7 +34,6 @@ fact links grep -sH . "$sys"/sys/class/net/*/mtu "$sys"/sys/class/net/*/operstat
 fact meminfo grep -E '^(MemTotal|MemAvailable|MemFree):' "$sys/proc/meminfo"
 fact nvidia_params cat "$sys/proc/driver/nvidia/params"
 fact devices ls -d "$sys"/dev/gdrdrv "$sys"/dev/nvidia-caps-imex-channels/* "$sys"/dev/nvidia-nvswitch[0-9]*
-fact memlock ulimit -l
 fact docker docker --version
 fact docker_engine timeout 10 docker version --format '{{.Server.Version}}'
 fact listening grep -h ' 0A ' "$sys/proc/net/tcp" "$sys/proc/net/tcp6"
@@ -84,8 +83,6 @@ class Hardware:
     nvidia_params: str
     devices: tuple[str, ...]
     """Those of gdrdrv, IMEX channels and NVSwitches that exist."""
-    memlock: str
-    """The SSH session's limit in KiB, or `unlimited`."""
     docker: str | None
     """The version of the `docker` command."""
     docker_engine: str | None
@@ -112,7 +109,6 @@ def parse(found: dict[str, str]) -> Hardware:
         memory={name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+)", found["meminfo"])},
         nvidia_params=found["nvidia_params"],
         devices=tuple(re.findall(r"/dev/[^/\s]+(?:/channel\d+)?$", found["devices"], re.M)),
-        memlock=found["memlock"].strip(),
         docker=next(iter(re.findall(r"\d[\w.+-]*", found["docker"])), None),
         docker_engine=next(iter(re.findall(r"(?m)^\d[\w.+-]*", found["docker_engine"])), None),
         listening=frozenset(

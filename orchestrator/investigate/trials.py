@@ -10,8 +10,9 @@ from typing import Any
 
 from orchestrator.errors import BedError, BuildError
 from orchestrator.hosts.pool import Pool
+from orchestrator.matrix.prepare import Prepared
 from orchestrator.matrix.resume import finished_attempts, settings_key, software_key
-from orchestrator.matrix.runner import Prepared, Runner
+from orchestrator.matrix.runner import Runner
 from orchestrator.matrix.session import Session
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.models import hub_models

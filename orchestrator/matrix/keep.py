@@ -35,8 +35,11 @@ class Keeper:
     _environments: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     """By software and node. Importing vLLM takes seconds, so each is asked once."""
 
-    def keep(self, watcher: Watcher, cell: Cell, before: Sequence[Cell], software: Software) -> None:
+    def keep(
+        self, watcher: Watcher, cell: Cell, references: Sequence[Cell], benched: Sequence[Cell], software: Software
+    ) -> None:
         cluster, folder = watcher.cluster, watcher.folder
+        before = run_before(cell, references, benched)
         revisions = software.lock.get("models", {})
         playbook, notes = portable_playbook(cell, revisions)
         image = portable_image(
@@ -52,7 +55,7 @@ class Keeper:
         }
         kept = case.Case(
             playbook | {"image": image.data},
-            [entry for entry in entries if entry][-_MOST_EARLIER_BENCHES:],
+            [entry for entry in entries if entry],
             portable_topology(cell.topology),
             lock,
             _identities(cluster),
@@ -87,6 +90,11 @@ class Keeper:
             except ValueError:
                 self._environments[key] = {"missing": said.strip()[-500:] or "it printed nothing"}
         return self._environments[key]
+
+
+def run_before(cell: Cell, references: Sequence[Cell], benched: Sequence[Cell]) -> list[Cell]:
+    """What a replay runs first: every reference, and the latest of the other benches that the server had."""
+    return [*references, *[other for other in benched if other.id != cell.id][-_MOST_EARLIER_BENCHES:]]
 
 
 def _identities(cluster: Cluster) -> dict[str, list[str]]:

@@ -5,7 +5,8 @@ from collections import deque
 from itertools import islice
 
 from orchestrator import interrupt
-from orchestrator.matrix.runner import Prepared, Runner
+from orchestrator.matrix.prepare import Prepared
+from orchestrator.matrix.runner import Runner
 from orchestrator.plan.cells import Cell, grouped
 from orchestrator.plan.schedule import on_slice, slices
 from orchestrator.spec.topology import Topology

@@ -151,14 +151,11 @@ class Results:
             row | {"expected": row["outcome"], "unmet": []} for row in self._rows.values() if row["folder"]
         ]
         status = 130 if self.interrupted else 3 if self.problems else status
-        summary = self._write(finished=True) | self.run.hide(
-            {"cells": rows, "exit_status": status, "findings": findings}
-        )
-        write_summary(self.run.path, summary)
+        summary = self._write(finished=True, cells=rows, exit_status=status, findings=findings)
         write_reports(self.run.path, summary)
-        return dict(summary)
+        return summary
 
-    def _write(self, finished: bool) -> dict[str, Any]:
+    def _write(self, finished: bool, **instead: Any) -> dict[str, Any]:
         began, rows = time.monotonic(), list(self._rows.values())
         summary: dict[str, Any] = self.run.hide(
             {
@@ -172,6 +169,7 @@ class Results:
                 "kept": self.kept,
                 "shard": self.shard,
                 "cells": rows,
+                **instead,
             }
         )
         write_summary(self.run.path, summary)

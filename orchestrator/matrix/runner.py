@@ -2,24 +2,20 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from orchestrator import interrupt
-from orchestrator.cluster.borrow import borrow, hand_back, make_memo, memo_of
-from orchestrator.cluster.find import find_clusters, standing
-from orchestrator.cluster.node import Holder
-from orchestrator.cluster.server import secret_env
-from orchestrator.cluster.start import Request, start_cluster
-from orchestrator.doctor.gate import QuickChecks
+from orchestrator.cluster.borrow import let_go, make_memo
 from orchestrator.errors import BedError
 from orchestrator.hosts.facts import describe_host
-from orchestrator.hosts.pool import Host, Pool
-from orchestrator.imaging.software import Software, provide
+from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.software import Software
 from orchestrator.matrix.keep import Keeper
 from orchestrator.matrix.options import Options
+from orchestrator.matrix.prepare import Prepared, prepare
 from orchestrator.matrix.results import Results
 from orchestrator.matrix.resume import remove_leftovers
 from orchestrator.matrix.session import Session
@@ -31,15 +27,6 @@ from orchestrator.store.run import RunFolder
 from orchestrator.verdict.judge import Verdict
 
 _MAX_FAULTS = 2
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """Hosts that have passed their checks and hold the software."""
-
-    hosts: Mapping[str, Host]
-    software: Software
-    gate: QuickChecks
 
 
 @dataclass
@@ -69,14 +56,12 @@ class Runner:
         hosts = pool.reach(topology, hardware=True).unwrap()
         if run.resumed:
             remove_leftovers(run, hosts, cells[0].settings.timeouts.stop, progress)
-        document = playbook.topologies[cells[0].settings.topology].document
-        gate = QuickChecks(topology, document, playbook, cells, self.options.waived, progress)
-        gate.before_start(hosts)
-        software = provide(topology, hosts, cells, secret_env(topology, cells[0]).get("HF_TOKEN"), progress)
+        prepared = prepare(hosts, playbook, cells, self.options.waived, progress)
         machines = {name: describe_host(host.facts) for name, host in hosts.items()}
-        run.lock["clusters"][cells[0].cluster_key] = {"topology": topology.name, "nodes": machines, **software.lock}
+        locked = {"topology": topology.name, "nodes": machines, **prepared.software.lock}
+        run.lock["clusters"][cells[0].cluster_key] = locked
         run.write("lock.json", run.lock)
-        return Prepared(hosts, software, gate)
+        return prepared
 
     def work(self, take: Callable[[], list[Cell]], prepared: Prepared) -> None:
         """Run each batch of attempts from `take`. If the test bed fails under one, the next gets a new cluster."""
@@ -112,23 +97,8 @@ class Runner:
 
     def open(self, cells: list[Cell], prepared: Prepared, restarts: bool = False) -> Session:
         """With `restarts`, a server that `up` started will not do, since it is not ours to stop."""
-        topology, timeouts, software = cells[0].topology, cells[0].settings.timeouts, prepared.software
-        hosts = {name: prepared.hosts[name] for name in topology.nodes}
-        holder = Holder(timeouts.lease, run=self.run.id)
-        found = standing(find_clusters(hosts, holder))
-        memo = memo_of(found) if found else {}
-        serving = memo.get("server")
         restarts = restarts or any(cell.settings.faults for cell in cells)
-        wanted = not serving or (not restarts and all(cell.server_key == serving["key"] for cell in cells))
-        if found and found.offers(topology, software) and wanted and not memo.get("failed"):
-            self.progress.say(f"using {topology.name}, which is up{' and serving' if serving else ''}")
-            cluster = borrow(found, topology, holder, timeouts.link, self.options.wait, self.progress)
-        else:
-            if found:
-                self.progress.say(f"{topology.name} is up with other settings, so this run starts its own nodes")
-            gate = replace(prepared.gate, topology=topology, cells=cells)
-            request = Request(topology, hosts, software, timeouts, "matrix", self.options.wait, gate, self.run.id)
-            cluster = start_cluster(request, self.progress)
+        cluster = prepared.take_cluster(cells, self.options.wait, self.run.id, restarts)
         return Session(cluster, self.run, self.options.waived, self.deadline)
 
     def close(self, session: Session, grace: float) -> None:
@@ -147,10 +117,8 @@ class Runner:
                 return error.problems
             self.progress.say(f"{cluster.topology.name} stays up as it failed. Use `exec` and `logs`, then `down`.")
             return []
-        if cluster.memo:
-            return hand_back(cluster, grace)
         with self.run.recovering(cluster.holder.id) as folder:
-            return cluster.remove(grace, folder, session.watcher.incomplete)
+            return let_go(cluster, grace, folder, session.watcher.incomplete)
 
     def attempt(self, session: Session, cell: Cell, software: Software) -> tuple[Path, Evidence, Verdict]:
         folder = self.run.new_attempt(cell.id)
@@ -162,7 +130,7 @@ class Runner:
                 verdict = self._record(cell, folder)
         if verdict.outcome not in ("pass", "inconclusive"):
             references = [self.results.cells[other] for other in cell.references.values()]
-            self.keeper.keep(session.watcher, cell, [*references, *session.benched[:-1]], software)
+            self.keeper.keep(session.watcher, cell, references, session.benched[:-1], software)
         return folder, evidence, verdict
 
     def _next(self, session: Session, pending: list[Cell], software: Software) -> None:

@@ -16,6 +16,7 @@ from orchestrator.cluster.server import start_server, stop_server
 from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import OutOfTimeError, Watcher
 from orchestrator.errors import BedError
+from orchestrator.hosts.shell import CHUNK
 from orchestrator.matrix.bench import finish_bench, run_bench
 from orchestrator.matrix.stall import Served, StallRule
 from orchestrator.plan.cells import Cell, digest
@@ -69,7 +70,8 @@ class Session:
         except OutOfTimeError:
             evidence.ending = Ending("interrupted", "the time budget ran out")
         except BedError as error:
-            evidence.ending = self._bed_or_memory(error, time.monotonic() - began)
+            self.broken = True
+            evidence.ending = killed_for_memory(self.cluster, time.monotonic() - began) or Ending("bed", str(error))
         finally:
             with interrupt.shielded():
                 self._collect(evidence)
@@ -81,12 +83,6 @@ class Session:
         """A node that cannot be asked may be why the engine failed, so the engine is then not blamed."""
         if problems := capture(self.watcher, cell.settings.timeouts.capture):
             raise BedError(problem for lines in problems.values() for problem in lines)
-
-    def _bed_or_memory(self, error: BedError, since: float) -> Ending:
-        self.broken = True
-        nodes = [node for node in self.cluster.nodes.values() if node.link.gone and killed_for_memory(node, since)]
-        exits = [{"node": node.name, "job": "the container", "status": None, "oom": True} for node in nodes]
-        return Ending("exit", exits=exits) if exits else Ending("bed", str(error))
 
     def _serve(self, cell: Cell, evidence: Evidence) -> Ending | None:
         watcher, began = self.watcher, time.monotonic()
@@ -122,7 +118,8 @@ class Session:
             target = self.watcher.folder.joinpath(*path.parts[-3:])
             target.parent.mkdir(parents=True, exist_ok=True)
             with path.open("rb") as source, target.open("wb") as copy:
-                copy.write(source.read(size))
+                for offset in range(0, size, CHUNK):
+                    copy.write(source.read(min(CHUNK, size - offset)))
 
     def _bench(self, cell: Cell, evidence: Evidence) -> Ending:
         evidence.phase, began = "bench", time.monotonic()

@@ -21,7 +21,6 @@ class Process(NamedTuple):
     session: int
     started: int
     state: str
-    cpu_ticks: int
 
 
 def table() -> dict[int, Process]:
@@ -32,10 +31,7 @@ def table() -> dict[int, Process]:
             # A zombie whose other threads still run holds its GPU and ports like a live process.
             if fields[0] in (b"Z", b"X") and int(fields[17]) <= 1:
                 continue
-            ticks = sum(map(int, fields[11:15]))
-            found[int(entry)] = Process(
-                int(entry), int(fields[1]), int(fields[3]), int(fields[19]), fields[0].decode(), ticks
-            )
+            found[int(entry)] = Process(int(entry), int(fields[1]), int(fields[3]), int(fields[19]), fields[0].decode())
     return found
 
 

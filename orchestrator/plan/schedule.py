@@ -29,13 +29,6 @@ def select(playbook: Playbook, cells: list[Cell], patterns: Sequence[str]) -> li
     return _with_references(cells, chosen) if patterns else cells
 
 
-def parse_shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([0-9]{1,5})/([0-9]{1,5})", text.strip())
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
-        raise InputError(f"--shard: `{text}` is not a shard. Write I/N with I from 1 to N, such as 1/4.")
-    return int(found[1]), int(found[2])
-
-
 def shard(cells: list[Cell], number: int, count: int) -> list[Cell]:
     """Whole server groups, dealt out largest first. It depends on the playbook alone, not on a shard's hosts."""
     loads, chosen = [0] * count, set()

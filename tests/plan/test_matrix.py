@@ -2,10 +2,12 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 
-from orchestrator.plan.cells import unmatched
+from orchestrator.matrix.keep import run_before
+from orchestrator.plan.cells import make_cell, unmatched
 from orchestrator.plan.commands import flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.spec.playbook import load_playbook
@@ -30,6 +32,31 @@ GRID = "serve.a: [1, 2], bench.seed: [3, 4]"
 )
 def test_cells(tmp_path, matrix, values):
     assert [tuple(cell.axes.values()) for cell in cells(tmp_path, f"matrix: {{{matrix}}}")] == values
+
+
+def test_cells_that_share_their_parts_equal_cells_made_alone(tmp_path):
+    text = """
+matrix:
+  bench.seed: [1, 2]
+  serve.a: [x, null]
+  bench: [{top-k: 1, backend: openai-chat}, --input-len 9]
+  parallelism.tp: [1, 64]
+  launcher: [ray, native]
+expect: {when: {bench.seed: 2}, outcome: hang}
+"""
+    playbook = load_playbook(write(tmp_path, BASE + text))
+    found = plan_cells(playbook)
+    assert len(found) == 32
+    for cell in found:
+        alone = make_cell(playbook, cell.choice)
+        assert replace(cell, expect=None) == alone
+        assert (list(cell.axes), cell.values, cell.server_key) == (list(alone.axes), alone.values, alone.server_key)
+        assert bool(cell.expect) == (cell.settings.bench.seed == 2)
+
+
+def test_a_replay_keeps_its_references_however_many_benches_came_before(tmp_path):
+    reference, *benched, failed = cells(tmp_path, f"matrix: {{bench.seed: {list(range(60))}}}")
+    assert run_before(failed, [reference], [*benched, *[failed] * 60]) == [reference, *benched[-50:]]
 
 
 def test_an_axis_overrides_the_base_under_any_alias(tmp_path):
