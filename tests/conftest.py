@@ -6,7 +6,11 @@ from tests.user import FULL, User
 __all__ = ["lab", "session_lab"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "user" in item.fixturenames:  # It may start nodes, whose ports and GPU claims are the whole machine's.
+            item.add_marker(pytest.mark.xdist_group("nodes"))
     if not FULL:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]

@@ -49,7 +49,7 @@ def report(nodes: int, gpus: int, patience: float) -> int:
 def _open_tables(address: str) -> None:
     """Without `ray.init`, for which Ray would wait for the head's agents and start a worker on every core."""
     from ray._private.state import state
-    from ray._raylet import GcsClientOptions
+    from ray._raylet import GcsClientOptions  # type: ignore[attr-defined]
 
     options = GcsClientOptions.create(address, None, allow_cluster_id_nil=True, fetch_cluster_id_if_nil=False)
     state._initialize_global_state(options)
