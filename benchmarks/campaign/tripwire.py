@@ -14,11 +14,11 @@ from orchestrator.hosts.docker_api import Engine
 from orchestrator.hosts.link import Link
 from orchestrator.hosts.pool import Pool
 from orchestrator.hosts.ssh.shell import SshShell
-from orchestrator.matrix import runner, session
+from orchestrator.matrix import prepare, runner, session
 
 _PHASES: list[tuple[str, object, str]] = [
     ("reach", Pool, "reach"),
-    ("nodes", runner, "start_cluster"),
+    ("nodes", prepare, "start_cluster"),
     ("ray", ray, "_start"),
     ("server", session.Session, "_serve"),
     ("bench", session, "run_bench"),

@@ -8,9 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.user import eventually, fake_command
-
-ENDLESS = {"serve": {"fake-itl": 0.02}, "bench": {"num-prompts": 5000}}
+from tests.user import ENDLESS, eventually, fake_command
 
 
 def test_cells_that_differ_in_bench_share_a_server_and_no_prompt(user):

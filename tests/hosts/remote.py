@@ -4,8 +4,6 @@ import yaml
 
 from tests.user import User, fake_command
 
-ENDLESS = {"serve": {"fake-itl": 0.02}, "bench": {"num-prompts": 50000}}
-
 
 class Remote(User):
     def __init__(self, folder, lab, account="alice"):

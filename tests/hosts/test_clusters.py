@@ -7,8 +7,8 @@ import urllib.request
 import pytest
 
 import orchestrator
-from tests.hosts.remote import ENDLESS, Remote
-from tests.user import FAKE_ENGINE, eventually
+from tests.hosts.remote import Remote
+from tests.user import ENDLESS, FAKE_ENGINE, eventually
 
 pytestmark = pytest.mark.lab
 RUNTIMES = pytest.mark.parametrize("runtime", ["docker", "process"])
