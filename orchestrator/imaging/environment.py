@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import fcntl
-import hashlib
 import json
 import os
 import platform
@@ -21,6 +20,7 @@ from orchestrator.errors import BedError, InputError, NotBuiltError
 from orchestrator.imaging.installer import Installer
 from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import Recipe, make_recipe
+from orchestrator.plan.cells import digest
 
 # Written last: a folder without it is a build that did not finish.
 _RECEIPT = "environment.json"
@@ -54,7 +54,7 @@ def ensure_environment(
     if recipe.community_build:
         _check_community_build_runs_here()
     base_python = os.path.realpath(sys.executable)
-    key = _key(recipe.digest(), base_python, platform.python_version(), platform.machine())
+    key = digest([recipe.digest(), base_python, platform.python_version(), platform.machine()], 16)
     folder = paths.home() / "envs" / key
     if ready := _finished(folder):
         return ready
@@ -83,11 +83,7 @@ def existing_environment(path: str) -> Environment:
     packages = _packages(python)
     if packages is None:
         raise InputError(f"image.python: {python} does not run as Python 3.8 or later. {remedy}")
-    return Environment(python, _key(str(python), json.dumps(packages)), packages)
-
-
-def _key(*parts: str) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+    return Environment(python, digest([str(python), json.dumps(packages)], 16), packages)
 
 
 def _finished(folder: Path) -> Environment | None:

@@ -3,8 +3,6 @@
 Each step is a requirements file, so its wheels can be fetched in one place and installed in another.
 """
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -14,6 +12,7 @@ from orchestrator import paths
 from orchestrator.errors import InputError
 from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement
 from orchestrator.imaging.wheels import Wheel
+from orchestrator.plan.cells import digest
 
 _WHEEL_NAME = re.compile(r"(?P<name>vllm(_cpu)?)-(?P<version>\d[^-+]*)(\+[^-]+)?(-[^-]+){3,4}\.whl")
 
@@ -47,7 +46,7 @@ class Recipe:
             {**asdict(step), "title": "", "requirements": [item.identity for item in step.requirements]}
             for step in self.steps
         ]
-        return hashlib.sha256(json.dumps(steps, sort_keys=True).encode()).hexdigest()
+        return digest(steps, 64)
 
 
 def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip: Sequence[str] = ()) -> Recipe:

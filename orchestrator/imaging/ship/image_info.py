@@ -1,13 +1,12 @@
 """What an image is, in terms that hold on every engine."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.errors import BedError
 from orchestrator.hosts.pool import Host
+from orchestrator.plan.cells import digest
 
 _CONFIG = (
     *("Cmd", "Entrypoint", "Env", "ExposedPorts", "Healthcheck", "Labels"),
@@ -49,7 +48,7 @@ def describe(inspected: Mapping[str, Any]) -> ImageInfo:
     layers = tuple((inspected.get("RootFS") or {}).get("Layers") or ())
     platform = f"{inspected.get('Os')}/{inspected.get('Architecture')}"
     return ImageInfo(
-        content=hashlib.sha256(json.dumps([platform, layers, settings], sort_keys=True).encode()).hexdigest(),
+        content=digest([platform, layers, settings], 64),
         layers=layers,
         size=inspected.get("Size") or 0,
         labels=settings.get("Labels", {}),

@@ -10,11 +10,12 @@ from orchestrator.errors import InputError
 from orchestrator.imaging.source.git import Git
 from orchestrator.imaging.source.kinds import EXECUTABLE, PACKAGE, REGULAR, SYMLINK, File, Kind, kind_of, listing
 from orchestrator.imaging.source.mirror import Mirror, Say
-from orchestrator.imaging.source.overlay import Overlay, digest
+from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.patch import FileChange, Patch, parse_patch, read_patches
 from orchestrator.imaging.source.patching import Files, apply_patch
 from orchestrator.imaging.source.pulls import Pull, fetch_pulls
 from orchestrator.imaging.source.remote import Remote
+from orchestrator.plan.cells import digest
 from orchestrator.spec.image import Image
 
 _ONTO = "the installed version"
@@ -67,7 +68,7 @@ class Changes:
 
     @property
     def key(self) -> str:
-        return digest([step.patch.sha256 for step in self._steps])
+        return digest([step.patch.sha256 for step in self._steps], 64)
 
     def apply(self, originals: Mapping[str, bytes]) -> Overlay:
         """A file that is not installed is absent from `originals`."""
@@ -78,9 +79,6 @@ class Changes:
             if files == previous:
                 self._say(f"{step.patch.name} is already contained in {_ONTO}, so it changes nothing")
         return Overlay.of({path: file for path, file in files.items() if file != before.get(path)})
-
-    def __bool__(self) -> bool:
-        return bool(self._steps)
 
 
 def read_changes(image: Image, say: Say) -> Changes:

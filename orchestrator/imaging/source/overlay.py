@@ -1,17 +1,13 @@
 """Files to lay over an installed package."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.kinds import EXECUTABLE, PACKAGE, SYMLINK, File, listing, stays_inside
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+from orchestrator.plan.cells import digest
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Overlay:
     @property
     def key(self) -> str:
         contents = {path: hashlib.sha256(data).hexdigest() for path, data in self.files.items()}
-        return digest([contents, sorted(self.deleted), sorted(self.executable)])
+        return digest([contents, sorted(self.deleted), sorted(self.executable)], 64)
 
     def __bool__(self) -> bool:
         return bool(self.files or self.deleted)

@@ -11,8 +11,9 @@ from orchestrator.imaging.source.checkout import Checkout
 from orchestrator.imaging.source.context import stream_context
 from orchestrator.imaging.source.kinds import PACKAGE, Kind, kind_of, listing
 from orchestrator.imaging.source.mirror import SUBMODULE, Entry
-from orchestrator.imaging.source.overlay import Overlay, digest
+from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import Remote
+from orchestrator.plan.cells import digest
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Source:
     @cached_property
     def native_key(self) -> str:
         """Two trees with the same key differ by an overlay at most."""
-        return digest({path: entry for path, entry in self._entries.items() if _kind(path, entry) is Kind.NATIVE})
+        return digest({path: entry for path, entry in self._entries.items() if _kind(path, entry) is Kind.NATIVE}, 64)
 
     def read(self, path: str) -> bytes | None:
         entries = {path: self._entries[path]} if path in self._entries else {}
