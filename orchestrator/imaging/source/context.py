@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.imaging.context import END, header, member
 from orchestrator.imaging.source.git import Git
 from orchestrator.imaging.source.kinds import EXECUTABLE, SYMLINK
 from orchestrator.imaging.source.mirror import SUBMODULE
 from orchestrator.imaging.source.remote import Remote
 
 _STAND_IN_TAG = "v0.0.0"
-_CHUNK = 1 << 20
 
 
 def stream_context(origin: Remote, commit: str, tree: str) -> Iterator[bytes]:
@@ -28,29 +28,22 @@ def stream_context(origin: Remote, commit: str, tree: str) -> Iterator[bytes]:
         for path in sorted(top.rglob("*")):
             name = path.relative_to(top).as_posix()
             if path.is_dir():
-                yield _header(name, now, kind=tarfile.DIRTYPE, mode=0o755)
-                continue
-            size = path.stat().st_size
-            yield _header(name, now, size=size)
-            with path.open("rb") as stream:
-                while chunk := stream.read(_CHUNK):
-                    yield chunk
-            if padding := _padding(size):
-                yield padding
+                yield header(name, now, tarfile.DIRTYPE, 0o755)
+            else:
+                yield from member(name, now, path)
     entries = mirror.entries(tree)
     submodules = {name for name, entry in entries.items() if entry.mode == SUBMODULE}
     for name in sorted(submodules):
         mirror.say(f"{name} is a repository of its own, so the build sees an empty folder there")
     parents = {name[:at] for name in entries for at, letter in enumerate(name) if letter == "/"}
     for name in sorted(parents | submodules):
-        yield _header(name, now, kind=tarfile.DIRTYPE, mode=0o755)
+        yield header(name, now, tarfile.DIRTYPE, 0o755)
     for name, (data, mode) in mirror.files(entries):
         if mode == SYMLINK:
-            yield _header(name, now, kind=tarfile.SYMTYPE, mode=0o777, link=os.fsdecode(data))
+            yield header(name, now, tarfile.SYMTYPE, 0o777, link=os.fsdecode(data))
         else:
-            header = _header(name, now, size=len(data), mode=0o755 if mode == EXECUTABLE else 0o644)
-            yield header + data + _padding(len(data))
-    yield bytes(2 * tarfile.BLOCKSIZE)
+            yield from member(name, now, data, mode == EXECUTABLE)
+    yield END
 
 
 def _make_repository(top: Path, origin: Remote, commit: str, head: str) -> None:
@@ -79,15 +72,3 @@ def _make_repository(top: Path, origin: Remote, commit: str, head: str) -> None:
 def _quoted(path: Path) -> str:
     """As one item of git's colon-separated list."""
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def _header(
-    name: str, mtime: int, *, kind: bytes = tarfile.REGTYPE, mode: int = 0o644, size: int = 0, link: str = ""
-) -> bytes:
-    info = tarfile.TarInfo(name)
-    info.type, info.mode, info.size, info.mtime, info.linkname = kind, mode, size, mtime, link
-    return info.tobuf(tarfile.PAX_FORMAT)
-
-
-def _padding(size: int) -> bytes:
-    return bytes(-size % tarfile.BLOCKSIZE)
