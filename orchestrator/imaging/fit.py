@@ -14,7 +14,7 @@ from orchestrator.plan.gpus import driver_for
 from orchestrator.plan.images import ImagePlan
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
-Run = Callable[[list[str], float], tuple[int | None, str | bytes]]
+Run = Callable[[list[str], float], tuple[int | None, str]]
 Finding = tuple[Verdict, str]
 """With `fits`, the text is only a note."""
 
@@ -53,8 +53,7 @@ def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> F
         return Fit("fits", [])
     source = canary_context()["canary.cu"].decode()
     timeout = 2 * STEP_SECONDS + 15
-    status, output = run(program("fit", f"--source={source}", *(f"--flag={flag}" for flag in _flags(plan))), timeout)
-    text = output.decode(errors="replace") if isinstance(output, bytes) else output
+    status, text = run(program("fit", f"--source={source}", *(f"--flag={flag}" for flag in _flags(plan))), timeout)
     documents = re.findall(r'^\{"gpus": .*\}', text, re.M)
     try:
         facts = json.loads(documents[-1])

@@ -5,6 +5,8 @@ from orchestrator.hosts.facts import gather
 from orchestrator.hosts.local import LocalShell
 from orchestrator.hosts.pool import Host
 from orchestrator.hosts.shell import Shell
+from orchestrator.imaging.ship.folders import Wanted, copy
+from orchestrator.imaging.ship.survey import Folder
 from orchestrator.progress import Progress
 
 
@@ -36,6 +38,13 @@ def nearby(folder, name, pool):
     shell = Watched(LocalShell(), name)
     facts = gather(shell, "ship", str(folder / name / "root"))
     return Host(shell, replace(facts, hostname=name, hub=str(folder / name / "hub"), addresses=()), pool)
+
+
+def ship_folder(source, path, targets, progress):
+    """Copy a folder to another path on each target, since these hosts share one file system."""
+    origin = Folder(source, str(path))
+    wanted = Wanted([name for name in origin.now.files if name not in origin.now.links], origin.now.links)
+    return copy(origin, {Folder(host, where): wanted for host, where in targets.items()}, origin.path, progress)
 
 
 def without_python(host):

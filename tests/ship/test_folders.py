@@ -2,9 +2,8 @@ import pytest
 
 from orchestrator import interrupt
 from orchestrator.errors import BedError
-from orchestrator.imaging.ship import ship_folder
 from orchestrator.imaging.ship.survey import STAGING
-from tests.ship.support import contents, noise, receiving_through, write
+from tests.ship.support import contents, noise, receiving_through, ship_folder, write
 
 BIG = noise(3_000_000)
 FILES = {"big": BIG, "empty": b"", ".hidden": b"h", "sub/it's $(a) *\n\\b": b"odd", "-n": b"dash", "\udcff": b"raw"}
@@ -95,8 +94,3 @@ def test_an_interrupt_ends_the_transfer(trio, source, tmp_path, lines, monkeypat
         ship_folder(a, source, {b: str(tmp_path / "target")}, lines)
     assert [path.name for path in (tmp_path / "target").iterdir()] == [STAGING]
     assert not any(command.is_open() for host in trio for command in host.shell.shell._commands)
-
-
-def test_a_missing_source(trio, tmp_path, lines):
-    with pytest.raises(BedError, match="a: there is no folder"):
-        ship_folder(trio[0], tmp_path / "absent", {trio[1]: str(tmp_path / "target")}, lines)

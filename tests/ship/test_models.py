@@ -5,11 +5,11 @@ import huggingface_hub
 import pytest
 
 from orchestrator.errors import BedError, InputError
-from orchestrator.imaging.ship import provide_models, ship_folder
+from orchestrator.imaging.ship import provide_models
 from orchestrator.plan.models import HubModel
 from tests.imaging.conftest import serve
 from tests.imaging.test_hub import COMMIT, REPO, hub
-from tests.ship.support import contents, nearby, noise, receiving_through, write
+from tests.ship.support import contents, nearby, noise, receiving_through, ship_folder, write
 
 __all__ = ["hub", "serve"]
 FILES = {"config.json": b"{}", "tokenizer.json": b"[]", "model.safetensors": noise(100_000)}

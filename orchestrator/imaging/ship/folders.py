@@ -49,21 +49,8 @@ class _Plan:
         return sum(part.size - part.offset for part in self.parts)
 
 
-def ship_folder(
-    source: Host, path: str | os.PathLike[str], targets: Mapping[Host, str], progress: Progress
-) -> Shipment:
-    """If any target fails, the others are finished first and one error tells of all that failed."""
-    origin = Folder(source, os.fspath(path))
-    if not origin.now.exists:
-        raise BedError(f"{source}: there is no folder {origin.path} to send. Check the path.")
-    wanted = Wanted([name for name in origin.now.files if name not in origin.now.links], origin.now.links)
-    found = fan_out(targets, lambda host: Folder(host, targets[host]))
-    shipment = copy(origin, dict.fromkeys(found.values.values(), wanted), origin.path, progress)
-    found.unwrap()
-    return shipment
-
-
 def copy(origin: Folder, targets: Mapping[Folder, Wanted], what: str, progress: Progress) -> Shipment:
+    """If any target fails, the others are finished first and one error tells of all that failed."""
     deliveries = {folder.host: Delivery() for folder in targets}
     others = [one for one in targets if (one.host.shell, one.path) != (origin.host.shell, origin.path)]
     job = _Job(origin, targets, what, progress, deliveries)

@@ -40,7 +40,6 @@ while [ ! -e "$there" ]; do there=$(dirname "$there"); done
 printf 'free\0%s\0\0' "$(stat -f -c '%a %S' "$there")"
 if [ -e "$1" ]; then
     cd "$1" || exit
-    printf 'exists\0\0\0'
     if [ "$3" ]; then list "./$3" "./$4"/*; else walk .; fi
 fi
 [ ! -f "$2" ] || cat "$2"
@@ -73,7 +72,6 @@ class Record:
 
 @dataclass
 class Survey:
-    exists: bool = False
     free: int = 0
     files: dict[str, File] = field(default_factory=dict)
     """Links that lead to a file are here too, with that file's size."""
@@ -93,7 +91,7 @@ class Survey:
 
     def read(self, output: bytes) -> None:
         for kind, details, name in re.findall(
-            r"(?s)(?<![^\0])(link|other|stat|free|exists|seen|wrote|linked)\0([^\0]*)\0([^\0]*)\0", os.fsdecode(output)
+            r"(?s)(?<![^\0])(link|other|stat|free|seen|wrote|linked)\0([^\0]*)\0([^\0]*)\0", os.fsdecode(output)
         ):
             self._note(kind, details, name.removeprefix("./"))
 
@@ -109,8 +107,6 @@ class Survey:
             (self.links if kind == "link" else self.linked)[name] = details
         elif kind == "other":
             self.others.add(name)
-        elif kind == "exists":
-            self.exists = True
         elif kind == "free" and (free := re.fullmatch(r"(\d{1,20}) (\d{1,20})", details)):
             self.free = int(free[1]) * int(free[2])
         elif kind in ("seen", "wrote") and (record := re.fullmatch(r"([0-9a-f]{64}) (\d{1,20}) (\S+)", details)):

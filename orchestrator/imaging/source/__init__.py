@@ -1,6 +1,6 @@
 """Source code on the controller: refs, pull requests and patches become a build context or an overlay."""
 
-from orchestrator.imaging.source.arguments import DockerBuild, build_arguments, check_archs
+from orchestrator.imaging.source.arguments import build_arguments, check_archs
 from orchestrator.imaging.source.changes import Changes, read_changes
 from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import DEFAULT_REPO
@@ -10,7 +10,6 @@ from orchestrator.imaging.source.tree import Source
 __all__ = [
     "DEFAULT_REPO",
     "Changes",
-    "DockerBuild",
     "Overlay",
     "Source",
     "build_arguments",
