@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pydantic import ValidationError
-
 from orchestrator.importers.draft import Draft, count, is_unresolved
-from orchestrator.importers.redact import is_secret_name, keep_secret, remember
+from orchestrator.importers.redact import is_secret_name, keep_secret, remember, remember_secrets
 from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
@@ -53,6 +51,11 @@ def split(words: Iterable[str]) -> tuple[list[str], Flags]:
         except ValueError:
             flags.append((name, values))
     return positional, flags
+
+
+def words_of(items: Iterable[str]) -> list[str]:
+    """A YAML list of arguments, in which one item may hold a flag and its value."""
+    return [word for item in items for word in (item.split(" ", 1) if re.match(r"--[\w.+-]+ ", item) else [item])]
 
 
 def placement(flags: Flags) -> dict[str, Any]:
@@ -155,7 +158,7 @@ def bench_settings(draft: Draft, flags: Flags) -> dict[str, Any]:
         elif is_unresolved(value):
             draft.note("BLANK", "bench", f"{shown(name, value)}: the text does not give the value.")
         elif (typed := _bench_value(key, value)) is None:
-            remember(draft, value if is_secret_name(key) else None)
+            remember_secrets(draft, [(key, value)])
             draft.note("LEFTOVER", "bench", f"{shown(name, value)}: the load generator does not take this.")
         else:
             found[key.replace("_", "-")] = typed
@@ -168,6 +171,6 @@ def _bench_value(key: str, value: Any) -> Any:
     try:
         value = parse_json(key, value) if key == "extra_body" and isinstance(value, str) else value
         Bench.model_validate({key: value})
-    except (ValueError, ValidationError):
+    except ValueError:
         return None
     return interpret(Plain(value)) if isinstance(value, str) else value

@@ -1,6 +1,7 @@
 """Keeps the source's secrets out of everything that is written."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.importers.draft import Draft
@@ -24,6 +25,13 @@ def keep_secret(draft: Draft, name: str, value: Any) -> None:
 def remember(draft: Draft, value: Any) -> None:
     values = value if isinstance(value, list) else [value]
     draft.secret_values |= {item for item in values if isinstance(item, str) and not _STAND_IN.fullmatch(item)}
+
+
+def remember_secrets(draft: Draft, named: Iterable[tuple[str, Any]]) -> None:
+    """Remember each value that stands under a secret's name."""
+    for name, value in named:
+        if is_secret_name(name):
+            remember(draft, value)
 
 
 def is_secret_name(name: str) -> bool:

@@ -10,7 +10,7 @@ from orchestrator.importers import shell
 from orchestrator.importers.arguments import Flags, bench_settings, is_worker, read_serve, split
 from orchestrator.importers.docker import Container, read_docker
 from orchestrator.importers.draft import Draft, count, is_unresolved, mapping
-from orchestrator.importers.redact import is_secret_name, remember
+from orchestrator.importers.redact import remember_secrets
 from orchestrator.spec.flags import parse_json
 
 MAX_NESTING = 4
@@ -93,7 +93,7 @@ class Script:
     def _assign(self, words: list[str]) -> None:
         for found in filter(None, map(shell.ASSIGNMENT.match, words)):
             self.variables[found[1]] = found[2]
-            remember(self.draft, found[2] if is_secret_name(found[1]) else None)
+            remember_secrets(self.draft, [(found[1], found[2])])
             if found[1] in self.exports:
                 self.exports[found[1]] = found[2]
 
@@ -103,7 +103,7 @@ class Script:
         for at, word in enumerate(words if depth <= MAX_NESTING and words[:1] not in (["echo"], ["pkill"]) else ()):
             if assignment := shell.ASSIGNMENT.match(word):
                 env[assignment[1]] = assignment[2]
-                remember(self.draft, assignment[2] if is_secret_name(assignment[1]) else None)
+                remember_secrets(self.draft, [(assignment[1], assignment[2])])
             elif " " in word and MENTION.search(word) and words[0] in ("ssh", "tmux", "eval", "su"):
                 return self._nested(word, env, depth)
             elif " " not in word and (
@@ -153,8 +153,7 @@ class Script:
 
     def container(self, container: Container, depth: int = 0) -> None:
         env = {k: self.variables.get(k, f"${k}") if value is None else value for k, value in container.env.items()}
-        for name, value in env.items():
-            remember(self.draft, value if is_secret_name(name) else None)
+        remember_secrets(self.draft, env.items())
         image, words = container.image or "", container.entrypoint + container.words
         is_engine = bool(re.search("vllm|sglang", image, re.I))
         has_model = any(word.split("=")[0] in ("--model", "--model-path") for word in words)
@@ -205,8 +204,7 @@ class Script:
         if head.image and not draft.image:
             draft.image = {"from": head.image}
         for other in self.servers:
-            for name, value in other.flags:
-                remember(draft, value if is_secret_name(name) else None)
+            remember_secrets(draft, other.flags)
             if other.text != head.text and not is_worker(other.flags):
                 draft.note("LEFTOVER", "", f"another server: {other.text}")
         for name in sorted(self.exports.keys() - head.env.keys()):

@@ -28,16 +28,16 @@ def read_spark_recipe(data: dict[str, Any], name: str) -> Draft:
     runtime, defaults = as_text(data.get("runtime")), mapping(data.get("defaults"))
     draft.model = as_text(data.get("model")) or None
     draft.env = {key: as_text(value) for key, value in mapping(data.get("env")).items()}
-    script = Script(draft)
+    script, is_known = Script(draft), not runtime or runtime.startswith(("vllm", "sglang"))
     if data.get("command"):
         given = {"model": draft.model, "resolved_model_path": draft.model, "model_revision": data.get("model_revision")}
         for command in shell.commands(_rendered(as_text(data["command"]), given | defaults), script.variables):
             script.follow(command)
-    elif runtime.startswith(("vllm", "sglang")) or not runtime:
+    elif is_known:
         draft.engine = "sglang" if runtime == "sglang" else "vllm"
         flags = [(re.sub(r"_parallel$", "_parallel_size", key), value) for key, value in defaults.items()]
         read_serve(draft, [], [(key.replace("_", "-"), value) for key, value in flags])
-    if not script.finish() and (data.get("command") or (not runtime.startswith(("vllm", "sglang")) and runtime)):
+    if not script.finish() and (data.get("command") or not is_known):
         raise InputError(f"{name}: the recipe starts neither vLLM nor SGLang. Write a playbook with `engine: custom`.")
     if data.get("model_revision"):
         draft.serve.setdefault(("revision",), str(data["model_revision"]))

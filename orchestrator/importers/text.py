@@ -3,6 +3,7 @@
 import re
 
 from orchestrator.importers import shell
+from orchestrator.importers.arguments import words_of
 from orchestrator.importers.compose import read_containers
 from orchestrator.importers.data import parse_all
 from orchestrator.importers.draft import Draft, count, listed
@@ -48,12 +49,9 @@ def read_text(text: str, config: Draft | None = None) -> Draft | None:
             server.flags = [flag for flag in server.flags if flag[0] != "--config"]
     if not script.finish():
         return None
-    draft = script.draft
-    stated_nodes, draft.nodes = draft.nodes, None
-    read_prose(draft, sentences, text)
-    draft.nodes = stated_nodes or draft.nodes
-    _python_loop(draft, parts)
-    return draft
+    read_prose(script.draft, sentences, text)
+    _python_loop(script.draft, parts)
+    return script.draft
 
 
 def _follow(script: Script, block: Block) -> list[str]:
@@ -129,7 +127,7 @@ def _bare_flags(script: Script, parts: list[Block], prose: str) -> None:
     for block in parts:
         items = [found[2] for found in _LIST_ITEM.finditer(block.text)]
         if sum(item.startswith("--") for item in items) >= 2:
-            words = [word for item in items for word in (item.split(" ", 1) if re.match(r"--\S+ ", item) else [item])]
+            words = words_of(items)
         elif block.text.lstrip().startswith("--"):
             words = next(shell.commands(block.text.lstrip(), script.variables)).words
         else:

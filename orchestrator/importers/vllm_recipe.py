@@ -1,9 +1,8 @@
 """vLLM's own recipes: the default variant on one node, for the first GPU that the recipe is verified on."""
 
-import re
 from typing import Any
 
-from orchestrator.importers.arguments import read_serve, split
+from orchestrator.importers.arguments import read_serve, split, words_of
 from orchestrator.importers.data import as_text
 from orchestrator.importers.draft import Draft, count, listed, mapping
 
@@ -53,8 +52,7 @@ def read_vllm_recipe(data: dict[str, Any]) -> Draft:
     image, size = None, None
     for layer in layers:
         for key in ("base_args", "extra_args", "vllm_args", "args"):
-            items = map(as_text, listed(layer.get(key)))
-            words += [w for item in items for w in (item.split(" ", 1) if re.match(r"--[\w.-]+ ", item) else [item])]
+            words += words_of(map(as_text, listed(layer.get(key))))
         for key in ("base_env", "extra_env", "env"):
             draft.env |= {name: as_text(value) for name, value in mapping(layer.get(key)).items()}
         image, size = _chosen(layer.get("docker_image"), keys) or image, count(_chosen(layer.get("tp"), keys)) or size
