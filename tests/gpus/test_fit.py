@@ -84,7 +84,7 @@ def test_another_gpu_than_the_topologys_is_noted():
     assert "names B200 (10.0), but the node has NVIDIA GB10 (12.1)" in note
 
 
-@pytest.mark.parametrize(("answer", "words"), [((None, ""), "did not end"), ((1, b"Traceback"), "Traceback")])
+@pytest.mark.parametrize(("answer", "words"), [((None, ""), "did not end"), ((1, "Traceback"), "Traceback")])
 def test_no_report_is_unknown(answer, words):
     fit = check_fit(lambda argv, timeout: answer, lambda *args: list(args), planned("B200"))
     assert fit.verdict == "unknown" and words in fit.reasons[0]
