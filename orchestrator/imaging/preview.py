@@ -44,7 +44,8 @@ def preview(topology: Topology, progress: Progress) -> list[dict[str, Any]]:
 
 
 def _step(build: Build, dockerfile: str, notes: list[str]) -> dict[str, Any]:
-    return {"command": build.argv(), "dockerfile": dockerfile, "notes": notes}
+    unshown = [f"{name} is a secret, which Docker takes from its environment" for name in build.secrets]
+    return {"command": build.argv(), "dockerfile": dockerfile, "notes": notes + unshown}
 
 
 def _platform(plan: ImagePlan) -> str:

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator import paths
+from orchestrator.hosts.facts import gather
+from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging import environment, installer
 from orchestrator.imaging.recipe import cpu_version
 from orchestrator.imaging.wheels import Wheel
@@ -63,6 +65,14 @@ def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Sources:
     monkeypatch.setattr(installer, "TORCH_CPU_INDEX", made.torch_index.as_uri())
     monkeypatch.setattr(environment, "_LIBNUMA", "libc.so.6")
     return made
+
+
+@pytest.fixture
+def here(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Host]:
+    """This machine as a host, with a home of its own."""
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "h\u00f6me"))
+    with Pool() as pool:
+        yield Host(pool.local, gather(pool.local, "imaging", str(paths.home())), pool)
 
 
 @pytest.fixture
