@@ -1,5 +1,7 @@
 """Remove images, environments and wheels that this account made and has not used lately."""
 
+import json
+import re
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from orchestrator.hosts.facts import sections
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.builder import REPOSITORY
 
+_OURS = re.compile(rf"{REPOSITORY}(vllm|packages|overlay|copy):[0-9a-f]+")
 _KINDS = ("envs", "overlays", "wheels")
 _MARK = """root=$1; shift; mkdir -p "$root/images"; cd "$root" || exit
 for path do case $path in images/*) touch "$path" ;; *) touch -c "$path" ;; esac; done"""
@@ -34,7 +37,7 @@ def mark_used(host: Host, images: Iterable[str], paths: Iterable[str]) -> None:
     root = host.facts.root + "/"
     inside = [path.removeprefix(root).split("/")[:2] for path in paths if path.startswith(root)]
     marks = ["/".join(parts) for parts in inside if parts[0] in _KINDS]
-    marks += [f"images/{quote(name, safe='')}" for name in images if name.startswith(REPOSITORY)]
+    marks += [f"images/{quote(name, safe='')}" for name in images if _OURS.fullmatch(name)]
     if marks:
         host.shell.script("note what is in use", _MARK, host.facts.root, *dict.fromkeys(marks))
 
@@ -49,7 +52,7 @@ def prune(host: Host, older_than: float, remove: bool) -> list[Pruned]:
             continue
         is_image = path.startswith("images/")
         name = unquote(path.removeprefix("images/")) if is_image else f"{host.facts.root}/{path}"
-        kept = "a cluster uses it" if name in found["records"] else None
+        kept = "a cluster uses it" if json.dumps(name)[1:-1] in found["records"] else None
         if remove and not kept:
             kept = _remove_image(host, name) if is_image else None
             if not kept:
@@ -61,7 +64,7 @@ def prune(host: Host, older_than: float, remove: bool) -> list[Pruned]:
 
 def _remove_image(host: Host, name: str) -> str | None:
     """Never forced, so Docker keeps what any container uses. Returns why it was kept."""
-    if not name.startswith(REPOSITORY):
+    if not _OURS.fullmatch(name):
         return "it is not ours"
     try:
         with host.docker.api(f"remove {name}") as api:
