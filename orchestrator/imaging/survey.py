@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -54,5 +55,6 @@ def survey_image(host: Host, name: str, content: str, files: Sequence[str] = ())
     if (found := read_json(remembered)) is None:
         argv = ["docker", "run", "--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=python3", name]
         found = _ask(host, argv, files, f"`python3` of {name}")
-        write_json(remembered, found)
+        with suppress(OSError):  # Clusters that start side by side may both write it.
+            write_json(remembered, found)
     return Survey(**found)
