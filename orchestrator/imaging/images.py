@@ -93,7 +93,7 @@ class ImageMaker:
         return survey_image(held.host, held.name, held.info.content, files)
 
     def _find(self, name: str) -> Held | None:
-        infos = fan_out(self.hosts, lambda host: inspect_image(host, name)).unwrap()
+        infos = _inspect(self.hosts, name)
         self.used.append(name)
         if len({info and info.content for info in infos.values()}) == 1 and infos[self.head]:
             self._everywhere.add(name)
@@ -145,7 +145,7 @@ class ImageMaker:
         if not others or held.name in self._everywhere:
             return held.name
         if not self.may_build:
-            found = fan_out(others, lambda host: inspect_image(host, held.name)).unwrap()
+            found = _inspect(others, held.name)
             odd = [str(host) for host, info in found.items() if not info or info.content != held.info.content]
             state = "missing or different" if any(found.values()) else "missing"
             raise NotBuiltError(f"{held.name} is {state} on {', '.join(odd)}", differs=any(found.values()))
@@ -197,14 +197,16 @@ class ImageMaker:
         build = layers.overlay_build(content, overlay.key)
         files = {f"files/{path}": data for path, data in overlay.files.items()}
         files["Dockerfile"] = layers.overlay_dockerfile(parent, site, bool(overlay.files), overlay.deleted).encode()
-        missing = [
-            host
-            for host, info in fan_out(self.hosts, lambda one: inspect_image(one, build.tag)).unwrap().items()
-            if not info
-        ]
+        missing = [host for host, info in _inspect(self.hosts, build.tag).items() if not info]
+        if missing and not self.may_build:
+            raise NotBuiltError(f"the image's changes are not applied yet on {', '.join(map(str, missing))}")
         context = b"".join(tar_stream(files, {f"files/{path}" for path in overlay.executable}))
         fan_out(missing, lambda host: run_build(host, build, [context], self.progress)).unwrap()
         self.moved += len(context) * len(missing)
         self.used.append(build.tag)
         self.built += [build.tag] if missing else []
         return build.tag
+
+
+def _inspect(hosts: Sequence[Host], name: str) -> dict[Host, ImageInfo | None]:
+    return fan_out(hosts, lambda host: inspect_image(host, name)).unwrap()

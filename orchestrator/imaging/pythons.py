@@ -59,7 +59,7 @@ def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progr
     else:
         path = _find(host, image.python) if image.python else _install(topology, image, host, progress, may_build)
         lock = {"packages": survey_environment(host, path).packages}
-    return Python(path, _lay(host, path, edits, lock) if edits.key else None, lock)
+    return Python(path, _lay(host, path, edits, lock, may_build) if edits.key else None, lock)
 
 
 def _hosts_own(host: Host) -> str:
@@ -92,11 +92,13 @@ def _install(topology: Topology, image: Image, host: Host, progress: Progress, m
     return f"{folder}/bin/python"
 
 
-def _lay(host: Host, python: str, edits: Edits, lock: dict[str, Any]) -> str:
+def _lay(host: Host, python: str, edits: Edits, lock: dict[str, Any], may_build: bool) -> str:
     site, overlay = edits.make(lambda files: survey_environment(host, python, files), f"{python} on {host}")
     folder = f"{host.facts.root}/overlays/{digest([site, lock, overlay.key], 16)}"
     lock["overlay"] = overlay.key
     if host.shell.run(["test", "-d", folder]).status:
+        if not may_build:
+            raise NotBuiltError(f"the image's changes are not applied yet on {host}")
         files = {name: base64.b64encode(data).decode() for name, data in overlay.files.items()}
         changes = {"files": files, "deleted": overlay.deleted, "executable": sorted(overlay.executable)}
         request = json.dumps({"site": site, "folder": folder, **changes})
