@@ -44,6 +44,15 @@ def install_arguments(step: Step, python: Path, scratch: Path) -> list[str]:
     return arguments
 
 
+def with_torch_index(settings: PipSettings) -> dict[str, str]:
+    """Variables that add PyTorch's index for uv and pip. It has old copies of other packages, so it must not win."""
+    return {
+        "UV_INDEX": f"{os.environ.get('UV_INDEX', '')} {TORCH_CPU_INDEX}".strip(),
+        "UV_INDEX_STRATEGY": "unsafe-best-match",
+        "PIP_EXTRA_INDEX_URL": " ".join([*settings.extra_index_urls, TORCH_CPU_INDEX]),
+    }
+
+
 @dataclass(frozen=True)
 class Installer:
     """Fills one virtual environment from the sources in `settings`. uv inherits `log`, and so any lock on it."""
@@ -67,9 +76,7 @@ class Installer:
             status, output = self._run(arguments, scratch, {})
             if status and step.cpu_torch and not self.settings.no_index and _lacks_torch(output):
                 self.say("pip's sources lack this CPU build of torch: fetching it from PyTorch's index")
-                indexes = f"{os.environ.get('UV_INDEX', '')} {TORCH_CPU_INDEX}".strip()
-                fallback = {"UV_INDEX": indexes, "UV_INDEX_STRATEGY": "unsafe-best-match"}
-                status, output = self._run(arguments, scratch, fallback)
+                status, output = self._run(arguments, scratch, with_torch_index(self.settings))
         if status:
             raise self._failure(f"installing {step.title}", status, output)
 

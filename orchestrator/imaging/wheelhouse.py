@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator import paths
 from orchestrator.errors import BuildError
-from orchestrator.imaging.installer import TORCH_CPU_INDEX
+from orchestrator.imaging.installer import with_torch_index
 from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import Recipe, Step
 from orchestrator.imaging.requirement import hide_credentials
@@ -68,14 +67,19 @@ def fetch(recipe: Recipe, target: Target, say: Callable[[str], None]) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.is_dir():
-            with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent) as scratch:
-                fetcher = _Fetcher(target, Path(scratch))
+            # With a fixed name, what a killed fetch left goes at the next one, or with `prune`.
+            scratch = folder.with_suffix(".draft")
+            shutil.rmtree(scratch, ignore_errors=True)
+            try:
+                fetcher = _Fetcher(target, scratch)
                 for step in recipe.steps:
                     say(f"Fetching {step.title} for Python {target.python} on {target.machine}")
                     fetcher.add(step)
                 fetcher.add_uv()
                 (fetcher.house / "install.sh").write_text(script)
                 fetcher.house.rename(folder)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
     folder.touch()
     return folder
 
@@ -85,7 +89,7 @@ class _Fetcher:
         self.target = target
         self.scratch = scratch
         self.house = scratch / "house"
-        self.house.mkdir()
+        self.house.mkdir(parents=True)
         self.settings = read_pip_settings()
         self.versions = dict(target.installed)
 
@@ -133,8 +137,7 @@ class _Fetcher:
             (self.scratch / name).write_text(content + "\n")
         argv = [uv.find_uv_bin(), "pip", "compile", "wanted.txt", "--excludes=excludes.txt", "--output-file=pins.txt"]
         argv += ["--no-header", "--no-annotate", f"--python={sys.executable}", *self.target.uv_flags()]
-        env = self.settings.uv_environment(os.environ)
-        self._run(step, [*argv, *self.settings.uv_flags()], env, {"UV_INDEX": TORCH_CPU_INDEX})
+        self._run(step, [*argv, *self.settings.uv_flags()], self.settings.uv_environment(os.environ))
         return "\n".join(line for line in (self.scratch / "pins.txt").read_text().splitlines() if line not in pins)
 
     def _for_target(self, text: str) -> Iterator[str]:
@@ -149,10 +152,10 @@ class _Fetcher:
         if lines:
             (self.scratch / "fetch.txt").write_text("\n".join(lines) + "\n")
             argv = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-input", "--quiet", "-r", "fetch.txt"]
-            self._run(step, argv, dict(os.environ), {"PIP_EXTRA_INDEX_URL": TORCH_CPU_INDEX})
+            self._run(step, argv, dict(os.environ))
 
-    def _run(self, step: Step, argv: list[str], env: dict[str, str], torch_index: dict[str, str]) -> None:
-        for extra in [{}, torch_index] if step.cpu_torch and not self.settings.no_index else [{}]:
+    def _run(self, step: Step, argv: list[str], env: dict[str, str]) -> None:
+        for extra in [{}, with_torch_index(self.settings)] if step.cpu_torch and not self.settings.no_index else [{}]:
             done = subprocess.run(
                 argv, cwd=self.scratch, env=env | extra, stdin=subprocess.DEVNULL, capture_output=True, text=True
             )
