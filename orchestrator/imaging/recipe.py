@@ -6,11 +6,10 @@ Each step is a requirements file, so its wheels can be fetched in one place and 
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from urllib.parse import unquote, urlsplit
 
 from orchestrator import paths
 from orchestrator.errors import InputError
-from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement
+from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement, url_path
 from orchestrator.imaging.wheels import Wheel
 from orchestrator.plan.cells import digest
 
@@ -95,7 +94,7 @@ def _community_build(version: str) -> Recipe:
 
 
 def _from_wheel(wheel: str, version: str | None, cpu: bool) -> Recipe:
-    filename = (unquote(urlsplit(wheel).path) if "://" in wheel else wheel).rpartition("/")[2]
+    filename = (url_path(wheel) if "://" in wheel else wheel).rpartition("/")[2]
     parts = _WHEEL_NAME.fullmatch(filename)
     if not parts:
         raise InputError(

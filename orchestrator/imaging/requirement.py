@@ -6,7 +6,7 @@ import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from orchestrator.errors import InputError
 
@@ -34,9 +34,7 @@ def parse_requirement(text: str, place: str) -> Requirement:
         return Requirement(text, _hide_logins(text))
     name, where = local["name"] or "", local["path"]
     where, extras = re.findall(r"^(.*?)(\[[\w, -]+\])?$", where)[0]
-    path = Path(
-        os.path.abspath(unquote(urlsplit(where).path) if where.startswith("file:") else Path(where).expanduser())
-    )
+    path = Path(os.path.abspath(url_path(where) if where.startswith("file:") else os.path.expanduser(where)))
     try:
         digest = _digest(path)
     except OSError as error:
@@ -44,6 +42,11 @@ def parse_requirement(text: str, place: str) -> Requirement:
     except zipfile.BadZipFile:
         raise InputError(f"{place}: {path} is not a whole wheel. Download or build it again.") from None
     return Requirement(f"{name}{path.as_uri()}{extras}", f"{name}{path.name}{extras} {digest}")
+
+
+def url_path(url: str) -> str:
+    """Unlike `urlsplit`, it does not judge the host, so that a bad one gets the installer's own message."""
+    return unquote(re.sub(r"^[\w+.-]+:(//[^/?#]*)?|[?#].*", "", url))
 
 
 def hide_credentials(text: str) -> str:

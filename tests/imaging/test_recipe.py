@@ -51,6 +51,8 @@ def test_locks_hold_only_hashed_pins(path: Path) -> None:
         ({"wheel": "/absent/vllm-1.0-py3-none-any.whl"}, "cannot read /absent"),
         ({"wheel": "https://me:secret@example.invalid/x.zip"}, r"https://\*+@example.invalid/x.zip is not named"),
         ({"wheel": "https://example.invalid/vllm-1.0%2Bcpu-py3-none-any.whl", "version": "2.0"}, "is vLLM 1.0, but"),
+        ({"wheel": "https://[host/x.whl"}, "is not named"),
+        ({"pip": ["~no-such-user/x"]}, "cannot read .*~no-such-user/x"),
         ({"pip": ["--index-url=x"]}, "pip's own settings"),
         ({"pip": [" "]}, "not one requirement"),
     ],
