@@ -170,7 +170,9 @@ def _bench_value(key: str, value: Any) -> Any:
         return None
     try:
         value = parse_json(key, value) if key == "extra_body" and isinstance(value, str) else value
-        Bench.model_validate({key: value})
+        taken = getattr(Bench.model_validate({key: value}), key)
     except ValueError:
         return None
+    if isinstance(value, bool) and not isinstance(taken, bool):
+        return None  # A flag that lost its value.
     return interpret(Plain(value)) if isinstance(value, str) else value

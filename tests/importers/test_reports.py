@@ -72,6 +72,11 @@ def test_other_spellings(imported, text, expected):
     assert {key: summary[key] for key in expected} == expected
 
 
+def test_a_bench_flag_that_lost_its_value_is_left_out(imported):
+    result = imported("R=\nvllm serve o/m\nvllm bench serve --request-rate $R --ignore-eos --num-prompts")
+    assert result.playbook["bench"] == {"ignore-eos": True}
+
+
 def test_secrets_are_named_and_not_copied(imported):
     result = imported(
         "export HF_TOKEN=planted1 URL=https://me:planted2@example.com/x\nK=planted3\n"
