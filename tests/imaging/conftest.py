@@ -42,7 +42,7 @@ def publish(wheel: Wheel, index: Path) -> None:
 
 
 @pytest.fixture
-def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Sources:
+def sources(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Sources:
     made = Sources(tmp_path / "links", tmp_path / "torch-index", tmp_path / "images")
     shutil.copytree(paths.shipped("images"), made.images)
     made.torch_index.mkdir()
@@ -59,7 +59,8 @@ def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Sources:
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(made.links))
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    # Shared, so that uv asks about the base Python once. It knows packages by their place, which is each test's own.
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv-cache"))
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(paths, "shipped", lambda folder: tmp_path / folder)
     monkeypatch.setattr(installer, "TORCH_CPU_INDEX", made.torch_index.as_uri())

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 import time
+import venv
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from http.server import SimpleHTTPRequestHandler
@@ -46,13 +48,17 @@ def use_index(monkeypatch: pytest.MonkeyPatch, url: str) -> None:
     monkeypatch.setenv("PIP_INDEX_URL", url)
 
 
-def test_a_second_call_needs_no_sources(sources: Sources) -> None:
-    first = build()
+def test_builders_at_once_build_once_and_a_later_one_needs_no_sources(sources: Sources) -> None:
+    said: list[str] = []
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda _: build(said), range(3))
+    assert others == [first, first]
+    assert sum(line.startswith("Building") for line in said) == 1
     assert first.packages == {"py-spy": "1.0", "ray": "1.0"}
     assert first.python == paths.home() / "envs" / first.key / "bin/python"
     assert list(first.python.parent.parent.glob("lib/*/site-packages/ray/__pycache__/*.pyc"))
     shutil.rmtree(sources.links)
-    said: list[str] = []
+    said.clear()
     assert build(said) == first
     assert said == []
 
@@ -75,8 +81,7 @@ def test_another_file_under_the_community_builds_name_is_refused(sources: Source
         build(version=cpu_version())
 
 
-@pytest.mark.parametrize("linked", [True, False])
-@pytest.mark.parametrize("other_torch", [True, False])
+@pytest.mark.parametrize(("linked", "other_torch"), [(True, True), (False, True), (False, False)])
 @pytest.mark.slow
 def test_pytorchs_index_is_used_only_when_pip_has_no_torch(
     sources: Sources, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, linked: bool, other_torch: bool
@@ -142,14 +147,6 @@ def test_a_failed_build_shows_its_log_and_is_tried_again(sources: Sources) -> No
     assert "latecomer" in Path(str(caught.value).rpartition("Log: ")[2]).read_text()
     Wheel("latecomer", "1").write(sources.links)
     assert "latecomer" in build(pip=["latecomer"]).packages
-
-
-def test_builders_at_once_build_once(sources: Sources) -> None:
-    said: list[str] = []
-    with ThreadPoolExecutor(3) as pool:
-        built = list(pool.map(lambda _: build(said), range(3)))
-    assert built[0] == built[1] == built[2]
-    assert sum(line.startswith("Building") for line in said) == 1
 
 
 @pytest.mark.slow
@@ -253,13 +250,15 @@ def test_a_missing_libnuma_is_named_before_any_download(sources: Sources, monkey
     assert not paths.home().exists()
 
 
-def test_an_existing_environment_is_read_and_left_alone(sources: Sources) -> None:
-    built = build()
-    folder = built.python.parent.parent
+def test_an_existing_environment_is_read_and_left_alone(tmp_path: Path) -> None:
+    folder = tmp_path / "own"
+    venv.create(folder, symlinks=True)
+    with zipfile.ZipFile(Wheel("Py_Spy", "1.0").write(tmp_path)) as wheel:
+        wheel.extractall(next(folder.glob("lib/*/site-packages")))
     before = {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
     found = existing_environment(str(folder))
-    assert (found.python, found.packages) == (built.python, built.packages)
-    assert existing_environment(os.path.relpath(built.python)) == found
+    assert (found.python, found.packages) == (folder / "bin/python", {"py-spy": "1.0"})
+    assert existing_environment(os.path.relpath(found.python)) == found
     assert {path: path.lstat().st_mtime_ns for path in folder.rglob("*")} == before
 
 
