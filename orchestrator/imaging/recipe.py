@@ -3,17 +3,15 @@
 Each step is a requirements file, so its wheels can be fetched in one place and installed in another.
 """
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from urllib.parse import unquote, urlsplit
 
 from orchestrator import paths
 from orchestrator.errors import InputError
-from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement
+from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement, url_path
 from orchestrator.imaging.wheels import Wheel
+from orchestrator.plan.cells import digest
 
 _WHEEL_NAME = re.compile(r"(?P<name>vllm(_cpu)?)-(?P<version>\d[^-+]*)(\+[^-]+)?(-[^-]+){3,4}\.whl")
 
@@ -47,7 +45,7 @@ class Recipe:
             {**asdict(step), "title": "", "requirements": [item.identity for item in step.requirements]}
             for step in self.steps
         ]
-        return hashlib.sha256(json.dumps(steps, sort_keys=True).encode()).hexdigest()
+        return digest(steps, 64)
 
 
 def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip: Sequence[str] = ()) -> Recipe:
@@ -96,7 +94,7 @@ def _community_build(version: str) -> Recipe:
 
 
 def _from_wheel(wheel: str, version: str | None, cpu: bool) -> Recipe:
-    filename = (unquote(urlsplit(wheel).path) if "://" in wheel else wheel).rpartition("/")[2]
+    filename = (url_path(wheel) if "://" in wheel else wheel).rpartition("/")[2]
     parts = _WHEEL_NAME.fullmatch(filename)
     if not parts:
         raise InputError(

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator import paths
+from orchestrator.hosts.facts import gather
+from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging import environment, installer
 from orchestrator.imaging.recipe import cpu_version
 from orchestrator.imaging.wheels import Wheel
@@ -40,7 +42,7 @@ def publish(wheel: Wheel, index: Path) -> None:
 
 
 @pytest.fixture
-def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Sources:
+def sources(tmp_path: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> Sources:
     made = Sources(tmp_path / "links", tmp_path / "torch-index", tmp_path / "images")
     shutil.copytree(paths.shipped("images"), made.images)
     made.torch_index.mkdir()
@@ -57,12 +59,21 @@ def sources(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Sources:
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(made.links))
     monkeypatch.setenv("UV_NO_CONFIG", "1")
-    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv-cache"))
+    # Shared, so that uv asks about the base Python once. It knows packages by their place, which is each test's own.
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "uv-cache"))
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(paths, "shipped", lambda folder: tmp_path / folder)
     monkeypatch.setattr(installer, "TORCH_CPU_INDEX", made.torch_index.as_uri())
     monkeypatch.setattr(environment, "_LIBNUMA", "libc.so.6")
     return made
+
+
+@pytest.fixture
+def here(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Host]:
+    """This machine as a host, with a home of its own."""
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "h\u00f6me"))
+    with Pool() as pool:
+        yield Host(pool.local, gather(pool.local, "imaging", str(paths.home())), pool)
 
 
 @pytest.fixture
