@@ -79,7 +79,13 @@ def _install(topology: Topology, image: Image, host: Host, progress: Progress, m
 
     recipe = make_recipe(version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip)
     base = _hosts_own(host)
-    target = wheelhouse.Target.of(survey_environment(host, base), fresh=True)
+    found = survey_environment(host, base)
+    if recipe.community_build and not found.libnuma:  # Only a warning, since `env` may lead to a copy.
+        progress.say(
+            f"warning: {host}: lacks libnuma.so.1, which vLLM's CPU build needs. "
+            "Install libnuma1 (Debian, Ubuntu) or numactl-libs (Fedora, RHEL), or use `runtime: docker`."
+        )
+    target = wheelhouse.Target.of(found, fresh=True)
     folder = f"{host.facts.root}/envs/{digest([recipe.digest(), base, vars(target)], 16)}"
     if host.shell.run(["test", "-f", f"{folder}/finished"]).status:
         if not may_build:

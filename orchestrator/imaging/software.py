@@ -85,7 +85,11 @@ def _engine(
     software, images = Software(lock=code.lock), []
     if topology.runtime == "docker":
         maker = ImageMaker(topology, distinct, progress, may_build)
-        software.image, lock = maker.provide(code)
+        try:
+            software.image, lock = maker.provide(code)
+        except OrchestratorError:  # What was built before the failure must not hide from `prune`.
+            fan_out(distinct if maker.built else (), lambda host: mark_used(host, maker.built, ()))
+            raise
         software.pythons, software.built, software.bytes_moved = (
             dict.fromkeys(hosts, "python3"),
             maker.built,

@@ -3,6 +3,7 @@
 Builds then need no network, and the credentials of an index never reach a host or an image.
 """
 
+import atexit
 import os
 import re
 import shutil
@@ -156,13 +157,24 @@ class _Fetcher:
 
     def _run(self, step: Step, argv: list[str], env: dict[str, str]) -> None:
         for extra in [{}, with_torch_index(self.settings)] if step.cpu_torch and not self.settings.no_index else [{}]:
-            done = subprocess.run(
-                argv, cwd=self.scratch, env=env | extra, stdin=subprocess.DEVNULL, capture_output=True, text=True
-            )
-            if done.returncode == 0:
+            status, errors = _run_to_the_end(argv, self.scratch, env | extra)
+            if status == 0:
                 return
-        tail = "\n".join(f"    {line[:300]}" for line in hide_credentials(done.stderr).strip().splitlines()[-8:])
+        tail = "\n".join(f"    {line[:300]}" for line in hide_credentials(errors).strip().splitlines()[-8:])
         raise BuildError(
             f"image: no wheels of {step.title} for Python {self.target.python} on {self.target.machine}:\n{tail}\n"
             "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
         )
+
+
+def _run_to_the_end(argv: list[str], folder: Path, env: dict[str, str]) -> tuple[int, str]:
+    """Or to the end of this process: no interrupt reaches the thread that fetches for a host."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(argv, cwd=folder, env=env, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE) as process:
+        atexit.register(process.kill)
+        try:
+            errors = process.communicate()[1]
+        finally:
+            process.kill()
+            atexit.unregister(process.kill)
+    return process.returncode, errors.decode(errors="replace")

@@ -1,4 +1,6 @@
 import platform
+import subprocess
+import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -9,7 +11,9 @@ from orchestrator.imaging import wheelhouse
 from orchestrator.imaging.recipe import Recipe, Step
 from orchestrator.imaging.requirement import Requirement
 from orchestrator.imaging.wheels import Wheel
+from orchestrator.node import processes
 from tests.imaging.conftest import Sources, publish
+from tests.user import eventually
 
 TARGET = wheelhouse.Target("3.12.0", platform.machine(), 36, {})
 
@@ -37,3 +41,17 @@ def test_what_a_killed_fetch_left_is_cleared(sources: Sources, monkeypatch: pyte
     (house.rename(house.with_suffix(".draft") / "house") / "cut.whl").touch()
     assert [path.name for path in wheelhouse.fetch(Recipe("nothing", ()), TARGET, print).iterdir()] == ["install.sh"]
     assert [path for path in (paths.home() / "wheels").iterdir() if path.is_dir()] == [house]
+
+
+def test_a_fetch_in_another_thread_ends_with_the_controller(tmp_path: Path) -> None:
+    script = """
+import os, pathlib, threading, time
+from orchestrator.imaging.wheelhouse import _run_to_the_end
+argv = ["sh", "-c", "sleep 0.1; echo $$ >draft; mv draft pid; exec sleep 30"]
+threading.Thread(target=_run_to_the_end, args=(argv, ".", dict(os.environ)), daemon=True).start()
+while not os.path.exists("pid"):
+    time.sleep(0.01)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=20)
+    pid = int((tmp_path / "pid").read_text())
+    assert eventually(lambda: processes.state(pid) in ("", "Z"), 10)
