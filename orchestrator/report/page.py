@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import json
+from html import escape
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from orchestrator.report import excerpts
@@ -18,8 +20,6 @@ EVIDENCE_BYTES = 4_000_000
 
 
 def page(run: Path, summary: dict[str, Any]) -> str:
-    import jinja2  # Not every user of this package renders a page.
-
     rows = summary["cells"]
     comparison = summary.get("comparison")
     against = {cell["id"]: cell for cell in comparison["cells"]} if comparison else {}
@@ -29,22 +29,31 @@ def page(run: Path, summary: dict[str, Any]) -> str:
         if row["folder"] and room > 0:
             evidence = cells[row["id"]]["evidence"] = _evidence(run / row["folder"], row)
             room -= len(_json(evidence))
-    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    template: jinja2.Template = jinja2.Template((_TEMPLATES / "page.html").read_text(encoding="utf-8"), autoescape=True)
-    return template.render(
-        title=plain(summary["playbook"]),
-        ending=ending(summary),
-        good=summary["exit_status"] == 0,
-        tally=tally(rows),
-        problems=[plain(problem) for problem in summary["problems"]],
-        comparison=comparison,
-        findings=summary.get("findings"),
-        filled=filled,
-        style=(_TEMPLATES / "page.css").read_text(encoding="utf-8"),
+    script = "\n".join(map(_template, _SCRIPTS))
+    return Template(_template("page.html")).substitute(
+        title=escape(plain(summary["playbook"])),
+        ending=escape(ending(summary)),
+        tone="pass" if summary["exit_status"] == 0 else "unmet",
+        tally=escape(tally(rows)),
+        callouts=_callouts(summary["problems"], summary.get("findings"), comparison),
+        style=_template("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=_json({"cells": list(cells.values()), "metrics": list(COLUMNS | _LATENCIES)}),
     )
+
+
+def _template(name: str) -> str:
+    return (_TEMPLATES / name).read_text(encoding="utf-8")
+
+
+def _callouts(problems: list[str], findings: dict[str, Any] | None, comparison: dict[str, Any] | None) -> str:
+    if not (problems or findings or comparison):
+        return ""
+    import jinja2  # It takes longer to load than the rest of the page takes to write.
+
+    template: jinja2.Template = jinja2.Template(_template("callouts.html.j2"), autoescape=True)
+    return template.render(problems=map(plain, problems), findings=findings, comparison=comparison, filled=filled)
 
 
 def _json(value: Any) -> str:

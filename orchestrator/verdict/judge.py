@@ -13,7 +13,7 @@ from orchestrator.store.run import attempts_in
 from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
-from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, signature_of
+from orchestrator.verdict.logs import Diagnosis, Log, Rules, advisories_in, diagnose, signature_of
 from orchestrator.verdict.outcome import outcome_of
 from orchestrator.verdict.stacks import fold
 
@@ -57,9 +57,14 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     verdict = Verdict(outcome, reason, metrics={key: value for key, value in bench.items() if key != "format"})
     if outcome == "inconclusive":
         return verdict
-    found = diagnose(_logs(folder, evidence), rules, rdma=evidence.fabric != "tcp")
-    verdict = replace(verdict, advisories=[advisory["text"] for advisory in found.advisories])
-    if evidence.fabric != "tcp" and evidence.hosts > 1:
+    logs, rdma = _logs(folder, evidence), evidence.fabric != "tcp"
+    found = (
+        Diagnosis(advisories=advisories_in(logs, rules, rdma=rdma))
+        if outcome == "pass"
+        else diagnose(logs, rules, rdma=rdma)
+    )
+    verdict = replace(verdict, advisories=[scrub(advisory["text"]) for advisory in found.advisories])
+    if rdma and evidence.hosts > 1:
         verdict = replace(verdict, transport=transport_of(folder, evidence.hosts))
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)

@@ -2,6 +2,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.verdict.logs import load_rules
+from orchestrator.verdict.logs.rules import BUILT_IN
 from tests.diagnose.support import SERVED
 
 RULES = """\
@@ -43,3 +44,8 @@ def test_errors_give_the_line(file, old, new, problem):
     with pytest.raises(InputError) as raised:
         load_rules([file])
     assert f"{file}{problem}" in str(raised.value)
+
+
+def test_the_built_in_rules_pass_the_checks_that_a_run_spares_them():
+    unchecked = [vars(rule) for rule in load_rules().rules]
+    assert [vars(rule) for rule in load_rules(BUILT_IN).rules[: len(unchecked)]] == unchecked

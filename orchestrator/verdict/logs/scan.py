@@ -7,6 +7,7 @@ phrases. The lines around a hit are parsed, until its shape has been seen often;
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -49,18 +50,34 @@ class Skipped(NamedTuple):
     times: int
 
 
-class Scanner:
+class _Phrases:
+    """Those of the rules, arranged for searching."""
+
     def __init__(self, rules: Rules) -> None:
         errors = [rule for rule in rules.rules if rule.role not in (*MARKS, "harmless")]
-        self._phrases = list(dict.fromkeys([*(p.encode() for rule in errors for p in rule.phrases), *_UNKNOWN_ERRORS]))
-        self._marks = {p.encode() for rule in rules.rules if rule.role in MARKS for p in rule.phrases}
-        self._marks -= set(self._phrases)
-        self._numbered = [phrase for phrase in self._phrases if phrase.translate(None, _DIGITS) != phrase]
+        self.errors = list(dict.fromkeys([*(p.encode() for rule in errors for p in rule.phrases), *_UNKNOWN_ERRORS]))
+        self.marks = {p.encode() for rule in rules.rules if rule.role in MARKS for p in rule.phrases}
+        self.marks -= set(self.errors)
+        self.numbered = [phrase for phrase in self.errors if phrase.translate(None, _DIGITS) != phrase]
         self._by_stem: dict[bytes, list[tuple[bytes, list[bytes]]]] = {}
-        for phrase in (*self._phrases, *self._marks):
+        for phrase in (*self.errors, *self.marks):
             words = sorted(phrase.translate(None, _DIGITS).split(), key=len, reverse=True) or [b""]
             stem = next((stem for stem in _STEMS if stem in phrase), words[0])
             self._by_stem.setdefault(stem, []).append((phrase, words))
+
+    def candidates(self, lower: bytes) -> list[bytes]:
+        """The phrases whose words all occur. A text's vocabulary is far shorter to search than the text."""
+        vocabulary = b" ".join(set(lower.translate(None, _DIGITS).split()))
+        groups = (group for stem, group in self._by_stem.items() if stem in vocabulary)
+        return [phrase for group in groups for phrase, words in group if all(word in vocabulary for word in words)]
+
+
+_phrases_of = lru_cache(maxsize=4)(_Phrases)
+
+
+class Scanner:
+    def __init__(self, rules: Rules) -> None:
+        self._phrases = _phrases_of(rules)
         self._known: set[bytes] = set()
         self._known_bytes = 0
         self._hits: dict[bytes, int] = {}
@@ -125,29 +142,23 @@ class Scanner:
         shapes = [shape for shape, line in fresh.items() if _PROMPT not in line]
         text = b"\n".join(fresh[shape] for shape in shapes).lower()
         ends: list[int] = []
-        for phrase in self._candidates(text):
+        for phrase in self._phrases.candidates(text):
             at = text.find(phrase)
             while at >= 0:
                 ends = ends or list(accumulate(len(fresh[shape]) + 1 for shape in shapes))
                 index = bisect_right(ends, at)
                 self._brought[phrase] += 1
                 flood = self._brought[phrase] > _PER_PHRASE
-                if phrase in self._marks:
+                if phrase in self._phrases.marks:
                     self._mark_shapes.add(shapes[index])
                 else:
                     self._hits.setdefault(shapes[index], 1 if flood else _PER_SHAPE)
                 at = -1 if flood else text.find(phrase, ends[index])
 
-    def _candidates(self, lower: bytes) -> list[bytes]:
-        """The phrases whose words all occur. A text's vocabulary is far shorter to search than the text."""
-        vocabulary = b" ".join(set(lower.translate(None, _DIGITS).split()))
-        groups = (group for stem, group in self._by_stem.items() if stem in vocabulary)
-        return [phrase for group in groups for phrase, words in group if all(word in vocabulary for word in words)]
-
     def _numbered_hits(self, block: bytes, begin: int) -> list[int]:
         """A shape has no digits, so it cannot stand for a phrase that has."""
-        lower = block.lower() if self._numbered else b""
-        places = (lower.find(phrase) for phrase in self._numbered)
+        lower = block.lower() if self._phrases.numbered else b""
+        places = (lower.find(phrase) for phrase in self._phrases.numbered)
         return [begin + lower.count(b"\n", 0, at) for at in places if at >= 0]
 
     def _shorten(self, line: bytes) -> bytes:
@@ -155,8 +166,8 @@ class Scanner:
         if len(line) <= MAX_LINE:
             return line
         lower = line.lower()
-        possible = set(self._candidates(lower))
-        at = next((at for phrase in self._phrases if phrase in possible and (at := lower.find(phrase)) >= 0), 0)
+        possible = set(self._phrases.candidates(lower))
+        at = next((at for one in self._phrases.errors if one in possible and (at := lower.find(one)) >= 0), 0)
         if at < MAX_LINE // 2 or _PROMPT in line[:300]:
             return line[:MAX_LINE]
         start = max(at - 120, line.rfind(b"\r", 0, at) + 1)

@@ -3,36 +3,33 @@
 import hashlib
 import re
 
-_VARYING = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"(?:\x1b|\ufffd|\^\[|#033)?\[[0-9;]{1,20}m| ?\[repeated \d+x across cluster\].*", ""),
-        (r"\*{3,}|<secret>", "#"),
-        (r"\b[a-z]{2,8}://[^\s'\"),]*", "#"),
-        # A source file or a library says which bug it is. Other paths only say whose machine it is.
-        (r"(?<![\w.+~@=/-])[\w.+~@=/-]*/(?=[\w.+-]+\.(?:py|cu|cuh|cc|cpp|c|h|hpp|rs|go|so)\b)", ""),
-        (r"\.cpython-[\w-]+|\.abi3", ""),
-        (r"(?<![\w.+~@/-])[\w.+~@-]*/[\w.+~@=/-]+", "#"),
-        (r"\b[\w.-]+:\d+:\d+ \[\d+\]|<\d+>", ""),
-        (r"(?<![\w:])(?:[0-9a-f]{1,4}:|:){2,7}(?::?[0-9a-f]{1,4})(?![\w:])", "#"),
-        (r"(?<![\w.-])(?![\w.-]*\.(?:py|cu|cuh|cc|cpp|c|h|hpp|rs|go):)[A-Za-z][\w.-]*:\d{2,5}\b", "#"),
-        (r"(?i)\b(host|hostname|node name|node|peer)([ =:]+)[a-z][\w.]*[-\d][\w.-]*", r"\1\2#"),
-        (r"\b(?:[a-z]+-)?[0-9a-f]{8,}(?:-[0-9a-f]+)*\b|\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{4,}\b", "#"),
-        (r"(?<![A-Za-z])(TP|DP|PP|EP|DCP|PCP|[Rr]ank|GPU|cuda|EngineCore|Worker|ApiServer|mlx5)_?\d+", r"\1#"),
-        # Digits inside a name, as in fp8 or sm_121a, are part of it, and so is an error's number.
-        (r"(?<![\w])(?<!Errno )(?<!Error )(?<!error )-?\d+(?:[.,:e+-]\d+)*(?: ?(?:[KMGTk]i?B|bytes|[mun]?s)\b)?", "#"),
-        (r"#(?:[\s,.:'\"\[\]()-]*#)+", "#"),
-        (r"(\{[^{}]*\})(?:, \{[^{}]*\})+", r"\1"),
-        (r"\s+", " "),
-    )
-]
+_VARYING = (
+    (r"(?:\x1b|\ufffd|\^\[|#033)?\[[0-9;]{1,20}m| ?\[repeated \d+x across cluster\].*", ""),
+    (r"\*{3,}|<secret>", "#"),
+    (r"\b[a-z]{2,8}://[^\s'\"),]*", "#"),
+    # A source file or a library says which bug it is. Other paths only say whose machine it is.
+    (r"(?<![\w.+~@=/-])[\w.+~@=/-]*/(?=[\w.+-]+\.(?:py|cu|cuh|cc|cpp|c|h|hpp|rs|go|so)\b)", ""),
+    (r"\.cpython-[\w-]+|\.abi3", ""),
+    (r"(?<![\w.+~@/-])[\w.+~@-]*/[\w.+~@=/-]+", "#"),
+    (r"\b[\w.-]+:\d+:\d+ \[\d+\]|<\d+>", ""),
+    (r"(?<![\w:])(?:[0-9a-f]{1,4}:|:){2,7}(?::?[0-9a-f]{1,4})(?![\w:])", "#"),
+    (r"(?<![\w.-])(?![\w.-]*\.(?:py|cu|cuh|cc|cpp|c|h|hpp|rs|go):)[A-Za-z][\w.-]*:\d{2,5}\b", "#"),
+    (r"(?i)\b(host|hostname|node name|node|peer)([ =:]+)[a-z][\w.]*[-\d][\w.-]*", r"\1\2#"),
+    (r"\b(?:[a-z]+-)?[0-9a-f]{8,}(?:-[0-9a-f]+)*\b|\b0x[0-9a-fA-F]+|\b(?=[a-f]*\d)[0-9a-f]{4,}\b", "#"),
+    (r"(?<![A-Za-z])(TP|DP|PP|EP|DCP|PCP|[Rr]ank|GPU|cuda|EngineCore|Worker|ApiServer|mlx5)_?\d+", r"\1#"),
+    # Digits inside a name, as in fp8 or sm_121a, are part of it, and so is an error's number.
+    (r"(?<![\w])(?<!Errno )(?<!Error )(?<!error )-?\d+(?:[.,:e+-]\d+)*(?: ?(?:[KMGTk]i?B|bytes|[mun]?s)\b)?", "#"),
+    (r"#(?:[\s,.:'\"\[\]()-]*#)+", "#"),
+    (r"(\{[^{}]*\})(?:, \{[^{}]*\})+", r"\1"),
+    (r"\s+", " "),
+)
 
 
 def essence(text: str) -> str:
     """The text without what differs between two runs of one bug."""
     text = text[:2000]
     for pattern, replacement in _VARYING:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     return text.strip(" .")
 
 
