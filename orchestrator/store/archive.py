@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.store.files import draft_of
 from orchestrator.store.tarstream import ArchiveError, Member, TarStream
 
 MAX_PACKED = 512 * 2**20
@@ -32,7 +33,7 @@ _OTHER_FORMATS = {
 
 def write_archive(path: Path, folder: Path, top: str = "repro") -> None:
     """Pack the regular files under `folder` as `top/...`. Links are left out."""
-    draft = path.with_name(f".{path.name}.new")
+    draft = draft_of(path)
     ours = (path.resolve(), draft.resolve())
     folder = folder.resolve(strict=True)
     files = [file for file in folder.rglob("*") if stat.S_ISREG(file.lstat().st_mode) and file not in ours]

@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Any
 
 
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.new")
+
+
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
+    draft = draft_of(path)
     draft.write_text(text, encoding="utf-8", errors="backslashreplace")
     os.replace(draft, path)
 

@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from orchestrator.errors import InputError
 from orchestrator.node.files import Files
 from orchestrator.secrets import MIN_LENGTH, hide_in_assignment, hide_in_yaml, hide_values
 from orchestrator.spec.playbook import Playbook
-from orchestrator.store.files import read_json, write_json, write_text
+from orchestrator.store.files import draft_of, read_json, write_json, write_text
 from orchestrator.store.scrub import secrets_in
 
 FORMAT = 1
@@ -58,18 +58,18 @@ class RunFolder:
         """A new folder, or with `resume` an earlier run's. Without `out`, that is the playbook's latest."""
         name = playbook.name if kind == "matrix" else f"{playbook.name}-{kind}"
         try:
-            path = (_earlier(out, name) if resume else None) or _new(out, name)
-            hold = os.open(path, os.O_RDONLY)
-            try:
-                fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"{path}: another controller is running in it. Wait for it, or end it.") from None
-            except OSError:
-                pass  # Some network file systems have no locks.
-            texts = [playbook.document.text, *(file.document.text for file in playbook.topologies.values()), *sets]
-            run = cls(path, {*secrets, *secrets_in("\n".join(texts))}, hold, kind)
-            run.lock["set"] = [hide_in_assignment(text) for text in sets]
-            run._keep_inputs(playbook)
+            path = (_earlier(out, name, playbook.name) if resume else None) or _new(out, name)
+            with ExitStack() as on_failure:
+                hold = os.open(path, os.O_RDONLY)
+                on_failure.callback(os.close, hold)
+                _lock(hold, path)
+                documents = [playbook.document, *(file.document for file in playbook.topologies.values())]
+                found = secrets_in("\n".join([*(document.text for document in documents), *sets]))
+                run = cls(path, {*secrets, *found}, hold, kind)
+                run.lock["set"] = [hide_in_assignment(text) for text in sets]
+                run.write("lock.json", run.lock)
+                run._keep_inputs(playbook)
+                on_failure.pop_all()
         except OSError as error:
             raise InputError(f"{out or 'runs'}: cannot hold a run: {error.strerror}. Choose another --out.") from None
         return run
@@ -95,7 +95,6 @@ class RunFolder:
             if path.exists() and path.read_text(encoding="utf-8") != text:
                 path.rename(path.with_suffix(f".before-{time.strftime('%Y%m%d-%H%M%S')}.yaml"))
             write_text(path, text)
-        self.write("lock.json", self.lock)
         if self.resumed:
             with (self.path / "events.jsonl").open("a+b") as journal:  # A kill may have cut its last line.
                 journal.seek(max(journal.tell() - 1, 0))
@@ -140,10 +139,37 @@ def attempts_in(cell: Path) -> list[Path]:
     return sorted((path for path in cell.glob("*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
 
-def _earlier(out: Path | None, playbook: str) -> Path | None:
-    own = re.compile(rf"\d{{8}}-\d{{6}}-{re.escape(playbook)}(-\d+)?")
-    candidates = [out] if out else sorted(path for path in Path("runs").glob("*") if own.fullmatch(path.name))
-    return next((path for path in reversed(candidates) if (path / "inputs").is_dir()), None)
+def _lock(hold: int, path: Path) -> None:
+    try:
+        fcntl.flock(hold, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(f"{path}: another controller is running in it. Wait for it, or end it.") from None
+    except OSError:
+        pass  # Some network file systems have no locks.
+
+
+def _earlier(out: Path | None, name: str, playbook: str) -> Path | None:
+    if out:
+        if out.is_dir() and any(out.iterdir()) and not _is_run(out):
+            raise InputError(f"{out}: is not a run's folder, or its lock.json is damaged. Choose another --out.")
+        return out if _is_run(out) else None
+    own = re.compile(rf"\d{{8}}-\d{{6}}-{re.escape(name)}(-\d+)?")
+    for path in sorted(Path("runs").glob("*"), reverse=True):
+        if own.fullmatch(path.name) and _is_run(path):
+            # The number may also end another playbook's name.
+            summary = read_json(path / "summary.json")
+            if not isinstance(summary, dict) or summary.get("playbook", playbook) == playbook:
+                return path
+    return None
+
+
+def _is_run(path: Path) -> bool:
+    """A run writes over what its folder holds, and may discard all of it, so a likeness is not enough."""
+    if not (path / "inputs").is_dir():
+        return False
+    if isinstance(lock := read_json(path / "lock.json"), dict) and "run" in lock:
+        return True
+    return all(one in (path / "inputs", draft_of(path / "lock.json")) for one in path.rglob("*"))
 
 
 def _new(out: Path | None, playbook: str) -> Path:
