@@ -21,14 +21,17 @@ def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
         raise InputError(
             f"{path}: has format {summary['format']}, which is newer than this release. Upgrade orchestrator."
         )
-    # The summary knows which attempts count. One that was being written when the controller died is added.
     counted = {row["id"]: [path / folder for folder in row["folders"]] for row in summary.get("cells", [])}
-    cells = counted or {cell.name: [] for cell in sorted(path.glob("cells/*"))}
-    tried = {
-        cell: folders or attempts_in(path / "cells" / cell)[-1:] * (not summary.get("finished"))
-        for cell, folders in cells.items()
-    }
+    tried = counted or {cell.name: [] for cell in sorted(path.glob("cells/*"))}
+    if not summary.get("finished"):
+        tried = {cell: folders + _unlisted(path / "cells" / cell, folders) for cell, folders in tried.items()}
     return [_row(cell, attempts, rules) for cell, attempts in tried.items() if attempts]
+
+
+def _unlisted(cell: Path, listed: list[Path]) -> list[Path]:
+    """The summary knows which attempts count, but the controller may have died before it listed the latest."""
+    attempts = attempts_in(cell)
+    return [one for one in attempts if int(one.name) > int(listed[-1].name)] if listed else attempts[-1:]
 
 
 def _row(cell: str, attempts: list[Path], rules: Rules | None) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """Verdicts and reports from a stored run."""
 
+import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from orchestrator.verdict.judge import judge
+from orchestrator.verdict.stored import rejudge
 from tests.formats.support import unpack
 
 PASSED, CRASHED = "cells/num-prompts-2-ac8b44", "cells/num-prompts-3-39207a"
@@ -34,3 +37,11 @@ write_reports(pathlib.Path(), json.loads(pathlib.Path("summary.json").read_text(
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=run, env={}, text=True).split()
     assert not {"jinja2", "orchestrator.verdict.logs.reader", "orchestrator.verdict.logs.rulefile"} & set(loaded)
+
+
+@pytest.mark.parametrize(("finished", "outcome"), [(False, "crash"), (True, "pass")])
+def test_a_repeat_that_a_killed_controller_never_listed_counts(run, finished, outcome):
+    shutil.copytree(run / CRASHED / "1", run / PASSED / "2")
+    summary = json.loads((run / "summary.json").read_text())
+    (run / "summary.json").write_text(json.dumps(summary | {"finished": finished}))
+    assert rejudge(run)[0]["outcome"] == outcome
