@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from benchmarks.false_alarms import failing_share
@@ -68,6 +70,16 @@ def test_outcomes(runs, before, after, state, status):
     assert (found["cells"][1]["state"], found["exit_status"]) == (state, status)
 
 
+def test_a_gain_in_one_metric_does_not_rule_out_a_loss_in_another(runs):
+    a, b = runs
+    finished(a, [measured(a, "x", STEADY)])
+    finished(b, [measured(b, "x", [17, 17.1, 16.9])])
+    for path, ttft in zip(b.glob("cells/x/*/bench.json"), (2, 40, 900), strict=True):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"median_ttft_ms": ttft}))
+    found = compare_runs(a, b)
+    assert found.conclusion == "1 faster: no regression shown, but a slowdown is not ruled out"
+
+
 def test_no_cell_in_common_clears_nothing(runs):
     finished(runs[0], [row("x")])
     found = compare_runs(*runs, summary={"cells": [row("y")]})
@@ -78,7 +90,7 @@ def test_no_cell_in_common_clears_nothing(runs):
 def test_environments_are_compared_across_cluster_keys(runs):
     for run, version in zip(runs, "12", strict=True):
         cluster = {"nodes": {"a": {"driver": "580"}}, "packages": ["ray==2", f"torch=={version}"]}
-        finished(run, [row("x")], lock={"clusters": {f"key{version}": cluster}})
+        finished(run, [row("x")], lock={"run": version, "clusters": {f"key{version}": cluster}})
     assert compare_runs(*runs).environment == [{"key": "packages.torch", "a": ["1"], "b": ["2"]}]
 
 

@@ -17,7 +17,7 @@ def differences(a: Any, b: Any) -> list[dict[str, Any]]:
 
 def _facts(lock: dict[str, Any]) -> defaultdict[str, set[str]]:
     # A cluster's key is a hash that changes with its image, so it cannot pair the clusters of two runs.
-    rest = {key: value for key, value in lock.items() if key not in ("format", "clusters")}
+    rest = {key: value for key, value in lock.items() if key not in ("format", "run", "clusters")}
     facts = defaultdict(set)
     for part in (rest, *lock.get("clusters", {}).values()):
         for key, value in _leaves(part, ()):

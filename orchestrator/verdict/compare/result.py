@@ -63,7 +63,8 @@ class Comparison:
     def conclusion(self) -> str:
         counts = Counter(cell.state for cell in self.cells)
         ending = {0: "no regression", 1: "REGRESSION", 3: "cannot tell"}[self.exit_status]
-        if not self.exit_status and (counts["unclear"] or counts["too_few_repeats"]):
+        findings = {change.finding for cell in self.cells for change in cell.changes}
+        if not self.exit_status and findings & {"unclear", "too_few_repeats"}:
             ending = "no regression shown, but a slowdown is not ruled out"
         tally = ", ".join(f"{count} {state.replace('_', ' ')}" for state, count in counts.items())
         return f"{tally or 'no cells'}: {ending}"

@@ -75,7 +75,8 @@ def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict
         for key in limits
         if key not in DEFAULTS and samples and not any(key in one for one in samples.values())
     ]
-    notes = [text for state, text in _NOTES.items() if any(cell.state == state for cell in cells)]
+    findings = {change.finding for cell in cells if cell.state != "slower" for change in cell.changes}
+    notes = [text for finding, text in _NOTES.items() if finding in findings]
     locks = [read_json(path / "lock.json") for path in (a, b)]
     if known := all(isinstance(lock, dict) for lock in locks):
         environment = differences(*locks)
