@@ -16,7 +16,7 @@ from orchestrator.store.sensitive.credentials import find_named, is_value, looks
 from orchestrator.store.sensitive.literals import Values, find_shaped, find_userinfo
 from orchestrator.store.sensitive.names import Names
 from orchestrator.store.sensitive.placeholders import Placeholders
-from orchestrator.store.sensitive.text import Span, Text, hidden, occurrences
+from orchestrator.store.sensitive.text import Span, Text, hide, in_order, occurrences
 from orchestrator.store.sensitive.words import is_common
 
 _KINDS = ("secret", "user", "home", "host", "address", "mac", "email", "gpu")
@@ -139,32 +139,23 @@ class Redactor:
         secrets = [*self._values.find(text), *find_named(text), *find_shaped(text)]
         secrets += [span for span in logins if span.kind == "secret"]
         if secrets := self._unkept(text, secrets):
-            text = Text(self._hide(raw, secrets))
+            raw, count = hide(raw, secrets)
+            self._counts["secret", HIDDEN] += count
+            text = Text(raw)
             logins = list(find_userinfo(text))
         spans = [span for span in logins if span.kind == "user" and span.key not in ("git", "root")]
         spans += [*self._names.find(text), *find_addresses(text, self._addresses)]
         return self._rename(text.raw, self._unkept(text, spans))
 
     def _unkept(self, text: Text, spans: Iterable[Span]) -> list[Span]:
-        """In order, the longest first. A span that only overlaps a kept string is still replaced."""
-        ordered = sorted(spans, key=lambda span: (span.start, -span.end))
+        """In order. A span that only overlaps a kept string is still replaced."""
+        ordered = in_order(spans)
         kept = sorted((at, at + len(word)) for word in self._keep if ordered for at in occurrences(text.raw, word))
         if not kept:
             return ordered
         starts = [start for start, _ in kept]
         reach = [0, *accumulate((end for _, end in kept), max)]
         return [span for span in ordered if reach[bisect_right(starts, span.start)] < span.end]
-
-    def _hide(self, raw: str, spans: list[Span]) -> str:
-        pieces, at = [], 0
-        for span in spans:
-            if span.start >= at:
-                pieces += [raw[at : span.start], hidden(raw, span)]
-                self._counts["secret", HIDDEN] += 1
-            elif span.end > at:
-                pieces.append("\n" * raw.count("\n", at, span.end))
-            at = max(at, span.end)
-        return "".join(pieces) + raw[at:]
 
     def _rename(self, raw: str, spans: list[Span]) -> str:
         # All are looked at before any is numbered, so that no placeholder equals an address that stays.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from orchestrator.secrets import HIDDEN, MIN_LENGTH
 from orchestrator.store.sensitive.credentials import find_named, looks_random
 from orchestrator.store.sensitive.literals import find_shaped, find_userinfo
-from orchestrator.store.sensitive.text import Span, Text
+from orchestrator.store.sensitive.text import Span, Text, hide
 
 
 def secrets_in(text: str) -> set[str]:
@@ -16,13 +16,13 @@ def secrets_in(text: str) -> set[str]:
 
 
 def scrub(text: str) -> str:
-    return _hidden(text, _spans(Text(text)))
+    return hide(text, _spans(Text(text)))[0]
 
 
 def scrub_code(data: bytes, values: Iterable[str]) -> bytes:
     """By value and shape only. To hide what follows a name like `api_key` would stop a patch from applying."""
     text = data.decode("latin-1")
-    data = _hidden(text, find_shaped(Text(text))).encode("latin-1")
+    data = hide(text, find_shaped(Text(text)))[0].encode("latin-1")
     for value in values:
         data = data.replace(value.encode(errors="replace"), HIDDEN.encode())
     return data
@@ -32,12 +32,3 @@ def _spans(text: Text) -> Iterator[Span]:
     yield from (span for span in find_userinfo(text) if span.kind == "secret")
     yield from find_named(text)
     yield from find_shaped(text)
-
-
-def _hidden(text: str, spans: Iterable[Span]) -> str:
-    pieces, at = [], 0
-    for span in sorted(span for span in spans if span.end > span.start):
-        if span.start >= at:
-            pieces += [text[at : span.start], HIDDEN, "\n" * text.count("\n", span.start, span.end)]
-        at = max(at, span.end)
-    return "".join(pieces) + text[at:]

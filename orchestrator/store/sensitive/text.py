@@ -1,7 +1,7 @@
 """A text as the finders see it, and the spans that they report."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from orchestrator.secrets import HIDDEN
@@ -48,7 +48,25 @@ class Text:
         return (len(before) - len(before.rstrip("\\"))) % 2 == 1 and self.raw[index] in "bfnrtu"
 
 
-def hidden(raw: str, span: Span) -> str:
+def in_order(spans: Iterable[Span]) -> list[Span]:
+    """Of those that start together, the longest first."""
+    return sorted(spans, key=lambda span: (span.start, -span.end))
+
+
+def hide(raw: str, secrets: Iterable[Span]) -> tuple[str, int]:
+    """The text without them, and how many there were. Those that overlap count as one."""
+    pieces, at, count = [], 0, 0
+    for span in in_order(secrets):
+        if span.start >= at:
+            pieces += [raw[at : span.start], _hidden(raw, span)]
+            count += 1
+        else:
+            pieces.append("\n" * raw.count("\n", at, span.end))
+        at = max(at, span.end)
+    return "".join(pieces) + raw[at:], count
+
+
+def _hidden(raw: str, span: Span) -> str:
     """What stands for a secret: as many lines as it had, and a string where JSON had a number."""
     value = raw[span.start : span.end]
     key = value.isdigit() and _JSON_KEY.search(raw, max(0, span.start - 10), span.start)
