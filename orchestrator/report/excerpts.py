@@ -26,7 +26,7 @@ def stacks(folder: Path) -> str:
 
 def logs(folder: Path, where: str | None, failed: bool) -> list[dict[str, Any]]:
     """The lines around the cause, then the last lines of each other node. Nodes past the first few get a link only."""
-    match = re.fullmatch(r"(nodes/.+):(\d+)", where or "")
+    match = re.fullmatch(r"(nodes(?:/[^/.][^/]*)+):(\d+)", where or "")
     names = [str(path.relative_to(folder)) for path in sorted(folder.glob("nodes/*/serve.log"))]
     found = []
     for number, name in enumerate(dict.fromkeys([match[1], *names] if match else names)):

@@ -63,6 +63,12 @@ def test_log_excerpts_are_bounded_around_the_cause(tmp_path):
     assert (other["file"], len(other["lines"]), other["lines"][-1]) == ("nodes/a/serve.log", 30, "\ufffdred")
 
 
+def test_a_causes_place_cannot_lead_out_of_its_attempt(tmp_path):
+    (tmp_path / "attempt/nodes").mkdir(parents=True)
+    (tmp_path / "private").write_text("mine\n")
+    assert logs(tmp_path / "attempt", "nodes/../../private:1", failed=True) == []
+
+
 @pytest.mark.slow
 def test_hostile_text_stays_text_in_chromium(tmp_path):
     a, b = tmp_path / "a", tmp_path / "b"

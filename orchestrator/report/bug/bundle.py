@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.report.bug import issue
-from orchestrator.report.bug.evidence import SharedEvidence
+from orchestrator.report.bug.evidence import SharedEvidence, files_in
 from orchestrator.report.bug.prompts import PromptFilter, read_requests, shared
 from orchestrator.report.bug.scripts import write_scripts
 from orchestrator.report.bug.subject import Subject, choose_subject
@@ -51,7 +51,7 @@ class _Bundle:
         self.subject, self.folder, self.private = subject, folder, private
         self.sent = subject.attempt / case.FOLDER / case.SENT
         self.evidence = SharedEvidence(subject.attempt, subject.row["where"], private)
-        inputs = sorted(path for path in (subject.run / "inputs").rglob("*.yaml") if ".before-" not in path.name)
+        inputs = [path for path in files_in(subject.run, "inputs/**/*.yaml") if ".before-" not in path.name]
         self.inputs = {path.relative_to(subject.run): path.read_text(encoding="utf-8") for path in inputs}
         self.known = _known(subject)
         self.redactor = Redactor(self.known)
@@ -63,7 +63,7 @@ class _Bundle:
         self.evidence.write(folder / "evidence", redactor, self.without_prompts)
         for name, text in self.inputs.items():
             write_text(folder / name.parent / redactor.text(name.name), redactor.text(text))
-        for patch in sorted((self.subject.attempt / case.FOLDER).glob("patches/*")):
+        for patch in files_in(self.subject.attempt, f"{case.FOLDER}/patches/*"):
             (folder / "patches").mkdir(exist_ok=True)
             (folder / "patches" / patch.name).write_bytes(scrub_code(patch.read_bytes(), self.known.secrets))
         playbook, topology = redactor.data(kept.playbook), redactor.data(kept.topology)

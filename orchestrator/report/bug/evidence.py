@@ -15,6 +15,13 @@ _MOST_FILES = 20_000
 _LINE_BYTES = 1 << 20
 
 
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """Without links, which could bring any file of the user's into a bundle."""
+    real = folder.resolve()
+    found = sorted(folder.glob(pattern))
+    return [path for path in found if path.is_file() and path.resolve() == real / path.relative_to(folder)]
+
+
 class SharedEvidence:
     def __init__(self, attempt: Path, where: str | None, private: bool) -> None:
         self._attempt, self._private = attempt, private
@@ -24,8 +31,7 @@ class SharedEvidence:
         self._names = list(self._choose())
 
     def _choose(self) -> Iterator[str]:
-        paths = (path for path in self._attempt.rglob("*") if path.is_file() and not path.is_symlink())
-        names = [path.relative_to(self._attempt).as_posix() for path in paths]
+        names = [path.relative_to(self._attempt).as_posix() for path in files_in(self._attempt, "**/*")]
         withheld = (f"{case.FOLDER}/", *(("out/", "bench.log") if self._private else ()))
         room, left_out = _TOTAL_BYTES, 0
         for number, name in enumerate(sorted(names, key=lambda name: ("/ray/" in name, name))):
@@ -60,12 +66,20 @@ class SharedEvidence:
     def write(self, folder: Path, redactor: Redactor, without_prompts: Callable[[str], str]) -> None:
         for name, text in self.texts():
             if name == "requests.jsonl" and self._private:
-                text = re.sub(r'"text": "(?:\\.|[^"\\])*"', '"text": ""', text)
-            elif not name.endswith((".json", ".jsonl")):
+                text = _in_values("text", lambda _: "", text)
+            if not name.endswith((".json", ".jsonl")):
                 text = without_prompts(text)
+            elif self._private:  # A server that refuses a prompt may quote it.
+                text = _in_values("error|detail", without_prompts, text)
             target = folder.joinpath(*(redactor.text(part).replace("/", "_") for part in name.split("/")))
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(_redacted(name, text, redactor), encoding="utf-8", errors="replace", newline="")
+
+
+def _in_values(keys: str, change: Callable[[str], str], text: str) -> str:
+    """Change the strings under those keys, in JSON that may have been cut short."""
+    pattern = rf'("(?:{keys})": )("(?:\\.|[^"\\\n])*")'
+    return re.sub(pattern, lambda found: found[1] + json.dumps(change(json.loads(found[2]))), text)
 
 
 def _redacted(name: str, text: str, redactor: Redactor) -> str:

@@ -53,7 +53,7 @@ class PromptFilter:
         return "\n".join(map(self._line, re.sub(f"({_LOGGED}).*", rf"\1{LEFT_OUT}", text).split("\n")))
 
     def _line(self, line: str) -> str:
-        starts = (found.start() for found in re.finditer(r"(?<!\w)\S|(?<=\\n)\w", line)) if self._marks else ()
+        starts = (found.start() for found in re.finditer(r"(?<!\w)\S|(?<=\\[nrt])\w", line)) if self._marks else ()
         if any(line[at : at + size] in self._marks for at in starts for size in self._sizes):
             return LEFT_OUT
         return line
