@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.diagnose.support import CASES, EXPECTED
+from tests.user import FULL
 
 
 def prefixed(prefix):
@@ -44,7 +45,8 @@ def test_a_case_is_right_in_any_disguise(read, name):
     assert EXPECTED[name]["root_cause_contains"] in plain.root_cause
     assert bool(plain.root_cause) == bool(plain.signature) == bool(plain.advice) == (plain.category != "none")
     assert not plain.only_consequences
-    for number, disguise in enumerate(DISGUISES):
+    step = 1 if FULL else 3  # The cases take turns, so each disguise still meets a third of them.
+    for number, disguise in list(enumerate(DISGUISES))[list(EXPECTED).index(name) % step :: step]:
         found = read(disguise(text))
         assert (number, found.root_cause, found.signature) == (number, plain.root_cause, plain.signature)
 

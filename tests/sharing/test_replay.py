@@ -37,9 +37,13 @@ def changed(bundle, folder, /, **files):
     return folder / "changed.tar.gz"
 
 
-def test_the_same_failure_is_exit_0_and_the_environments_are_compared(user, bundle):
-    other = changed(bundle, user.folder, lock={"nodes": {"theirs": {"machine": "riscv64"}}})
-    result = user.json("replay", str(other), "--yes", "--out", "again")
+def test_the_same_failure_is_exit_0_with_environments_compared_and_no_secret_but_those_named(user, bundle):
+    user.env |= {"HF_TOKEN": "mine-1", "AWS_SECRET_ACCESS_KEY": "mine-2", "DATABASE": "mine-3", "GIVEN": "mine-4"}
+    command = f"""sh -c 'env >{user.folder}/seen; exec "$@"' sh {fake_command()}"""
+    lock = {"nodes": {"theirs": {"machine": "riscv64"}}}
+    other = changed(bundle, user.folder, playbook={"command": command}, lock=lock)
+    result = user.json("replay", str(other), "--yes", "--out", "again", "--set", "secrets=GIVEN")
+    assert [line for line in (user.folder / "seen").read_text().splitlines() if "mine-" in line] == ["GIVEN=mine-4"]
     assert (result["result"], result["replayed"]["signature"]) == ("same", result["reported"]["signature"])
     assert {"key": "node 1.machine", "a": ["riscv64"], "b": [os.uname().machine]} in result["environment"]
 
@@ -112,14 +116,6 @@ def test_a_data_set_of_the_users_is_refused_and_the_users_own_choice_is_not(tmp_
     opened = Replay(other, None, (), ["model=/mine", f"bench.dataset-path={tmp_path}/mine.jsonl"])
     opened.close()
     assert opened.cells[0].settings.model == "/mine"
-
-
-def test_a_bundles_code_gets_no_secret_but_those_named(user, bundle):
-    user.env |= {"HF_TOKEN": "mine-1", "AWS_SECRET_ACCESS_KEY": "mine-2", "DATABASE": "mine-3", "GIVEN": "mine-4"}
-    command = f"""sh -c 'env >{user.folder}/seen; exec "$@"' sh {fake_command()}"""
-    other = changed(bundle, user.folder, playbook={"command": command})
-    user.run("replay", str(other), "--yes", "--set", "secrets=GIVEN")
-    assert [line for line in (user.folder / "seen").read_text().splitlines() if "mine-" in line] == ["GIVEN=mine-4"]
 
 
 def test_a_dirty_checkout_travels_as_a_patch(user, tmp_path):

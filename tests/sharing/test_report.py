@@ -99,19 +99,6 @@ def test_the_bundle_has_the_exact_requests_and_the_lock(reported):
     assert lock["seeds"]["bench"] == 2 and lock["nodes"]["a"]["python"].startswith("3.")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["."], "is not a run folder"),
-        (["run", "--cell", "seed-1"], "no failure of the engine to report, only pass"),
-        (["run", "--cell", "nothing"], "has no cell `nothing`"),
-    ],
-)
-@pytest.mark.slow
-def test_what_cannot_be_reported_says_why(reported, arguments, words):
-    assert words in reported.run("report", *arguments, status=2).stderr
-
-
 @pytest.mark.slow
 def test_own_prompts_are_left_out_unless_asked_for(user):
     secret = "the merger with Initech closes on Friday"
@@ -131,6 +118,7 @@ def test_own_prompts_are_left_out_unless_asked_for(user):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_flood_and_many_cells_fit_into_an_issue(user):
     (user.folder / "said").write_text(("x" * 399 + "\n") * 50_000)
     env = {f"V{number}": "y" * 900 for number in range(100)}

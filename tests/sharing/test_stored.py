@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.errors import InputError
 from orchestrator.report.bug.issue import MAX_CHARACTERS
 from orchestrator.report.bug.render import render
 from tests.formats.support import command, unpack
@@ -31,6 +32,20 @@ def edit(path, **changes):
 def shared(run):
     with tarfile.open(command("report", run)["bundle"]) as archive:
         return {one.name.removeprefix("repro/"): archive.extractfile(one).read().decode() for one in archive}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["."], "is not a run folder"),
+        (["run", "--cell", "prompts-2"], "no failure of the engine to report, only pass"),
+        (["run", "--cell", "nothing"], "has no cell `nothing`"),
+    ],
+)
+def test_what_cannot_be_reported_says_why(run, monkeypatch, arguments, words):
+    monkeypatch.chdir(run.parent)
+    with pytest.raises(InputError, match=words):
+        command("report", *arguments)
 
 
 def test_an_error_that_quotes_an_own_prompt_is_left_out(run, attempt):

@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from orchestrator import paths
+from orchestrator.errors import InputError
 from orchestrator.verdict.answers import is_degenerate
+from tests.formats.support import command
 from tests.user import FAKE_ENGINE, FULL, User
 
 slow = pytest.mark.slow
@@ -137,7 +139,7 @@ def test_spinning_one_stuck_rank_and_a_stuck_start_are_caught(user):
         topology=user.topology(**ONE_NODE),
         matrix={"include": [{"serve": flags, "bench.max-concurrency": 1 + ("fake-itl" in flags)} for flags in cases]},
         bench={"num-prompts": 1000},
-        timeouts={"stall": "4s", "startup-stall": "4s"},
+        timeouts={"stall": "2s", "startup-stall": "4s"},
     )
     spinning, one_rank, start = user.matrix(playbook, status=1)
 
@@ -217,7 +219,6 @@ def test_a_soak_runs_for_its_duration_with_fresh_prompts(user):
     assert 4 < len(texts) == cell["metrics"]["completed"] <= len(set(texts)) + 2
 
 
-@slow
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
@@ -227,8 +228,11 @@ def test_a_soak_runs_for_its_duration_with_fresh_prompts(user):
         ({"expect": [{"outcome": "crash", "category": "gpu_om"}]}, "Did you mean `gpu_oom`"),
     ],
 )
-def test_what_could_never_work_is_refused_before_anything_starts(user, changes, said):
-    assert said in user.run("matrix", "run", user.playbook(**changes), status=2).stderr
+def test_what_could_never_work_is_refused_before_anything_starts(user, monkeypatch, changes, said):
+    monkeypatch.chdir(user.folder)
+    monkeypatch.setenv("ORCHESTRATOR_HOME", user.env["ORCHESTRATOR_HOME"])
+    with pytest.raises(InputError, match=said):
+        command("matrix", "run", user.playbook(**changes))
     assert not (user.folder / "runs").exists()
 
 
