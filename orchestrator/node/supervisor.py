@@ -17,6 +17,8 @@ from . import identity
 from .requests import Node, RefusedError
 from .wire import SOCKET
 
+_ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 
 def supervise(folder: str, detach: bool) -> int:
     os.chdir(folder)
@@ -37,7 +39,7 @@ def supervise(folder: str, detach: bool) -> int:
         os.dup2(log, 2)
     identity.become_subreaper()
     node = Node(folder, record)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in _ENDING:
         signal.signal(number, lambda *_: threading.Thread(target=node.finished.set).start())
     threading.Thread(target=_accept, args=(listener, node), daemon=True).start()
     try:
@@ -48,6 +50,8 @@ def supervise(folder: str, detach: bool) -> int:
         node.op_shutdown()
         with contextlib.suppress(OSError):
             os.unlink(SOCKET)
+        for number in _ENDING:  # A thread that the handler started while Python exits would never run.
+            signal.signal(number, signal.SIG_IGN)
     return 0
 
 
