@@ -7,11 +7,10 @@ from pathlib import Path
 
 from orchestrator.errors import EngineError, InputError
 from orchestrator.verdict import logs
-from orchestrator.verdict.logs.find import find_logs
+from orchestrator.verdict.logs.find import find_logs, find_runs
 from orchestrator.verdict.stored import rejudge
 
 StrPath = str | os.PathLike[str]
-_RUN_FILES = ("summary.json", "lock.json", "evidence.json")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +46,8 @@ def diagnose(paths: StrPath | Iterable[StrPath]) -> Diagnosis:
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
     if not given:
         raise InputError("diagnose: no path was given. Name a log or a run's folder.")
-    runs = [path for path in given if any((path / name).is_file() for name in _RUN_FILES)]
-    if not runs:
+    if not (runs := find_runs(given)):
         return of_logs(find_logs(given))
-    if len(runs) < len(given):
-        raise InputError(f"{runs[0]}: is a run, and other arguments are logs. Diagnose them in separate calls.")
     for cell in (cell for run in runs for cell in rejudge(run)):
         if cell["outcome"] not in ("pass", "skipped"):
             return Diagnosis(

@@ -8,9 +8,7 @@ import typer
 from orchestrator.cli import stored
 from orchestrator.cli.app import Json, app
 from orchestrator.cli.output import show, show_json
-from orchestrator.errors import InputError
 
-_RUN_FILES = ("summary.json", "lock.json", "evidence.json")
 _LISTED = 16
 
 
@@ -26,16 +24,13 @@ def diagnose(
 ) -> None:
     """Name the first cause of a failure, from a run or anybody's logs."""
     from orchestrator.verdict import logs
-    from orchestrator.verdict.logs.find import find_logs
+    from orchestrator.verdict.logs.find import find_logs, find_runs
 
     rules = logs.load_rules(rule_files or ())
-    runs = [path for path in paths if any((path / name).is_file() for name in _RUN_FILES)]
-    if not runs:
+    if not (runs := find_runs(paths)):
         found = logs.diagnose(find_logs(paths), rules).to_json()
         show_json({"format": 1, **found}) if json else _show_diagnosis(found)
         return
-    if len(runs) < len(paths):
-        raise InputError(f"{runs[0]}: is a run, and other arguments are logs. Diagnose them in separate commands.")
     from orchestrator.verdict.stored import rejudge
 
     with stored.reading(*runs):
@@ -57,7 +52,8 @@ def _show_diagnosis(found: dict[str, Any]) -> None:
         times = f", {found['count']:,} times" if found["count"] > 1 else ""
         show(f"{heading} at {found['file']}:{found['line']}{times}")
         _show_cause(found)
-    _show_advisories(found)
+    for advisory in found.get("advisories") or ():
+        show(f"Advisory: {advisory['file']}:{advisory['line']}: {advisory['text']}")
 
 
 def _show_cells(cells: list[dict[str, Any]], failed: list[dict[str, Any]]) -> None:
@@ -65,11 +61,10 @@ def _show_cells(cells: list[dict[str, Any]], failed: list[dict[str, Any]]) -> No
         if cell in failed or cell.get("advisories"):
             show(f"{cell['id']}: {cell['outcome']}" + (f": {cell['reason']}" if cell.get("reason") else ""))
             if cell.get("root_cause"):
-                where = cell.get("where")
-                place = f"{where.get('file')}:{where.get('line')}" if isinstance(where, dict) else where
-                show(f"{cell['category']} at {place}" if where else cell["category"])
+                show(cell["category"] + (f" at {cell['where']}" if cell["where"] else ""))
             _show_cause(cell)
-            _show_advisories(cell)
+            for text in cell["advisories"]:
+                show(f"Advisory: {text}")
             show("")
     show(f"{len(failed)} of {len(cells)} cells failed.")
 
@@ -87,8 +82,3 @@ def _show_cause(found: dict[str, Any]) -> None:
         show(f"Next: {advice}")
     for other in found.get("others") or ():
         show(f"Also: {other['file']}:{other['line']}: {other['text'][:160]}")
-
-
-def _show_advisories(found: dict[str, Any]) -> None:
-    for advisory in found.get("advisories") or ():
-        show(f"Advisory: {advisory['file']}:{advisory['line']}: {advisory['text']}")

@@ -113,6 +113,7 @@ class Results:
             "folder": folder and str(folder.relative_to(self.run.path)),
             "folders": [str(at.relative_to(self.run.path)) for at, _ in attempts],
             "attempts": [one.outcome for _, one in attempts],
+            "repeats": cell.settings.repeats,
             "seconds": round(sum(_seconds(at) for at, _ in attempts), 3),
         }
 

@@ -41,7 +41,7 @@ class _NotJson(InputError):
 
 
 def check_folder(folder: Path) -> list[str]:
-    """Raises the problems of a run's or an attempt's JSON files. Returns warnings. A missing file is neither."""
+    """Raises the problems of a run's or an attempt's JSON files. Returns warnings."""
     problems, warnings = [], []
     for path, shape, from_node in _documents(folder):
         try:
@@ -53,7 +53,19 @@ def check_folder(folder: Path) -> list[str]:
                 problems += [f"{error} {_RESTORE}"] if isinstance(error, _NotJson) else error.problems
     if problems:
         raise InputError(problems[:20])
+    if lost := list(_lost(folder)):
+        more = f", like {len(lost) - 1} more" if lost[1:] else ""
+        warnings.append(f"{lost[0]}: is missing{more}, so a cause may be missed. Copy the whole run folder.")
     return warnings
+
+
+def _lost(folder: Path) -> Iterator[Path]:
+    """The folders of logs that the summary's judged attempts once had."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for row in shapes.Summary.model_validate(json.loads((folder / "summary.json").read_bytes())).cells:
+            for attempt, outcome in zip(row.folders, row.attempts, strict=False):
+                if outcome != "inconclusive" and not (logs := folder / attempt / "nodes").is_dir():
+                    yield logs if logs.parent.is_dir() else logs.parent
 
 
 def check_lines(path: Path) -> None:

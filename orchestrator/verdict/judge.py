@@ -14,7 +14,7 @@ from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, advisories_in, diagnose, signature_of
-from orchestrator.verdict.outcome import outcome_of
+from orchestrator.verdict.outcome import one_line, outcome_of
 from orchestrator.verdict.stacks import fold
 
 _NATIVE_SIGNALS = {-signal.SIGSEGV, -signal.SIGILL, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE}
@@ -153,8 +153,24 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
     category = "native_crash" if statuses & _NATIVE_SIGNALS else "exception"
     fact = (verdict.metrics.get("first_error") or {}).get("error") if verdict.outcome == "request_errors" else None
     stable = fact or re.sub(r" on \S+|\(.*?\)", "", verdict.reason.split(";")[0])
-    advice = ["The logs name no cause. Read each node's kernel lines and process tree in the attempt's folder."]
-    return _own_cause(verdict, category, fact or verdict.reason, stable, advice)
+    if fact and re.match(r"HTTP 40[45]:", fact):
+        advice = ["The server lacks the route or the model. Check `bench.backend`, `bench.endpoint` and `model`."]
+    else:
+        advice = ["The logs name no cause. Read each node's kernel lines and process tree in the attempt's folder."]
+        advice += _last_words(evidence, folder)
+    return _own_cause(verdict, category, one_line(fact) if fact else verdict.reason, stable, advice)
+
+
+def _last_words(evidence: Evidence, folder: Path) -> list[str]:
+    """Of a server that ended before its first request, so that they hold no prompt."""
+    nodes = [ended["node"] for ended in evidence.ending.exits] if evidence.phase == "start" else []
+    for path in sorted(folder.glob("nodes/*/serve.log")):
+        if path.parent.name in nodes and path.is_file() and not path.is_symlink():
+            with path.open("rb") as log:
+                log.seek(max(0, path.stat().st_size - 4096))
+                if line := scrub(log.read().decode(errors="replace")).strip().rpartition("\n")[2]:
+                    return [f"The log on {path.parent.name} ends with: {line[:200]}"]
+    return []
 
 
 def _own_cause(verdict: Verdict, category: str, text: str, stable: str, advice: list[str]) -> Verdict:

@@ -1,5 +1,6 @@
 """An attempt's outcome. `pass` needs positive proof; every doubt is something else."""
 
+import re
 import signal
 from typing import Any
 
@@ -22,7 +23,9 @@ def outcome_of(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]
         return "inconclusive", "the load generator left no complete result; see bench.log"
     if error := bench["first_error"]:
         failed = bench["failed"] + bench["warmup_failed"] + bench.get("checks_failed", 0)
-        reason = f"{failed} request{'s' * (failed > 1)} failed, first request {error['index']}: {error['error']}"
+        reason = (
+            f"{failed} request{'s' * (failed > 1)} failed, first request {error['index']}: {one_line(error['error'])}"
+        )
         return "inconclusive" if error["client_error"] else "request_errors", reason
     if verdict := _of_the_tool(bench):
         return verdict
@@ -47,6 +50,11 @@ def _of_the_tool(bench: dict[str, Any]) -> tuple[Outcome, str] | None:
     if bench.get("tool_shortfall"):
         return "request_errors", bench["tool_shortfall"]
     return None
+
+
+def one_line(error: str) -> str:
+    """A server may answer with a whole page."""
+    return " ".join((re.sub(r"<[^<>]*>", " ", error) if "<html" in error.lower() else error).split())
 
 
 def describe_exit(ended: dict[str, Any]) -> str:

@@ -25,7 +25,8 @@ def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
     tried = counted or {cell.name: [] for cell in sorted(path.glob("cells/*"))}
     if not summary.get("finished"):
         tried = {cell: folders + _unlisted(path / "cells" / cell, folders) for cell, folders in tried.items()}
-    return [_row(cell, attempts, rules) for cell, attempts in tried.items() if attempts]
+    planned = {row["id"]: row.get("repeats", 1) for row in summary.get("cells", [])}
+    return [_row(cell, attempts, rules, planned.get(cell, 1)) for cell, attempts in tried.items() if attempts]
 
 
 def _unlisted(cell: Path, listed: list[Path]) -> list[Path]:
@@ -34,7 +35,7 @@ def _unlisted(cell: Path, listed: list[Path]) -> list[Path]:
     return [one for one in attempts if int(one.name) > int(listed[-1].name)] if listed else attempts[-1:]
 
 
-def _row(cell: str, attempts: list[Path], rules: Rules | None) -> dict[str, Any]:
-    number, verdict = combine([judge(attempt, rules) for attempt in attempts], len(attempts))
+def _row(cell: str, attempts: list[Path], rules: Rules | None, planned: int = 1) -> dict[str, Any]:
+    number, verdict = combine([judge(attempt, rules) for attempt in attempts], max(planned, len(attempts)))
     where = verdict.where and str(attempts[number] / verdict.where)
     return {"id": cell, **asdict(verdict), "where": where}

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 from orchestrator.cli import app
 from orchestrator.errors import InputError
 from tests.diagnose.support import CASES, DEAD
+from tests.formats.support import unpack
 
 
 def run(*args, stdin=None):
@@ -27,13 +28,12 @@ def test_standard_input_stays_text_in_a_terminal():
     assert "\x1b" not in shown
 
 
-def test_a_run_shows_its_failed_cells(tmp_path, monkeypatch):
-    (tmp_path / "lock.json").write_text("{}")
-    cause = {"category": "gpu_oom", "root_cause": "no room", "signature": "s"}
-    cells = [{"id": "a", "outcome": "pass"}, {"id": "b", "outcome": "crash", "where": "serve.log:3", **cause}]
-    monkeypatch.setattr("orchestrator.verdict.stored.rejudge", lambda path, rules: cells)
-    assert json.loads(run(tmp_path, "--json")) == {"format": 1, **cause, "cells": cells}
-    assert run(tmp_path).startswith("b: crash\ngpu_oom at serve.log:3\n    no room\n")
+def test_a_run_shows_its_failed_cells(tmp_path):
+    folder = unpack("run", tmp_path)
+    found = json.loads(run(folder, "--json"))
+    failed = next(cell for cell in found["cells"] if cell["outcome"] != "pass")
+    assert [found[key] for key in ("category", "signature")] == [failed["category"], failed["signature"]]
+    assert run(folder).startswith(f"{failed['id']}: crash: {failed['reason']}\n{failed['category']} at {folder}/cells/")
 
 
 def test_bad_input(tmp_path):

@@ -90,6 +90,12 @@ def test_the_model_may_run_in_a_second_thread(tmp_path):
     assert fold(tmp_path).groups[0].frames == COMPUTING
 
 
+def test_a_threaded_server_is_shown_in_its_request(tmp_path):
+    request = ["H.do_POST (server.py:32)", "Thread._bootstrap (threading.py:1002)"]
+    add(tmp_path, "a", None, thread(["select (selectors.py:415)"]) + thread(request, "Thread-2"), role="api")
+    assert fold(tmp_path).groups[0].frames == request
+
+
 def test_a_measured_wait_for_the_gpu(tmp_path):
     add(tmp_path, "a", "Worker_TP0", *json.loads(MEASURED.read_text())["dumps"])
     folded = fold(tmp_path)

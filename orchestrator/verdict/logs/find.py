@@ -1,4 +1,4 @@
-"""The log files that a command's arguments stand for."""
+"""The runs or the log files that a command's arguments stand for."""
 
 import os
 import re
@@ -13,6 +13,26 @@ _NOT_A_LOG = re.compile(
     r"\.(?:jsonl?|ya?ml|toml|csv|xml|html|md|py|pyc|sh|so|png|jpg|svg|pdf|zip|tar|tgz|whl|bin|pt|safetensors|gguf)"
     r"(?:\.gz)?$"
 )
+_RUN_FILES = ("summary.json", "lock.json", "evidence.json")
+
+
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """Run folders, attempts' folders and the runs in a folder that has only such. Empty if the paths are logs."""
+    found = {path: _runs_in(path) for path in paths}
+    runs = [run for some in found.values() for run in some]
+    if runs and not all(found.values()):
+        raise InputError(f"{runs[0]}: is a run, and other arguments are logs. Diagnose them separately.")
+    return runs
+
+
+def _runs_in(path: Path) -> list[Path]:
+    def is_run(folder: Path) -> bool:
+        return any(os.path.isfile(folder / name) for name in _RUN_FILES)
+
+    if is_run(path):
+        return [path]
+    inside = sorted(path.glob("[!.]*")) if os.path.isdir(path) else []
+    return inside if all(map(is_run, inside)) else []
 
 
 def find_logs(paths: Sequence[Path]) -> list[Log]:

@@ -15,6 +15,8 @@ _COLLECTIVE = re.compile(
 )
 _GPU_WAIT = re.compile(r"^cu(?:da)?\w*Synchronize|^synchronize .*cuda")
 _PARKED = re.compile(r"^main_loop .*worker\.py|\((?:.*/)?(?:threading|queue|selectors)\.py")
+_WORKS = re.compile(r"execute_|do_POST$")
+"""Ray's compiled graphs run the model in a second thread, and a threaded server each request."""
 _SPIN_LOOPS = {"acquire_read", "acquire_write"}
 """vLLM polls its shared-memory queues here, and a sample lands in any of the helpers that they call."""
 
@@ -60,8 +62,7 @@ def leading_stack(dump: str) -> Stack:
     threads.sort(key=lambda one: (one.name != "MainThread", one.python[-1].function == "_bootstrap"))
     lead = next((one for one in threads if in_collective(one.python) or waits_for_gpu(tuple(one.frames))), None)
     if lead is None and _PARKED.search(str(threads[0].python[0])):
-        # Ray's compiled graphs run the model in a second thread.
-        working = [one for one in threads[1:] if one.active or any("execute_" in f.function for f in one.python)]
+        working = [one for one in threads[1:] if one.active or any(_WORKS.search(f.function) for f in one.python)]
         lead = max(working, key=lambda one: len(one.python), default=None)
     frames = (lead or threads[0]).frames
     start = next((at for at, frame in enumerate(frames) if frame.function in _SPIN_LOOPS), 0)

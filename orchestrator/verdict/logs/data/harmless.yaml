@@ -21,6 +21,9 @@ rules:
                Failed to open libibverbs, Error retrieving safetensors, "NET/IB : No device found"]
     unless: '^\w+Error: The number of required'
   - role: harmless
+    id: minimal-ray            # a Ray without its dashboard's packages says this at every start
+    contains: [cannot be loaded because we cannot import all dependencies]
+  - role: harmless
     id: interrupted
     contains: [KeyboardInterrupt, CancelledError, SystemExit, GeneratorExit, ClientDisconnect, SIGTERM received]
     pattern: '^(\w+\.)*(KeyboardInterrupt|CancelledError|SystemExit|GeneratorExit|ClientDisconnect)\b|^\*\*\* SIGTERM'
