@@ -88,7 +88,8 @@ def status(topology: TopologyArgument, hosts: Hosts = "", accept_new: AcceptNew 
             for node in report["nodes"]
         ]
         show_table(["node", "state", "address", "jobs"], rows)
-        show(f"Ray: {report['ray']['alive']} nodes alive")
+        if any("ray" in node["jobs"] for node in report["nodes"]):
+            show(f"Ray: {report['ray']['alive']} nodes alive")
         if report["server"]:
             show(f"Server: {report['server']['url']}")
         for one in report["clusters"]:

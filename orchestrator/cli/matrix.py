@@ -97,6 +97,11 @@ def run(
     _conclude(summary, json)
 
 
+@app.command("run", hidden=True, context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def misremembered() -> None:
+    raise InputError("There is no command `run`. Did you mean `matrix run`?")
+
+
 @matrix.command()
 def merge(
     shards: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The shards' run folders.")],

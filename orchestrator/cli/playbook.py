@@ -3,7 +3,7 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.cli.app import Hosts, Json, PlaybookArgument, Sets, TopologyOption, app, split
+from orchestrator.cli.app import Hosts, Json, Only, PlaybookArgument, Sets, TopologyOption, app, split
 from orchestrator.cli.output import show, show_json, tell
 
 if TYPE_CHECKING:
@@ -31,12 +31,14 @@ def plan(
     topology: TopologyOption = None,
     hosts: Hosts = "",
     sets: Sets = None,
+    only: Only = None,
     json: Json = False,
 ) -> None:
     """Show the cells, the images and each node's exact commands. Touches no host."""
     from orchestrator.plan.describe import describe
+    from orchestrator.plan.schedule import select
 
-    document = describe(load(playbook, topology, hosts, sets)[1])
+    document = describe(select(*load(playbook, topology, hosts, sets), only or ()))
     if json:
         show_json(document)
         return

@@ -45,6 +45,11 @@ def finished_attempts(run: RunFolder, cell: Cell, rules: Rules) -> list[tuple[Pa
     return found
 
 
+def had_other_settings(run: RunFolder, cell: Cell) -> bool:
+    keys = {evidence.settings_key for evidence in map(Evidence.read, run.attempts(cell.id)) if evidence}
+    return any(keys) and settings_key(cell) not in keys
+
+
 def remove_leftovers(run: RunFolder, hosts: Mapping[str, Host], grace: float, progress: Progress) -> None:
     """This run's nodes from before a kill would hold their GPUs until their lease ends."""
 

@@ -11,7 +11,7 @@ from orchestrator.imaging.software import check
 from orchestrator.matrix.options import Options
 from orchestrator.matrix.parallel import run_side_by_side
 from orchestrator.matrix.results import Results
-from orchestrator.matrix.resume import finished_attempts, settings_key, software_key
+from orchestrator.matrix.resume import finished_attempts, had_other_settings, settings_key, software_key
 from orchestrator.matrix.runner import Runner
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.schedule import order, select, shard
@@ -105,6 +105,8 @@ def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner
     pending = [cell for cell in cells for _ in range(cell.settings.repeats - results.tried(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
         runner.progress.say(f"keeping {kept} finished cells")
+    if changed := sum(had_other_settings(runner.run, cell) for cell in cells if not results.tried(cell)):
+        runner.progress.say(f"{changed} cells run again, because their files or --set differ from the earlier run's")
     if runner.options.parallel > 1:
         run_side_by_side(runner, pending, prepared)
     else:

@@ -57,6 +57,8 @@ def plan_cells(playbook: Playbook) -> list[Cell]:
 def cell_to_serve(playbook: Playbook, cell_id: str | None) -> Cell:
     """The cell named, or else the playbook's base, or its first cell if the base is incomplete without an axis."""
     cells = {cell.id: cell for cell in plan_cells(playbook)}
+    if cell_id and len(alike := [one for one in cells if cell_id in one]) == 1:
+        cell_id = alike[0]
     if cell_id and cell_id not in cells:
         raise InputError(f"--cell: {playbook.name} has no cell `{cell_id}`. {suggest(cell_id, cells)}")
     try:

@@ -11,7 +11,7 @@ from orchestrator.spec.assignments import Assignment, Reader, merge, override
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
 from orchestrator.spec.scalars import sounds_like_switch
-from orchestrator.spec.settings import Expectation, Settings
+from orchestrator.spec.settings import BENCH_ALIASES, Bench, Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
 
@@ -201,7 +201,8 @@ def _is_setting(reader: Reader, dotted: str, at: Key, also: Sequence[str] = ()) 
     section, dot, rest = dotted.partition(".")
     if section.replace("-", "_") in Settings.key_names():
         return True
-    known = [key + dot + rest for key in Settings.key_names()] + [f"{key}.{dotted}" for key in ("serve", "bench")]
+    home = "bench" if section.replace("-", "_") in (*Bench.key_names(), *BENCH_ALIASES) else "serve"
+    known = [*(key + dot + rest for key in Settings.key_names()), f"{home}.{dotted}"]
     reader.problems.append(f"{reader.document.place(*at)}: unknown key `{dotted}`. {suggest(dotted, [*known, *also])}")
     return False
 

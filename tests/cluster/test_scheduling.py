@@ -54,6 +54,8 @@ def test_a_failed_cell_stays_failed_unless_asked_and_a_changed_one_runs_again(us
     user.playbook(topology=user.topology(**ONE_NODE), matrix={"serve.fake-error-after": [1, 100]})
     assert attempts() == attempts("--resume") == ["1", "1"]
     assert attempts("--retry-failed") == attempts("--resume", "--only", "after-100") == ["2", "1"]
+    changed = user.run("matrix", "run", "play.yaml", "--out", "run", "--resume", "--set", "env.CHANGED=1", status=1)
+    assert "2 cells run again" in changed.stderr
     assert attempts("--resume", "--set", "env.CHANGED=1") == ["3", "2"]
     assert json.loads((user.folder / "run/lock.json").read_text())["set"] == ["env.CHANGED=1"]
 
@@ -106,6 +108,7 @@ def test_only_set_fail_fast_and_budget(user):
         ({"bench.max-concurrency": 2, "serve.tag": "y"}, 7)
     ]
     pinned = user.json("plan", playbook, "--set", "serve.tag=y")["cells"]
+    assert user.json("plan", playbook, "--only", "tag-y")["cells"] == pinned
     assert len(pinned) == 3 and picked[0]["id"] in [cell["id"] for cell in pinned]
 
     cells = user.matrix(playbook, "--fail-fast", "--set", "serve.fake-error-after=1", out="fast", status=1)

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.errors import InputError
 from orchestrator.matrix.keep import run_before
 from orchestrator.plan.cells import make_cell, unmatched
-from orchestrator.plan.commands import flag_secrets, plan_cells
+from orchestrator.plan.commands import cell_to_serve, flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.spec.playbook import load_playbook
-from tests.spec.support import BASE, cells, plan, write
+from tests.spec.support import BASE, cells, plan, problems, write
 from tests.user import FULL
 
 GRID = "serve.a: [1, 2], bench.seed: [3, 4]"
@@ -136,6 +137,14 @@ def test_secrets_are_not_in_the_plan(tmp_path, monkeypatch, text):
 
 def test_a_secret_flag_travels_in_a_variable(tmp_path):
     assert flag_secrets(cells(tmp_path, "serve: {api-key: 007}")[0]) == {"VLLM_API_KEY": "007"}
+
+
+def test_a_cell_is_named_by_part_of_its_id_and_a_bench_flag_is_sent_to_bench(tmp_path):
+    playbook = load_playbook(write(tmp_path, BASE + "matrix: {serve.a: [x1, x2]}"))
+    assert cell_to_serve(playbook, "x2").axes == {"serve.a": "x2"}
+    with pytest.raises(InputError, match="has no cell `a-x`"):
+        cell_to_serve(playbook, "a-x")
+    assert "`bench.max-concurrency`" in problems(tmp_path, "matrix: {max-concurrency: [1]}")[0]
 
 
 def test_hub_models(tmp_path):
