@@ -66,6 +66,8 @@ class Bisection:
             return widest[len(widest) // 2]
         if self.confidence >= self.wanted or max(self.passes[good], self._failures) >= MOST_PASSES:
             return None
+        if self.bad in self.skipped or self.passes[self.bad] >= MOST_PASSES:
+            return good  # That failure may never come again.
         # While few failures are known, one more can say more than another pass.
         after_a_failure = self._doubt(self._failures + 1, self.passes)
         return self.bad if after_a_failure < self._doubt(self._failures, self.passes + Counter([good])) else good

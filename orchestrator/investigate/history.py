@@ -50,10 +50,11 @@ class History:
         old, new, mirror = self.commit(good), self.commit(bad), self._remote.mirror
         if old == new or mirror.merge_base(old, new) != old:
             raise InputError(f"--good: {good} is not an ancestor of {bad}. Name an older commit that works.")
-        listed = mirror.git.text(
-            "log", "--format=%H %s", "--first-parent", "--ancestry-path", "--reverse", f"{old}..{new}"
-        )
-        lines = [mirror.git.text("log", "--format=%H %s", "-1", old), *listed.split("\n")]
+        log, span = ("log", "--format=%H %s"), f"{old}..{new}"
+        # Given both options at once, git lists nothing if `old` lies inside a merged branch.
+        descendants = set(mirror.git.text(*log, "--ancestry-path", span).split("\n"))
+        mainline = mirror.git.text(*log, "--first-parent", "--reverse", span).split("\n")
+        lines = [mirror.git.text(*log, "-1", old), *(line for line in mainline if line in descendants)]
         return [Step(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
 
     def image_at(self, cell: Cell, commit: str) -> dict[str, Any]:

@@ -4,13 +4,16 @@ from random import Random
 
 import pytest
 
-from orchestrator.investigate.chance import Rate
+from orchestrator.investigate.bisection import Bisection
+from orchestrator.investigate.chance import MOST_PASSES, Rate
 from orchestrator.investigate.controls import controls_for
+from orchestrator.investigate.history import History
 from orchestrator.investigate.vary import shown
 from orchestrator.plan.commands import plan_cells
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.verdict.judge import Verdict
 from tests.investigate.simulate import simulate
+from tests.source.repo import Repo
 
 
 def test_each_of_64_commits_is_found_in_8_trials():
@@ -29,6 +32,28 @@ def test_a_failure_that_comes_half_the_time_is_found_in_95_of_100():
 def test_commits_that_cannot_be_judged_widen_the_answer_only_beside_the_culprit():
     assert simulate(20, broken=range(25, 40))[0] == [20]
     assert simulate(30, broken=range(28, 33))[0] == [28, 29, 30, 31, 32, 33]
+
+
+@pytest.mark.parametrize("ever_after", ["skip", "good"])
+def test_a_bisection_ends_if_the_failure_never_comes_again(ever_after):
+    search = Bisection(2, 0.95)
+    search.record(1, "bad")
+    for _ in range(2 * MOST_PASSES + 1):
+        if (step := search.next()) is not None:
+            search.record(step, ever_after if step else "good")
+    assert search.next() is None and list(search.suspects) == [1]
+
+
+def test_a_good_commit_inside_a_merged_branch_leads_to_the_merge(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
+    repo = Repo.create(tmp_path / "vllm")
+    tip = repo.pull(7, {"a": "1"}, {"a": "2"})
+    repo.commit({"b": "1"}, "Beside")
+    repo.git("merge", "--quiet", "--message", "Merge", tip)
+    repo.commit({"b": "2"}, "After")
+    history = History(plan_cells(load_playbook("flashmla-crash"))[0], repo.url, "v0.1.0", print)
+    assert [step.subject for step in history.between("main~1^2~1", "main")] == ["Work on 7", "Merge", "After"]
+    assert [step.subject for step in history.between("v0.1.0", "main")] == ["Start", "Beside", "Merge", "After"]
 
 
 @pytest.mark.parametrize(("rate", "passes"), [(Rate(1, 0), 3), (Rate(2, 0), 2), (Rate(3, 3), 6), (Rate(3, 20), 26)])
