@@ -134,7 +134,7 @@ class Bisect(Search):
         visit.results.append(result)
         visit.detail, visit.last = detail or visit.detail, trial or visit.last
         self.bisection.record(number, result)
-        self.trials.say(self.trials.runner.run.hide(f"{self.steps[number]}: {result}"))
+        self.trials.say(f"{self.steps[number]}: {result}")
 
     def answer(self, finished: bool) -> Answer:
         bisection, visits = self.bisection, self.visits

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+from orchestrator.cluster.server import secret_values
 from orchestrator.errors import BedError
 from orchestrator.investigate.controls import Control, controls_for
 from orchestrator.investigate.minimal import minimal_playbook
@@ -12,11 +14,11 @@ from orchestrator.investigate.search import Answer, Failure, Phrase, Search
 from orchestrator.investigate.shrink import Shrinker
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import Changes, shown, try_vary
-from orchestrator.plan.cells import Cell
+from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.flat import difference, flatten
-from orchestrator.secrets import HIDDEN, is_secret
 from orchestrator.spec.playbook import read_assignment
 from orchestrator.store.files import write_text
+from orchestrator.store.scrub import secrets_in
 
 _PAST_ONSET = 4
 _MOST_PROMPTS = 1_000_000
@@ -59,7 +61,8 @@ class Minimize(Search):
     def choose(self, own_controls: Sequence[str], controls: bool, shrink: bool) -> None:
         choices = [read_assignment("--control", text, self.cells[0].settings.engine) for text in own_controls]
         for choice in choices:
-            self.playbook.settings((*self.cells[0].choice, *choice))
+            self.secrets |= secret_values(make_cell(self.playbook, (*self.cells[0].choice, *choice)))
+        self.secrets |= secrets_in("\n".join(own_controls))
         self.own = [Control("yours", {one.path: one.value for one in choice}) for choice in choices]
         self.with_controls, self.with_shrinking = controls, shrink
         self.tried: list[Tried] = []
@@ -74,7 +77,10 @@ class Minimize(Search):
         for control in self._controls(failure):
             passed = [one.control.title for one in self.tried if one.result != "same"]
             cell = try_vary(self.playbook, failure.first.cell, control.changes)
-            if cell and cell.values not in seen and control.needs in (None, *passed):
+            if cell is None and control in self.own:
+                why = "it changes nothing, or gives a cell that `plan` skips or refuses"
+                self.untried.append([f"{{}} was not run: {why}.", shown(control.changes)])
+            elif cell and cell.values not in seen and control.needs in (None, *passed):
                 seen.append(cell.values)
                 self.trials.say(f"control: {shown(control.changes)}")
                 try:
@@ -143,7 +149,7 @@ class Minimize(Search):
             lines.append([f"Workaround: {{}}. {_cost(workaround)}", shown(workaround.control.changes)])
         elif self.tried:
             lines.append(["No control passed."])
-        smaller = {(key,): HIDDEN if is_secret(key.rpartition(".")[2]) else value for key, value in changes.items()}
+        smaller = {(key,): value for key, value in changes.items()}
         lines.append(["It still fails with {}.", shown(smaller)] if changes else ["Nothing smaller was seen to fail."])
         lines.append([f"`minimal.yaml` was {'' if self.confirmed else 'NOT '}confirmed by a last run."])
         data = {
@@ -177,9 +183,7 @@ def _early_throughput(trial: Trial, count: int) -> float | None:
         return None
     with path.open(encoding="utf-8") as file:
         records = (json.loads(line) for line in file if line.endswith("\n"))
-        done = [
-            one for one, _ in zip((r for r in records if r["ok"] and r["phase"] == "main"), range(count), strict=False)
-        ]
+        done = list(islice((one for one in records if one["ok"] and one["phase"] == "main"), count))
     seconds = max(one["start"] + one["latency"] for one in done) - min(one["start"] for one in done) if done else 0
     return sum(one["output_tokens"] for one in done) / seconds if seconds else None
 

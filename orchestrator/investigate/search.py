@@ -64,6 +64,7 @@ class Search(ABC):
         if not self.cells:
             raise InputError("--only: every cell that it picks is skipped. `plan` says why.")
         self.tries = max(tries, *(cell.settings.repeats for cell in self.cells))
+        self.secrets = {value for cell in self.cells for value in secret_values(cell)}
 
     @abstractmethod
     def search(self) -> None:
@@ -114,8 +115,8 @@ def expects_failure(cell: Cell) -> bool:
 
 def investigate(search: Search, pool: Pool, progress: Progress) -> dict[str, Any]:
     """Returns the result, also after an interrupt or a fault of the test bed."""
-    playbook, options = search.playbook, search.options
-    secrets, rules = {value for cell in search.cells for value in secret_values(cell)}, load_rules(options.rules)
+    playbook, options, secrets = search.playbook, search.options, search.secrets
+    rules = load_rules(options.rules)
     with closing(RunFolder.open(options.out, playbook, secrets, options.resume, options.sets, search.kind)) as run:
         results = Results(run, playbook.name, [], rules, {}, None)
         trials = search.trials = Trials(pool, playbook, search.planned, Runner(run, results, options, progress))

@@ -60,7 +60,6 @@ class Trials:
     def __init__(self, pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner) -> None:
         self.playbook = playbook
         self.runner = runner
-        self.say = runner.progress.say
         self.history: list[Trial] = []
         self._pool = pool
         self._planned = {cell.id: cell for cell in cells}
@@ -69,6 +68,9 @@ class Trials:
         self._session: Session | None = None
         self._last: Cell | None = None
         """The cell that the session ran last."""
+
+    def say(self, text: str) -> None:
+        self.runner.progress.say(self.runner.run.hide(text))
 
     def prepare(self, cell: Cell) -> Prepared:
         """Build the cell's image. One that failed to build is not built again in this folder."""

@@ -8,6 +8,7 @@ from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.trials import fault_problems
+from orchestrator.secrets import HIDDEN, is_secret
 from orchestrator.spec.assignments import Assignment
 from orchestrator.spec.playbook import Playbook
 
@@ -38,9 +39,12 @@ def try_vary(playbook: Playbook, cell: Cell, changes: Changes) -> Cell | None:
 
 
 def shown(changes: Changes) -> str:
-    named = (Assignment(path, value, "") for path, value in changes.items())
-    return ", ".join(f"no {one.dotted}" if one.value is None else f"{one.dotted}={_text(one.value)}" for one in named)
+    return ", ".join(_words(Assignment(path, value, "").dotted, value) for path, value in changes.items())
 
 
-def _text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _words(key: str, value: Any) -> str:
+    if value is None:
+        return f"no {key}"
+    if is_secret(key.rpartition(".")[2]):
+        return f"{key}={HIDDEN}"
+    return f"{key}={str(value).lower() if isinstance(value, bool) else value}"

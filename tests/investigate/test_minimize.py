@@ -72,6 +72,17 @@ def test_a_budget_gives_the_best_answer_so_far(user):
     user.assert_nothing_left()
 
 
+def test_your_own_controls_keep_their_secrets_and_none_is_dropped_in_silence(user):
+    playbook = user.playbook(topology=user.topology(nodes={"a": {}}), serve={"fake-error-after": 0})
+    command = ["minimize", playbook, "--no-controls", "--no-shrink", "--out", "run"]
+    assert "UNSET is not set" in user.run(*command, "--control", "secrets=UNSET", status=2).stderr
+
+    done = user.run(*command, "--control", "env.MY_TOKEN=sesame-1234", "--control", "serve.fake-error-after=0")
+    assert "env.MY_TOKEN=<secret>" in done.stdout and "serve.fake-error-after=0 was not run" in done.stdout
+    kept = [path.read_text(errors="replace") for path in (user.folder / "run").rglob("*") if path.is_file()]
+    assert not [text for text in (done.stdout, done.stderr, *kept) if "sesame" in text]
+
+
 def test_with_no_failure_there_is_nothing_to_minimize(user):
     assert "No cell failed in 2 runs" in user.run("minimize", user.playbook(), "--tries", "2", status=1).stdout
 
