@@ -63,7 +63,10 @@ class Replay:
         return {key: failure[key] for key in _SHOWN}
 
     def _load(self, topology: str | None, hosts: Sequence[str], sets: Sequence[str]) -> tuple[Playbook, list[Cell]]:
-        if topology is None:
+        for name in ("playbook.yaml", *(() if topology else ["topology.yaml"])):
+            if not (path := self._folder / name).is_file():
+                raise InputError(f"{path}: is missing. Ask for the file that `report` wrote.")
+        if not topology:
             check_shape(self._folder / "topology.yaml")
         named = (self._folder / "playbook.yaml").rename(self._folder / "replay.yaml")
         playbook = load_playbook(str(named), topology or str(self._folder / "topology.yaml"), hosts, sets)

@@ -103,6 +103,21 @@ def test_a_bundle_cannot_reach_what_is_the_users(tmp_path, bundle, files, words)
     assert words in str(refused.value) and "orchestrator-bundle-" not in str(refused.value)
 
 
+@pytest.mark.parametrize("name", ["playbook.yaml", "topology.yaml", "lock.json"])
+def test_a_bundle_that_lacks_a_file_is_bad_input(tmp_path, bundle, name):
+    read_archive(bundle, tmp_path / "open")
+    (tmp_path / "open" / name).unlink()
+    write_archive(tmp_path / "short.tar.gz", tmp_path / "open")
+    with pytest.raises(InputError, match=f"short.tar.gz: {name}: is missing"):
+        Replay(tmp_path / "short.tar.gz", None, (), ())
+
+
+def test_an_empty_topology_option_does_not_let_the_bundle_choose_hosts(tmp_path, bundle):
+    other = changed(bundle, tmp_path, topology={"nodes": {"a": {"ssh": "theirs.invalid"}}})
+    with pytest.raises(InputError, match=r"sets nodes\.a\.ssh"):
+        Replay(other, "", (), ())
+
+
 def test_a_data_set_of_the_users_is_refused_and_the_users_own_choice_is_not(tmp_path, bundle):
     (tmp_path / "mine.jsonl").write_text('{"prompt": "x"}\n')
     bench = {"dataset-name": "custom", "dataset-path": str(tmp_path / "mine.jsonl")}
