@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import zipfile
@@ -5,7 +6,7 @@ from unittest.mock import ANY
 
 import pytest
 
-from .support import GOOD, ROOT, Results, wait_for, write_spec
+from .support import DONE, GOOD, ROOT, Results, stream, token, wait_for, write_spec
 
 
 @pytest.fixture
@@ -113,3 +114,9 @@ def test_descriptors_are_raised_and_running_out_is_the_clients_error(limits, sta
     failed = [request for request in results.requests if not request["ok"]]
     assert bool(failed) == starved
     assert all(request["client_error"] and "Too many open files" in request["error"] for request in failed)
+
+
+def test_the_answer_to_a_check_is_kept_whole(scripted, bench):
+    scripted.routes["/v1/completions"] = lambda body: stream(*[token(" привет")] * 200, token("!", "length"), DONE)
+    results = bench(scripted.port, checks=[{"prompt": "hello", "max_tokens": 201}])
+    assert json.loads((results.folder / "checks.json").read_text())["answers"] == [" привет" * 200 + "!"]

@@ -27,7 +27,7 @@ class Request:
 
     def restart(self) -> None:
         self.unix_start = time.time()
-        self.reply = Reply(perf_counter())
+        self.reply = Reply(perf_counter(), whole_text=self.phase == "check")
 
 
 class Ledger:

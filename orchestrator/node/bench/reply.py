@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from array import array
 from time import perf_counter
 from typing import Any
@@ -30,7 +31,7 @@ class Reply:
     their text. So a chunk that equals an earlier one around a valid JSON string is not decoded again.
     """
 
-    def __init__(self, start: float) -> None:
+    def __init__(self, start: float, whole_text: bool = False) -> None:
         self.http = ResponseParser()
         self.start = start
         self.last = start  # when the latest chunk came
@@ -45,6 +46,7 @@ class Reply:
         self._events = EventParser()
         self._bookends = 0  # chunks that only open or close the reply
         self._text = bytearray()  # the start of the text, as the inside of a JSON string
+        self._text_bytes = sys.maxsize if whole_text else _TEXT_BYTES
         self._layout = b"", slice(0), b""  # what precedes a chunk's text, where the text is, and what follows it
         self._layouts = 0
 
@@ -71,14 +73,14 @@ class Reply:
 
     def take(self, events: list[bytes], now: float) -> None:
         """Account for the events that arrived together at `now`."""
-        count, text = 0, self._text
+        count, text, most = 0, self._text, self._text_bytes
         before, inside, after = self._layout
         try:
             for event in events:
                 piece = event[inside]
                 if piece and event == before + piece + after and (piece.lstrip(b" ").isalnum() or _is_string(piece)):
                     count += 1
-                    if len(text) < _TEXT_BYTES:
+                    if len(text) < most:
                         text += piece
                 else:
                     count += self._decode(event)
@@ -139,7 +141,7 @@ class Reply:
         if not text:
             self._bookends += bool(reason) or opens
             return True
-        if len(self._text) < _TEXT_BYTES:
+        if len(self._text) < self._text_bytes:
             self._text += json.dumps(text)[1:-1].encode()
         if not (reason or usage) and self._layouts < _MAX_LAYOUTS:
             self._learn_layout(event)
