@@ -61,6 +61,19 @@ def test_a_zero_status_does_not_hide_a_failed_run(bench, scripted, reply, words)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [({"error": {"message": "engine dead"}}, "engine dead"), (token(" a", "abort"), "finish_reason 'abort'")],
+)
+def test_a_reply_that_is_not_streamed_can_fail_under_status_200(bench, scripted, document, words):
+    reply = answer(document).replace(b"\r\n", b"\r\nConnection: close\r\n", 1)
+    scripted.routes["/v1/completions"] = lambda body: reply
+    kind, reason = outcome(bench(scripted.port, tool="command", argv=client()))
+    assert kind == "request_errors"
+    assert words in reason
+
+
+@pytest.mark.slow
 def test_a_commands_files_and_numbers_are_kept_and_its_status_counts(user):
     playbook = user.playbook(
         serve={"api-key": "sesame-sesame"},

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from .ledger import Ledger, Request
-from .reply import ReplyError, error_message
+from .reply import Reply, ReplyError, error_message
 from .wire import MAX_EVENT, ResponseParser, WireError
 
 _NO_INFERENCE = re.compile(rb"tokenize|_profile|_cache|/health|/ping")
@@ -89,11 +89,7 @@ class Exchange:
         if error := self._error or self.response.error:
             return error
         if not self._chunked:
-            usage = self._document().get("usage")
-            for key in ("prompt_tokens", "completion_tokens"):
-                count = usage.get(key) if isinstance(usage, dict) else 0
-                reply.usage[key] = count if isinstance(count, int) else 0
-            return None
+            return _read_whole(self._document(), reply)
         try:
             if not abandoned:
                 reply.close()
@@ -113,3 +109,17 @@ class Exchange:
             if isinstance(document := json.loads(body), dict):
                 return document
         return {}
+
+
+def _read_whole(document: dict[str, Any], reply: Reply) -> str | None:
+    """Take the usage from a reply that was not streamed, and say why it is a failure, if it is."""
+    usage, choices = document.get("usage"), document.get("choices")
+    for key in ("prompt_tokens", "completion_tokens"):
+        count = usage.get(key) if isinstance(usage, dict) else 0
+        reply.usage[key] = count if isinstance(count, int) else 0
+    if document.get("error") or document.get("object") == "error":
+        return f"error reply: {error_message(json.dumps(document).encode())}"
+    for choice in choices if isinstance(choices, list) else ():
+        if isinstance(choice, dict) and choice.get("finish_reason") in ("abort", "error"):
+            return f"the server ended the reply with finish_reason {choice['finish_reason']!r}"
+    return None
