@@ -1,20 +1,14 @@
 """`discover`."""
 
-import json
 import os
-import re
-import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from orchestrator.cli.app import AcceptNew, Json, app, split
 from orchestrator.cli.output import progress, show, show_json, tell
 from orchestrator.errors import InputError
-
-if TYPE_CHECKING:
-    from orchestrator.cluster.discover import Draft
 
 
 @app.command()
@@ -39,14 +33,14 @@ def discover(
     ]
     if out and os.path.lexists(out):
         problems.append(f"--out: {out} exists. Remove it, or name another file.")
-    elif out and not os.access(out.parent, os.W_OK):
+    elif out and not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
         problems.append(f"--out: {out.parent} is no folder that you can write to. Name another place.")
     if problems:
         raise InputError(problems)
     with progress() as reporter, Pool(accept_new) as pool:
         reporter.status("asking the hosts")
         found = discover(pool, split(",".join(hosts)), SshOptions().model_copy(update=files))
-    text = render(found)
+    text = found.text()
     for warning in found.warnings:
         tell(warning)
     if out:
@@ -57,36 +51,3 @@ def discover(
         show_json({"format": 1, "topology": found.data, "hosts": found.hosts, "warnings": found.warnings, "yaml": text})
     elif not out:
         show(text.rstrip("\n"))
-
-
-def render(found: "Draft") -> str:
-    """Whatever a host said ends up in a one-line comment or a quoted value."""
-    lines = ["# Written by `orchestrator discover`. The first node is the head."]
-    for warning in found.warnings:
-        lines += map(_comment, textwrap.wrap(f"WARNING: {warning}", 116, subsequent_indent="  "))
-    for key, value in found.data.items():
-        remark = f"  {_comment(found.remarks[key])}" if key in found.remarks else ""
-        if key != "nodes":
-            lines.append(f"{key}: {_flow(value)}{remark}")
-            continue
-        lines.append(f"nodes:{remark}")
-        for name, node in value.items():
-            lines += [*(f"  {_comment(line)}" for line in found.hosts[name]), f"  {_flow(name)}: {_flow(node)}"]
-    return "\n".join(lines) + "\n"
-
-
-def _comment(text: str) -> str:
-    return "# " + "".join(char if char.isprintable() else " " for char in text)
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
-    plain = re.fullmatch(
-        r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][\w.-]*|\d+(\.\d+){2,3}(/\d+)?", str(value)
-    )
-    return str(value) if plain else re.sub(r"[^ -~]", _escape, json.dumps(value, ensure_ascii=False))
-
-
-def _escape(found: re.Match[str]) -> str:
-    return f"\\U{ord(found[0]):08x}"

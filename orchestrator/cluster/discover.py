@@ -1,6 +1,7 @@
 """Draw up a topology from what hosts say about themselves."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,14 @@ from orchestrator.errors import InputError
 from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.hardware import Hardware
 from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.images import PLATFORMS
 from orchestrator.plan.archs import numbers
 from orchestrator.plan.gpus import driver_for, find_gpu, nvcc_range, release_cuda, resolve_gpu
 from orchestrator.plan.network import choose_addresses, choose_subnet
 from orchestrator.plan.rdma import LINK_LAYERS, RdmaPort, choose_ports
 from orchestrator.spec.topology import Gpus, Node, SshOptions, Topology
+from orchestrator.spec.yamlwrite import flow
 
-_PLATFORMS = {"x86_64": "linux/amd64", "aarch64": "linux/arm64"}
 # A vLLM release for each CUDA, newest first.
 _RELEASES = ("0.33.0", "0.11.1", "0.9.0")
 
@@ -32,6 +34,25 @@ class Draft:
     remarks: dict[str, str] = field(default_factory=dict)
     """Why a key has its value."""
     warnings: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        """Whatever a host said ends up in a one-line comment or a quoted value."""
+        lines = ["# Written by `orchestrator discover`. The first node is the head."]
+        for warning in self.warnings:
+            lines += map(_comment, textwrap.wrap(f"WARNING: {warning}", 116, subsequent_indent="  "))
+        for key, value in self.data.items():
+            remark = f"  {_comment(self.remarks[key])}" if key in self.remarks else ""
+            if key != "nodes":
+                lines.append(f"{key}: {flow(value)}{remark}")
+                continue
+            lines.append(f"nodes:{remark}")
+            for name, node in value.items():
+                lines += [*(f"  {_comment(line)}" for line in self.hosts[name]), f"  {flow(name)}: {flow(node)}"]
+        return "\n".join(lines) + "\n"
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(char if char.isprintable() else " " for char in text)
 
 
 @dataclass(frozen=True)
@@ -133,7 +154,7 @@ def _gpus(found: Draft, facts: Mapping[str, Facts]) -> Gpus | None:
     elif not known:
         found.warnings.append(f"{name}: nvidia-smi gives no compute capability for {gpu.name}. Add `gpus` yourself.")
         return None
-    if (platform := _PLATFORMS.get(head.machine)) and platform != (known.platform if known else None):
+    if (platform := PLATFORMS.get(head.machine)) and platform != (known.platform if known else None):
         data["platform"] = platform
     found.data["gpus"] = data
     return Gpus.model_validate(data)
@@ -207,7 +228,7 @@ def _describe(name: str, facts: Facts, network: _Network) -> Iterator[str]:
     if hardware.docker:
         docker = f"Docker {hardware.docker_engine}" if hardware.docker_engine else "Docker's engine does not answer"
     memory = f"{hardware.memory.get('MemTotal', 0) / (1 << 30):.0f} GiB of memory"
-    yield f"{facts.hostname}: {_PLATFORMS.get(facts.machine, facts.machine)}, {memory}, {docker}"
+    yield f"{facts.hostname}: {PLATFORMS.get(facts.machine, facts.machine)}, {memory}, {docker}"
     if hardware.gpus:
         gpu = hardware.gpus[0]
         size = f"{gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else "unified memory"

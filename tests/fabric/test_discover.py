@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.cli.discover import render
 from orchestrator.cluster.discover import draft
 from orchestrator.plan.images import check_topology
 from orchestrator.plan.layout import fit
@@ -14,7 +13,7 @@ from tests.samples import Gpu, b200_pair, gb10_pair
 
 def written(folder, facts):
     """The text, and the topology once it has passed the checks that need no host."""
-    text = render(draft({f"me@host{number}": one for number, one in enumerate(facts)}))
+    text = draft({f"me@host{number}": one for number, one in enumerate(facts)}).text()
     (folder / "found.yaml").write_text(text)
     file = load_topology(str(folder / "found.yaml"))
     check_topology(file)
@@ -76,6 +75,8 @@ def test_this_machine_into_a_new_file(user, tmp_path):
 
     assert said["topology"]["nodes"] == {"spark-a": {}}
     assert "mine.yaml exists" in user.run("discover", "local", "-o", "mine.yaml", status=2).stderr
+    (tmp_path / "file").touch()
+    assert "is no folder" in user.run("discover", "local", "-o", str(tmp_path / "file/x.yaml"), status=2).stderr
     assert (user.folder / "mine.yaml").read_text() == said["yaml"]
     assert [path.name for path in user.folder.iterdir()] == ["mine.yaml"]
 
