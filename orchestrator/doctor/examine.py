@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.cluster.ray import configure_without_ray
 from orchestrator.cluster.server import secret_env
 from orchestrator.cluster.start import Request, start_cluster
-from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
 from orchestrator.doctor.hosts import Case, check_hosts
 from orchestrator.doctor.inside import FabricReport, fabric, quick, thorough
 from orchestrator.errors import BedError, NotBuiltError, OrchestratorError
@@ -61,15 +61,9 @@ class Examination:
             software = locate(topology, hosts, cells, self.progress)
             cluster = start_cluster(Request(topology, hosts, software, timeouts, "matrix"), self.progress)
         except NotBuiltError as error:
-            return [
-                Finding(
-                    "versions",
-                    "warning" if error.differs else "not_checked",
-                    topology.name,
-                    f"{error}, so {_INSIDE} did not run",
-                    "Run `build`",
-                )
-            ]
+            fact = f"{error}, so {_INSIDE} did not run"
+            severity: Severity = "warning" if error.differs else "not_checked"
+            return [Finding("versions", severity, topology.name, fact, "Run `build`")]
         except OrchestratorError as error:
             held = "held by" in str(error)
             first = _from_error(
@@ -99,5 +93,5 @@ def _ping(host: Host) -> None:
 
 
 def _from_error(check: str, place: str, error: OrchestratorError) -> Finding:
-    fact, dot, remedy = " ".join(error.problems).rstrip(".").rpartition(". ")
-    return Finding(check, "error", place, fact if dot else remedy, remedy if dot else "Check the host")
+    fact, remedy = fact_and_remedy(" ".join(error.problems))
+    return Finding(check, "error", place, fact, remedy or "Check the host")

@@ -25,3 +25,9 @@ class Finding:
 
     def to_json(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in ("check", "severity", "place", "fact", "remedy")}
+
+
+def fact_and_remedy(text: str) -> tuple[str, str]:
+    """The last of several sentences is the remedy."""
+    fact, dot, remedy = text.rstrip(".").rpartition(". ")
+    return (fact, remedy) if dot else (remedy, "")

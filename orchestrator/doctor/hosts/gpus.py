@@ -10,7 +10,7 @@ from orchestrator.plan.cells import Cell
 from orchestrator.plan.gpus import Gpu, driver_for, find_gpu
 from orchestrator.plan.images import plan_image
 
-_DEFAULT_UTILIZATION = 0.92
+DEFAULT_UTILIZATION = 0.92
 _UNIFIED_HEADROOM = 8 << 30
 """For the system, Ray, and the engine's own processes and compilers."""
 _NOTICEABLE_MIB = 2048
@@ -94,7 +94,7 @@ def _budget(case: Case, node: str, gpus: list[GpuState], cell: Cell) -> Iterator
         return
     place = case.place(cell, "serve", "gpu-memory-utilization")
     try:
-        share = float(cell.settings.serve.get("gpu-memory-utilization") or _DEFAULT_UTILIZATION)
+        share = float(cell.settings.serve.get("gpu-memory-utilization") or DEFAULT_UTILIZATION)
     except (TypeError, ValueError):
         return  # The engine's own parser has the words for that.
     for gpu in gpus:

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from orchestrator.doctor.finding import Finding, Severity
+from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
 from orchestrator.doctor.hosts.case import Case
 
 
 def check(case: Case) -> Iterator[Finding]:
     for problem in case.address_problems:
         node, _, rest = problem.partition(": ")
-        fact, _, remedy = rest.rstrip(".").rpartition(". ")
-        yield Finding("host-ip", "error", node, fact, remedy)
+        yield Finding("host-ip", "error", node, *fact_and_remedy(rest))
     if not case.addresses:
         if not case.address_problems:
             yield Finding("host-ip", "not_checked", case.topology.name, "the network checks need every host's answer")
@@ -31,13 +30,8 @@ def _addresses(case: Case) -> Iterator[Finding]:
     for node, (address, _) in case.addresses.items():
         if case.spans_hosts and address.startswith("127."):
             fact = f"{node}'s address is {address}, at which no other host can reach it"
-            yield Finding(
-                "host-ip",
-                "error",
-                case.document.place("nodes", node, "address"),
-                fact,
-                "Give its address on the fabric",
-            )
+            place = case.document.place("nodes", node, "address")
+            yield Finding("host-ip", "error", place, fact, "Give its address on the fabric")
 
 
 def selects(setting: str, name: str) -> bool:

@@ -52,7 +52,8 @@ def _placement(case: Case) -> Iterator[Finding]:
         if inline and cell.topology.launcher == "ray":
             fact = f"{', '.join(inline)} is set in the command, where Ray's workers never see it"
             yield Finding("env-placement", "warning", case.place(cell, "command"), fact, "Move it to `env`")
-    for name in {name for node in topology.nodes.values() for name in node.env if _ENGINE_VARIABLE.fullmatch(name)}:
+    own = {name for node in topology.nodes.values() for name in node.env}
+    for name in sorted(filter(_ENGINE_VARIABLE.fullmatch, own)):
         has = {one.node: one for one in case.variable(name)}
         lacking = [node for node in case.facts if node not in has]
         if has and lacking and name not in PER_NODE_VARIABLES and not _OWN_TO_A_NODE.fullmatch(name):

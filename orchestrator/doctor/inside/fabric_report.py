@@ -35,11 +35,7 @@ class FabricReport:
     """The pair with the least bandwidth, whether or not it stands out."""
 
     def to_json(self) -> dict[str, Any]:
-        def plain(pair: Pair) -> dict[str, Any]:
-            return asdict(pair) | {"nodes": list(pair.nodes)}
-
-        slow = plain(self.slow_pair) if self.slow_pair else None
-        return asdict(self) | {"pairs": list(map(plain, self.pairs)), "slow_pair": slow}
+        return asdict(self)
 
     def lines(self) -> list[str]:
         """The measurements, without the findings."""

@@ -2,7 +2,7 @@
 
 from orchestrator.cluster.build import node_fit
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.finding import Finding, fact_and_remedy
 from orchestrator.doctor.inside.ask import unanswered
 from orchestrator.imaging.fit import Fit
 from orchestrator.plan.images import plan_image
@@ -19,8 +19,8 @@ def judge(node: str, fit: Fit) -> list[Finding]:
     """The gravest reason decides. The notes on an image that fits are for `build` to show."""
     if fit.verdict == "fits":
         return []
-    first, *others = (reason.removesuffix(".") for reason in fit.reasons)
-    fact, _, remedy = first.rpartition(". ") if ". " in first else (first, "", "")
+    first, *others = fit.reasons
+    fact, remedy = fact_and_remedy(first)
     if fit.verdict == "unknown":
         return [Finding("image-fit", "not_checked", node, fact, remedy)]
     more = f". `orchestrator build` lists {len(others)} more" if others else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.doctor.finding import Finding
+from orchestrator.doctor.hosts.gpus import DEFAULT_UTILIZATION
 from orchestrator.doctor.inside.ask import Facts
 from orchestrator.doctor.inside.places import Places
 from orchestrator.doctor.inside.shape import Shape
@@ -13,7 +14,6 @@ from orchestrator.hosts.hardware import Hardware
 from orchestrator.plan.cells import Cell
 
 _UTILIZATION = "gpu-memory-utilization"
-_DEFAULT_UTILIZATION = 0.92
 _TIGHT = 0.95
 _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
@@ -33,7 +33,7 @@ def judge(
         yield Finding("model-memory", "not_checked", places.of(cell, "model"), f"no node has all weights of {model}")
         return
     share = bytes_per_rank(cell, shape, whole)
-    utilization = _number(flags.get(_UTILIZATION)) or _DEFAULT_UTILIZATION
+    utilization = _number(flags.get(_UTILIZATION)) or DEFAULT_UTILIZATION
     alike: dict[tuple[float, float, str], list[str]] = {}
     for node in copies:
         memory, seen = (hardware[node].memory, hardware[node].gpus) if node in hardware else ({}, ())
