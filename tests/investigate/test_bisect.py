@@ -18,14 +18,16 @@ def history(user, count, planted):
 
 
 def test_a_culprit_among_64_commits_is_found_in_8_trials(user):
-    commits, command = history(user, 64, {23: CRASH})
+    """Among 8 in 5, outside the full set. The same search over 64 has a pure test."""
+    count, culprit, trials = (64, 23, 8) if FULL else (8, 3, 5)
+    commits, command = history(user, count, {culprit: CRASH})
     result = user.json(*command, "--out", "run", *([] if FULL else ["--confidence", "0"]))
-    assert (result["culprit"], len(result["trials"])) == (commits[23], 8)
-    assert result["confidence"] >= 0.95 if FULL else result["runs"] == 8
+    assert (result["culprit"], len(result["trials"])) == (commits[culprit], trials)
+    assert result["confidence"] >= 0.95 if FULL else result["runs"] == trials
 
-    assert user.json(*command, "--out", "run", "--confidence", "0", "--resume")["culprit"] == commits[23]
+    assert user.json(*command, "--out", "run", "--confidence", "0", "--resume")["culprit"] == commits[culprit]
     assert user.events().count("cell_started") == result["runs"]
-    assert "Change 23" in user.json("report", "run")["findings"]
+    assert f"Change {culprit}" in user.json("report", "run")["findings"]
     user.assert_nothing_left()
 
 
@@ -41,6 +43,7 @@ def test_commits_that_do_not_build_or_fail_differently_give_a_range(user):
 
 def test_a_metric_is_bisected_and_both_ends_are_checked(user):
     commits, command = history(user, 3, {2: engine.model("--fake-itl", 0.06)})
+    command += ["--set", "bench.num-prompts=1"]
     assert user.json(*command, "--metric", "median_tpot_ms<=30")["culprit"] == commits[2]
     assert "is not good: median_tpot_ms" in user.run(*command, "--metric", "median_tpot_ms>9000", status=1).stdout
     assert "is not bad: it passed 1 times" in user.run(*command, "--tries", "1", status=1).stdout

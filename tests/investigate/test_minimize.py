@@ -5,7 +5,7 @@ import yaml
 
 from tests.fake_engine.incidents import FLASHMLA_OPEN_REQUESTS
 from tests.investigate import engine
-from tests.user import eventually
+from tests.user import FULL, eventually
 
 pytestmark = pytest.mark.slow
 
@@ -15,8 +15,9 @@ def minimal(user):
 
 
 def test_the_flashmla_crash_shrinks_to_its_threshold_within_15_starts(user):
-    playbook = engine.shipped(user, "flashmla-crash")
-    result = user.json("minimize", playbook, "--out", "run")
+    # Only the number of open requests counts. Short replies and no /tokenize save a third of the time.
+    light = [] if FULL else ["--set", "bench.random-output-len=4", "--set", "serve.fake-minimal=true"]
+    result = user.json("minimize", engine.shipped(user, "flashmla-crash"), "--out", "run", *light)
 
     assert minimal(user)["bench"]["num-prompts"] == FLASHMLA_OPEN_REQUESTS
     assert user.events().count("server_started") == result["server_starts"] <= 15
@@ -60,11 +61,12 @@ def test_a_failure_that_counts_requests_is_not_shrunk_past_its_onset_and_resumes
 
 
 def test_a_budget_gives_the_best_answer_so_far(user):
-    playbook = user.playbook(serve={"fake-error-after": 0, "fake-start-delay": 1}, bench={"num-prompts": 1})
+    serve = {"fake-crash-after": 0, "fake-start-delay": 1}
+    playbook = user.playbook(topology=user.topology(nodes={"a": {}}), serve=serve, bench={"num-prompts": 1})
     user.run("minimize", playbook, "--out", "run", "--no-shrink")
     result = user.json("minimize", playbook, "--out", "run", "--resume", "--budget", "2s")
     assert not result["finished"] and not result["minimal"]["confirmed"]
-    assert minimal(user)["expect"][0]["outcome"] == "request_errors"
+    assert minimal(user)["expect"][0]["outcome"] == "crash"
     assert (
         "is the folder of a minimize run"
         in user.run("matrix", "run", playbook, "--out", "run", "--resume", status=2).stderr
@@ -73,18 +75,19 @@ def test_a_budget_gives_the_best_answer_so_far(user):
 
 
 def test_your_own_controls_keep_their_secrets_and_none_is_dropped_in_silence(user):
-    playbook = user.playbook(topology=user.topology(nodes={"a": {}}), serve={"fake-error-after": 0})
+    playbook = user.playbook(topology=user.topology(nodes={"a": {}}), serve={"fake-crash-after": 0})
     command = ["minimize", playbook, "--no-controls", "--no-shrink", "--out", "run"]
     assert "UNSET is not set" in user.run(*command, "--control", "secrets=UNSET", status=2).stderr
 
-    done = user.run(*command, "--control", "env.MY_TOKEN=sesame-1234", "--control", "serve.fake-error-after=0")
-    assert "env.MY_TOKEN=<secret>" in done.stdout and "serve.fake-error-after=0 was not run" in done.stdout
+    done = user.run(*command, "--control", "env.MY_TOKEN=sesame-1234", "--control", "serve.fake-crash-after=0")
+    assert "env.MY_TOKEN=<secret>" in done.stdout and "serve.fake-crash-after=0 was not run" in done.stdout
     kept = [path.read_text(errors="replace") for path in (user.folder / "run").rglob("*") if path.is_file()]
     assert not [text for text in (done.stdout, done.stderr, *kept) if "sesame" in text]
 
 
 def test_with_no_failure_there_is_nothing_to_minimize(user):
-    assert "No cell failed in 2 runs" in user.run("minimize", user.playbook(), "--tries", "2", status=1).stdout
+    playbook = user.playbook(topology=user.topology(nodes={"a": {}}))
+    assert "No cell failed in 2 runs" in user.run("minimize", playbook, "--tries", "2", status=1).stdout
 
 
 def test_a_failure_that_comes_every_other_start_is_not_taken_for_fixed(user):

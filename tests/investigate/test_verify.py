@@ -40,7 +40,7 @@ def test_a_pull_request_that_fixes_and_a_commit_that_slows_down(user):
     repo.pull(7, {"vllm/model.py": MLA.format(size="3 * 131072", flags=[])})
     repo.commit({"vllm/model.py": MLA.format(size="3 * 131072", flags=["--fake-itl", "0.2"])})
     playbook = engine.playbook(user, image={"python": "./venv", "repo": repo.url}, matrix={"include": CELLS})
-    quick = ["verify", playbook, "--confidence", "0", "--threshold", "200%"]
+    quick = ["verify", playbook, "--confidence", "0", "--threshold", "200%", "--set", "bench.num-prompts=2"]
 
     assert states(user.json(*quick, "--pr", "7", "--set", "repeats=1")) == ["fixed", "passes"]
     slowed = user.json(*quick, "--ref", "main", "--built-from", "v0.1.0", status=1)
