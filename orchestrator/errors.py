@@ -35,6 +35,10 @@ class LinkError(BedError):
     """A host or its supervisor did not answer. Trying again may help."""
 
 
+class HeldError(BedError):
+    """Someone else has claimed the GPUs."""
+
+
 class BuildError(BedError):
     """An image or environment does not build, or cannot be had."""
 

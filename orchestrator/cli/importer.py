@@ -54,6 +54,8 @@ def _bytes(file: str) -> bytes:
 
     if file == "-":
         return sys.stdin.buffer.read(MAX_BYTES + 1)
+    if file.startswith(("http://", "https://")):
+        raise InputError("import: it fetches no URL. Save the page's Markdown or the script, and name that file.")
     try:
         with open(file, "rb") as stream:
             return stream.read(MAX_BYTES + 1)

@@ -1,7 +1,6 @@
 """`matrix run`."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,14 +30,6 @@ from orchestrator.errors import InputError
 
 matrix = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a serve-plus-bench matrix.")
 app.add_typer(matrix, name="matrix")
-
-_COLUMNS = {
-    "req/s": "request_throughput",
-    "out tok/s": "output_throughput",
-    "TTFT p50 ms": "median_ttft_ms",
-    "TTFT p99 ms": "p99_ttft_ms",
-    "TPOT p50 ms": "median_tpot_ms",
-}
 
 
 @matrix.command()
@@ -131,17 +122,22 @@ def _conclude(summary: dict[str, Any], json: bool) -> None:
 
 
 def _show_results(summary: dict[str, Any]) -> None:
+    from orchestrator.report import words
+
+    def row(cell: dict[str, Any]) -> list[str]:
+        metrics, figures = cell["metrics"], (words.figure(cell, key) for key in words.COLUMNS.values())
+        requests = f"{metrics['completed']}/{metrics['num_prompts']}" if metrics else "-"
+        return [cell["id"], words.outcome(cell), requests, *("-" if one is None else f"{one:.2f}" for one in figures)]
+
     cells = summary["cells"]
     show("")
-    show_table(["cell", "outcome", "requests", *_COLUMNS], [_row(cell) for cell in cells], numbers_from=2)
+    show_table(["cell", "outcome", "requests", *words.COLUMNS], list(map(row, cells)), numbers_from=2)
     for cell in cells:
         if lines := "\n".join(filter(None, _details(cell))).splitlines():
             show("\n  ".join([f"\n{cell['id']}:", *lines]))
     for line in summary.get("comparison_lines", ()):
         show(line)
-    counts = ", ".join(f"{count} {outcome}" for outcome, count in Counter(cell["outcome"] for cell in cells).items())
-    ending = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
-    show(f"\n{counts or 'no cell'}: {ending[summary['exit_status']]}. The evidence is in {summary['folder']}")
+    show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary['folder']}")
 
 
 def _details(cell: dict[str, Any]) -> Iterator[str]:
@@ -153,14 +149,3 @@ def _details(cell: dict[str, Any]) -> Iterator[str]:
     yield from (f"try: {text}" for text in cell["advice"])
     yield from (f"note: {text}" for text in (*cell["advisories"], *cell["metrics"].get("notes", [])))
     yield from cell["unmet"] if cell["folder"] else ()
-
-
-def _row(cell: dict[str, Any]) -> list[str]:
-    metrics = cell["metrics"]
-    expected = " (expected)" if cell["outcome"] == cell["expected"] != "pass" and not cell["unmet"] else ""
-    requests = f"{metrics['completed']}/{metrics['num_prompts']}" if metrics else "-"
-    # The figures of a broken run would invite comparison.
-    figures = [
-        f"{metrics[key]:.2f}" if cell["outcome"] == "pass" and key in metrics else "-" for key in _COLUMNS.values()
-    ]
-    return [cell["id"], cell["outcome"] + expected, requests, *figures]

@@ -10,7 +10,7 @@ from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Holder, Node
 from orchestrator.cluster.place import hardware_env, place
-from orchestrator.errors import BedError
+from orchestrator.errors import HeldError
 from orchestrator.hosts.folder import RECORD_FORMAT
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
@@ -123,7 +123,7 @@ def claim_gpus(cluster: Cluster, gpus: Mapping[str, list[str]], wait: bool) -> N
             return
         cluster.each(lambda node: node.link.call("claim", gpus=[]))
         if not wait:
-            raise BedError([*problems, "Pass --wait to queue for them, or choose other `gpus` in the topology."])
+            raise HeldError([*problems, "Pass --wait to queue for them, or choose other `gpus` in the topology."])
         if problems != said:
             cluster.progress.say(f"waiting: {' '.join(problems)}")
         said = problems

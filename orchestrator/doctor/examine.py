@@ -9,7 +9,7 @@ from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
 from orchestrator.doctor.hosts import Case, check_hosts
 from orchestrator.doctor.inside import FabricReport, fabric, quick, thorough
-from orchestrator.errors import BedError, NotBuiltError, OrchestratorError
+from orchestrator.errors import BedError, HeldError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging.software import locate
@@ -65,10 +65,8 @@ class Examination:
             severity: Severity = "warning" if error.differs else "not_checked"
             return [Finding("versions", severity, topology.name, fact, "Run `build`")]
         except OrchestratorError as error:
-            held = "held by" in str(error)
-            first = _from_error(
-                "gpu-busy" if held else "docker" if topology.runtime == "docker" else "versions", topology.name, error
-            )
+            check = "docker" if topology.runtime == "docker" else "versions"
+            first = _from_error("gpu-busy" if isinstance(error, HeldError) else check, topology.name, error)
             return [first, Finding("reach", "not_checked", topology.name, f"{_INSIDE} need nodes that start")]
         found: list[Finding] = []
         try:

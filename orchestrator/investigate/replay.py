@@ -100,7 +100,7 @@ class Replay:
             "result": "same" if same else "different" if failed else "no_failure" if status == 1 else "inconclusive",
             "exit_status": status,
             "reported": self.failure,
-            "replayed": verdict and {key: getattr(verdict, key) for key in (*_SHOWN, "reason")},
+            "replayed": verdict and {key: getattr(verdict, key) for key in (*_SHOWN, "reason", "advice")},
             "environment": self._differences(run, attempt),
             "problems": summary["problems"],
             "folder": str(run),

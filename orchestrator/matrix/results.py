@@ -149,7 +149,9 @@ class Results:
     def conclude(self, status: int, findings: dict[str, Any]) -> dict[str, Any]:
         """End a search, in which a cell that fails is no surprise."""
         rows: list[dict[str, Any]] = [
-            row | {"expected": row["outcome"], "unmet": []} for row in self._rows.values() if row["folder"]
+            row | {"expected": row["outcome"], "unmet": [], "trial": True}
+            for row in self._rows.values()
+            if row["folder"]
         ]
         status = 130 if self.interrupted else 3 if self.problems else status
         summary = self._write(finished=True, cells=rows, exit_status=status, findings=findings)

@@ -25,7 +25,8 @@ def junit(summary: dict[str, Any]) -> str:
             message = _text("; ".join(cell["unmet"]))
             ElementTree.SubElement(case, tag, type=cell["outcome"], message=message).text = details
         elif cell["outcome"] != "pass":
-            ElementTree.SubElement(case, "system-out").text = _text(f"{cell['outcome']}, as expected", details)
+            said = cell["outcome"] + ("" if cell.get("trial") else ", as expected")
+            ElementTree.SubElement(case, "system-out").text = _text(said, details)
     if summary["problems"]:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name="test bed", time="0")
         ElementTree.SubElement(case, "error", message=_text(summary["problems"][0])).text = _text(*summary["problems"])

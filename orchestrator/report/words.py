@@ -45,7 +45,8 @@ def tally(rows: list[Row]) -> str:
 def outcome(row: Row) -> str:
     if row["outcome"] == "pass":
         return "pass (unexpected)" if row["unmet"] else "pass"
-    return str(row["outcome"]) + (" (expected)" if row["outcome"] == row["expected"] and not row["unmet"] else "")
+    foreseen = row["outcome"] == row["expected"] and not row["unmet"] and not row.get("trial")
+    return str(row["outcome"]) + (" (expected)" if foreseen else "")
 
 
 def figure(row: Row, key: str) -> float | None:

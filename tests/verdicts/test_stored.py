@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from orchestrator.cli import app
+from orchestrator.report import words
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.verdict.judge import judge
 from orchestrator.verdict.stored import rejudge
@@ -77,6 +78,11 @@ def test_logs_that_were_not_copied_get_a_warning(run):
     assert "warning" not in diagnosed(run)
     shutil.rmtree(run / CRASHED / "1/nodes")
     assert f"warning: {run / CRASHED}/1/nodes: is missing" in diagnosed(run)
+
+
+def test_a_searchs_failing_trial_is_not_called_expected():
+    row = {"outcome": "crash", "expected": "crash", "unmet": []}
+    assert [words.outcome(row), words.outcome(row | {"trial": True})] == ["crash (expected)", "crash"]
 
 
 def test_too_few_repeats_are_no_pass(run):
