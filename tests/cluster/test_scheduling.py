@@ -12,7 +12,7 @@ import pytest
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.schedule import order, shard
 from orchestrator.spec.playbook import load_playbook
-from tests.user import FULL, eventually
+from tests.user import eventually
 
 slow = pytest.mark.slow
 TWO_BY_THREE = {"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}
@@ -25,6 +25,7 @@ def table(cells):
 
 @slow
 @pytest.mark.timeout(900)
+@pytest.mark.long
 def test_a_kill_at_any_of_twenty_moments_resumes_to_the_full_table(user):
     matrix = {"bench.max-concurrency": [1, 2], "serve.tag": ["x", "y"], "include": [{"serve.fake-exit-at-start": 1}]}
     playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=matrix)
@@ -32,7 +33,7 @@ def test_a_kill_at_any_of_twenty_moments_resumes_to_the_full_table(user):
     expected = table(user.matrix(playbook, out="whole", status=1))
     seconds, chance = time.monotonic() - began, random.Random(7)
 
-    for number in range(20) if FULL else (7, 14):
+    for number in range(20):
         out = user.folder / f"killed-{number}"
         child = user.start("matrix", "run", playbook, "--out", out.name)
         time.sleep(seconds * (number + chance.random()) / 20)

@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 
-from tests.user import FULL, eventually
+from tests.user import eventually
 
 GPUS = {"gpus": {"model": "H100", "per_node": 1}}
 
@@ -69,7 +69,7 @@ def test_a_server_that_does_not_start_leaves_only_its_logs(user):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
 def test_down_needs_no_supervisor_and_spares_a_stranger(user, colleague, number):
     flags = {"fake-orphan": True, "fake-ignore-sigterm": True}
     user.run("up", "pair.yaml", "--serve", user.playbook(serve=flags))
@@ -116,7 +116,7 @@ def test_the_second_user_is_told_who_holds_the_gpus_or_waits(user, colleague):
 def test_two_ray_clusters_side_by_side(user, colleague):
     user.topologies.add("local")
     user.run("up", "local")
-    nodes = {name: {} for name in ("abc" if FULL else "a")}
+    nodes = {name: {} for name in "abc"}
     colleague.run("up", colleague.topology(launcher="ray", nodes=nodes, **GPUS))
 
     assert user.json("status", "local")["ray"]["alive"] == 2

@@ -38,6 +38,7 @@ def base(tmp_path_factory):
         ({"model": "H100", "archs": "8.0+PTX 9.0a"}, ["sm_80", "sm_90a"], ["compute_80"]),
     ],
 )
+@pytest.mark.long
 def test_canary_holds_only_the_planned_targets(base, tmp_path, gpus, cubin, ptx):
     for name, content in canary_context().items():
         (tmp_path / name).write_bytes(content)

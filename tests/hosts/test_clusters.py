@@ -11,7 +11,6 @@ from tests.hosts.remote import Remote
 from tests.user import ENDLESS, FAKE_ENGINE, eventually
 
 pytestmark = pytest.mark.lab
-RUNTIMES = pytest.mark.parametrize("runtime", ["docker", "process"])
 AWKWARD = ['it\'s "quoted"', "two  spaces", "$(touch /tmp/pwned) `id` $HOME", '{"a": [1, "b c"]}', "é\\n*", "l1\nl2"]
 
 
@@ -63,6 +62,7 @@ def test_ray_a_bastion_and_a_killed_controller_beside_a_stranger(alice, lab, tmp
     assert "orchestrator" not in alice.leftovers()
 
 
+@pytest.mark.long
 def test_the_labs_topology_works_as_it_is(alice, lab):
     alice.run("up", str(lab.topology))
     assert alice.json("status", str(lab.topology))["ray"]["alive"] == 2
@@ -83,7 +83,7 @@ def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
     alice.assert_nothing_left()
 
 
-@RUNTIMES
+@pytest.mark.parametrize("runtime", ["docker", "process"])
 def test_flags_and_variables_arrive_byte_for_byte_through_a_noisy_login(bob, lab, runtime):
     flags = {f"flag{n}": text for n, text in enumerate(AWKWARD)}
     (cell,) = bob.matrix(bob.playbook(topology=bob.topology(runtime=runtime), serve=flags))
@@ -170,7 +170,7 @@ def test_a_failure_at_each_phase_of_up_leaves_nothing(alice, phase):
     alice.assert_nothing_left()
 
 
-@RUNTIMES
+@pytest.mark.parametrize("runtime", ["docker", pytest.param("process", marks=pytest.mark.long)])
 def test_a_killed_controller_frees_its_hosts_when_the_lease_ends(alice, runtime):
     playbook = alice.playbook(topology=alice.topology(runtime=runtime), timeouts={"lease": "6s"}, **ENDLESS)
     child = alice.start("matrix", "run", playbook, "--out", "run")
@@ -230,6 +230,7 @@ def test_down_kills_what_ignores_sigterm_and_finds_a_container_whose_folder_is_g
     alice.assert_nothing_left()
 
 
+@pytest.mark.long
 def test_accounts_share_hosts_but_not_gpus_or_clusters(alice, bob):
     gpus = {"runtime": "process", "gpus": {"model": "H100"}}
     bob.run("up", bob.topology(**gpus))

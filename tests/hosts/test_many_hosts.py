@@ -4,11 +4,10 @@ import pytest
 
 from tests import lab as labs
 from tests.hosts.remote import Remote
-from tests.user import FULL
 
-pytestmark = pytest.mark.lab
-COUNT = 16 if FULL else 12
-"""Both are above sshd's ten sessions and ten unfinished logins."""
+pytestmark = [pytest.mark.lab, pytest.mark.long]
+COUNT = 16
+"""Above sshd's ten sessions and ten unfinished logins."""
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,6 @@ def test_a_matrix_on_many_hosts_logs_in_once_to_each(many, tmp_path):
     alice.assert_nothing_left()
 
 
-@pytest.mark.long
 def test_many_proxy_commands_get_through(many, tmp_path):
     alice = Remote(tmp_path / "alice", many)
     proxy = f"ssh -F {many.ssh_config} -W %h:%p {many.bastion.alias}"

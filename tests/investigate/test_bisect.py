@@ -41,6 +41,7 @@ def test_commits_that_do_not_build_or_fail_differently_give_a_range(user):
     assert details[2].startswith("fails differently") and details[3].startswith("does not build")
 
 
+@pytest.mark.long
 def test_a_metric_is_bisected_and_both_ends_are_checked(user):
     commits, command = history(user, 3, {2: engine.model("--fake-itl", 0.06)})
     command += ["--set", "bench.num-prompts=1"]

@@ -5,7 +5,7 @@ import yaml
 
 from tests.fake_engine.incidents import FLASHMLA_OPEN_REQUESTS
 from tests.investigate import engine
-from tests.user import FULL, eventually
+from tests.user import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -14,10 +14,9 @@ def minimal(user):
     return yaml.safe_load((user.folder / "run/minimal.yaml").read_text())
 
 
+@pytest.mark.long
 def test_the_flashmla_crash_shrinks_to_its_threshold_within_15_starts(user):
-    # Only the number of open requests counts. Short replies and no /tokenize save a third of the time.
-    light = [] if FULL else ["--set", "bench.random-output-len=4", "--set", "serve.fake-minimal=true"]
-    result = user.json("minimize", engine.shipped(user, "flashmla-crash"), "--out", "run", *light)
+    result = user.json("minimize", engine.shipped(user, "flashmla-crash"), "--out", "run")
 
     assert minimal(user)["bench"]["num-prompts"] == FLASHMLA_OPEN_REQUESTS
     assert user.events().count("server_started") == result["server_starts"] <= 15

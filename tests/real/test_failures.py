@@ -14,6 +14,7 @@ def test_a_frozen_rank_is_a_hang_and_is_named(user):
     assert user.processes() == {}
 
 
+@pytest.mark.long
 def test_the_expert_parallel_crash_is_traced_to_all_gatherv(user):
     (cell,) = user.matrix("cpu-dp-ep-crash")
     assert cell["outcome"] == "crash"
