@@ -47,7 +47,7 @@ def test_ray_a_bastion_and_a_killed_controller_beside_a_stranger(alice, lab, tmp
     cells = alice.matrix(alice.playbook(topology=topology, matrix={"bench.max-concurrency": [1, 2]}))
     assert [cell["outcome"] for cell in cells] == ["pass", "pass"]
     assert [host.logins() - 1 for host in (*lab.hosts, lab.bastion)] == logins
-    assert "Ray runtime started" in alice.read(cells[0], "nodes/host2/ray/start.log")
+    assert lab.hosts[1].address in alice.read(cells[0], "nodes/host2/ray/start.log")
 
     child = alice.start("matrix", "run", alice.playbook(topology=topology, **ENDLESS), "--out", "killed")
     alice.await_requests("killed")
