@@ -105,7 +105,8 @@ def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner
     pending = [cell for cell in cells for _ in range(cell.settings.repeats - results.tried(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
         runner.progress.say(f"keeping {kept} finished cells")
-    if changed := sum(had_other_settings(runner.run, cell) for cell in cells if not results.tried(cell)):
+    untried = [cell for cell in cells if not results.tried(cell)] if runner.run.resumed else []
+    if changed := sum(had_other_settings(runner.run, cell) for cell in untried):
         runner.progress.say(f"{changed} cells run again, because their files or --set differ from the earlier run's")
     if runner.options.parallel > 1:
         run_side_by_side(runner, pending, prepared)
