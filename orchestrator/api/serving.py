@@ -168,7 +168,7 @@ def _death(watcher: Watcher) -> Ending | None:
     assert watcher.server
     for _ in range(_HEALTH_TRIES):
         status = get(watcher.cluster, watcher.server, "/health", _HEALTH_LIMIT)["status"]
-        if exits := watcher.look(wait=0 if status == 200 else 1).exits():
+        if exits := watcher.look(wait=0 if status == 200 else 1, verify=True).exits():
             return Ending("exit", exits=exits)
         if status == 200:
             return None

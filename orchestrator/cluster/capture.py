@@ -10,6 +10,7 @@ from orchestrator.cluster.watch import Watcher, check_fit
 from orchestrator.errors import BedError
 from orchestrator.store.evidence import Ending
 from orchestrator.store.files import write_json, write_text
+from orchestrator.verdict.stacks import fold
 
 
 def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
@@ -32,6 +33,19 @@ def capture(watcher: Watcher, limit: float) -> dict[str, list[str]]:
         check_fit({node.name: polled})
 
     return {name: error.problems for name, error in cluster.attempt(capture_on).errors.items()}
+
+
+def take_stacks(watcher: Watcher, folder: str, limit: float) -> bool:
+    """Write the stacks of a server that may be healthy to `folder`/stacks.txt, and return whether there are any."""
+
+    def take_on(node: Node) -> None:
+        node.link.call("capture", takes=limit + 5, folder=f"{watcher.attempt}/{folder}", limit=limit, gently=True)
+        watcher.catch_up(node)
+
+    watcher.cluster.each(take_on)
+    if text := fold(watcher.folder / folder).text():
+        write_text(watcher.folder / folder / "stacks.txt", text)
+    return bool(text)
 
 
 def killed_for_memory(cluster: Cluster, since: float) -> Ending | None:

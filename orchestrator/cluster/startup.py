@@ -15,11 +15,13 @@ _WHEN_SPINNING = 600.0
 
 def stuck_start(signs: Signs, timeouts: Timeouts) -> str | None:
     """Why the start will not end, if it will not."""
-    quiet = signs.quiet_for(signs.quiet_for())
+    quiet = signs.logged_nothing_new_for()
+    idle = min(quiet, signs.idle_for())
+    if signs.compiling(quiet, float("inf")):
+        quiet = idle
     if timeouts.startup_stall:
         stuck = quiet > timeouts.startup_stall
     else:
-        idle = signs.idle_for()
         stuck = quiet > _WHEN_SPINNING or idle > _WHEN_IDLE or (signs.blocker is not None and idle > _WHEN_BLOCKED)
     if not stuck:
         return None
@@ -35,7 +37,7 @@ def await_server(watcher: Watcher, timeouts: Timeouts, label: str) -> Ending | N
         sight = watcher.look()
         waited = time.monotonic() - began
         if sight.jobs[cluster.head.name]["serve"]["ready"]:
-            sight = watcher.look(wait=0)  # The other nodes were asked before the head answered.
+            sight = watcher.look(wait=0, verify=True)  # The other nodes were asked before the head answered.
             return Ending("exit", exits=sight.exits()) if sight.exits() else None
         if exits := sight.exits():
             return Ending("exit", exits=exits)

@@ -19,7 +19,7 @@ _SLOW_REPLY = 5.0
 _COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
 RAY_LOGS = "ray/session_2*/logs/**"
-_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/bench.log", "bench/out/**")
+_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/bench.log", "bench/out/**", "stalls/**")
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,14 @@ class Sight:
     """By node, then by job."""
     documents: dict[str, Any]
     lost: dict[str, list[str]]
-    """Each node's workers that have ended during this attempt."""
+    """Each node's workers that have ended since the server became ready."""
+    departed: dict[str, list[str]]
+    """Each node's other processes of the server that have."""
 
     def exits(self) -> list[dict[str, Any]]:
         """The server's and Ray's processes that ended by themselves."""
-        return [
+        workers = [{"node": node, "job": name, "status": None} for node, names in self.lost.items() for name in names]
+        return workers + [
             {"node": node, "job": name, "status": job["exit"]}
             for node, jobs in self.jobs.items()
             for name, job in jobs.items()
@@ -50,6 +53,9 @@ def check_fit(polls: Mapping[str, dict[str, Any]]) -> None:
     """A node that is being stopped, or cannot write, makes a sound engine fail."""
     if problems := [f"{name}: {reply['unfit']}" for name, reply in polls.items() if reply.get("unfit")]:
         raise BedError(problems)
+    for name, reply in polls.items():
+        if intruder := reply["jobs"].get("serve", {}).get("intruder"):
+            raise BedError(f"{name}: {intruder}")
 
 
 class Watcher:
@@ -64,6 +70,7 @@ class Watcher:
         self.server: Server | None = None
         self.signs = Signs()
         self.last_line = ""
+        self.latest = Sight({}, {}, {}, {})
         self.deadline: float | None = None
         self.stall: float | None = None
         """The playbook's own limit on silence, if it has one."""
@@ -88,8 +95,8 @@ class Watcher:
 
         self.cluster.each(begin_on)
 
-    def look(self, documents: Sequence[str] = (), wait: float = TICK) -> Sight:
-        """Returns early when a job on the head changes state."""
+    def look(self, documents: Sequence[str] = (), wait: float = TICK, verify: bool = False) -> Sight:
+        """Poll every node. `verify` has each first examine the ready server's processes and port."""
         if self.deadline and time.monotonic() > self.deadline:
             raise OutOfTimeError
         copy = time.monotonic() - self._copied >= _COPY_INTERVAL
@@ -98,19 +105,20 @@ class Watcher:
             if copy:
                 self.catch_up(node)
             if node is self.cluster.head:
-                return self._ask(node, "poll", takes=wait, seen=self._seen, wait=wait, documents=list(documents))
-            return self._ask(node, "poll")
+                return self._ask(node, "poll", wait, seen=self._seen, wait=wait, documents=[*documents], verify=verify)
+            return self._ask(node, "poll", verify=verify)
 
         replies = self.cluster.each(look_at)
         check_fit(replies)
-        for reply in replies.values():
-            self.signs.note_activity(reply.get("activity") or {})
+        activity = {name: reply.get("activity", {}) for name, reply in replies.items()}
+        self.signs.note_activity(activity)
         if copy:
             self._copied = time.monotonic()
         head = replies[self.cluster.head.name]
         self._seen = head["version"]
-        lost = {name: reply.get("activity", {}).get("lost", []) for name, reply in replies.items()}
-        return Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"], lost)
+        lost, departed = ({name: one.get(key, []) for name, one in activity.items()} for key in ("lost", "departed"))
+        self.latest = Sight({name: reply["jobs"] for name, reply in replies.items()}, head["documents"], lost, departed)
+        return self.latest
 
     def _ask(self, node: Node, op: str, takes: float = 0, **args: Any) -> dict[str, Any]:
         """A host that was frozen has stalled the engine with it, so a late reply starts the wait for a hang anew."""
@@ -164,7 +172,9 @@ class Watcher:
         parts, own = PurePosixPath(path).parts, self.folder / "nodes" / node
         if ".." in parts or path.startswith("/"):
             raise BedError(f"{node}: the supervisor named a file outside its folder: {path}.")
-        if path.startswith(f"{self.attempt}/"):
+        if path.startswith(f"{self.attempt}/stalls/"):
+            targets = [self.folder.joinpath(*parts[2:4], "nodes", node, *parts[4:])]
+        elif path.startswith(f"{self.attempt}/"):
             targets = [(own if parts[2] == "node" else self.folder).joinpath(*parts[3:])]
         elif self.server and path == self.server.log:
             targets = [own / "serve.log"]

@@ -99,7 +99,7 @@ class Runner:
         """With `restarts`, a server that `up` started will not do, since it is not ours to stop."""
         restarts = restarts or any(cell.settings.faults for cell in cells)
         cluster = prepared.take_cluster(cells, self.options.wait, self.run.id, restarts)
-        return Session(cluster, self.run, self.options.waived, self.deadline)
+        return Session(cluster, self.run, self.results.rules, self.options.waived, self.deadline)
 
     def close(self, session: Session, grace: float) -> None:
         with interrupt.shielded():

@@ -21,15 +21,23 @@ from orchestrator.matrix.bench import finish_bench, run_bench
 from orchestrator.matrix.stall import Served, StallRule
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import NodePlan, plan_server, ray_gpus
+from orchestrator.plan.prefix_cache import isolation
 from orchestrator.secrets import hide_env
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_text
 from orchestrator.store.run import RunFolder
+from orchestrator.verdict.judge import logged_fault
+from orchestrator.verdict.logs import Rules
 from orchestrator.verdict.stacks import fold
+
+_NOT_RESTARTED = "The server is `up`'s and was not restarted, so its prefix cache may have held the tool's prompts."
 
 
 class Session:
-    def __init__(self, cluster: Cluster, run: RunFolder, waived: frozenset[str], deadline: float | None) -> None:
+    def __init__(
+        self, cluster: Cluster, run: RunFolder, rules: Rules, waived: frozenset[str], deadline: float | None
+    ) -> None:
+        self.rules = rules
         self.waived = waived
         self.cluster = cluster
         self.run = run
@@ -62,11 +70,21 @@ class Session:
             len({node.host for node in in_use}),
             sorted({*cell.topology.waive, *self.waived}),
         )
+        collected = False
         try:
+            if isolation(cell) == "restart" and self._may_know_prompts():
+                if self.lent:
+                    evidence.notes.append(_NOT_RESTARTED)
+                self.stop_server(cell, failed=False)
             self.watcher.begin(folder)
             evidence.ending = self._serve(cell, evidence) or self._bench(cell, evidence)
             if evidence.ending.kind != "finished" or evidence.progress.get("failed"):
                 self._capture(cell, evidence)
+            else:
+                self._collect(evidence)
+                collected = not logged_fault(folder, evidence, self.rules)
+                if not collected:
+                    self._capture(cell, evidence)
         except OutOfTimeError:
             evidence.ending = Ending("interrupted", "the time budget ran out")
         except BedError as error:
@@ -74,10 +92,14 @@ class Session:
             evidence.ending = killed_for_memory(self.cluster, time.monotonic() - began) or Ending("bed", str(error))
         finally:
             with interrupt.shielded():
-                self._collect(evidence)
+                if not collected:
+                    self._collect(evidence)
                 evidence.seconds["total"] = round(time.monotonic() - began, 3)
                 evidence.write(folder)
         return evidence
+
+    def _may_know_prompts(self) -> bool:
+        return self.lent or (bool(self.watcher.server) and any(isolation(one) != "none" for one in self.benched))
 
     def _capture(self, cell: Cell, evidence: Evidence) -> None:
         """A node that cannot be asked may be why the engine failed, so the engine is then not blamed."""
@@ -89,6 +111,8 @@ class Session:
         if watcher.server:
             self._plans = self._plans or plan_server(cell, self.cluster.sites)
             self._copy_startup_logs()
+            if self.lent and not self._startup_logs:
+                self._note_startup_logs()
             self._write_commands()
             return None
         if self._gpus_to_await:
@@ -102,11 +126,14 @@ class Session:
         ending = await_server(watcher, cell.settings.timeouts, cell.id)
         evidence.seconds["startup"] = round(time.monotonic() - began, 3)
         if ending is None:
-            watcher.collect()
-            self._startup_logs = {path: path.stat().st_size for path in watcher.folder.glob("nodes/*/serve.log")}
+            self._note_startup_logs()
             self.run.event("server_ready", cell=cell.id, seconds=evidence.seconds["startup"])
             self.cluster.progress.say(f"{cell.id}: the server is up ({evidence.seconds['startup']:.1f} s)")
         return ending
+
+    def _note_startup_logs(self) -> None:
+        self.watcher.collect()
+        self._startup_logs = {path: path.stat().st_size for path in self.watcher.folder.glob("nodes/*/serve.log")}
 
     def _write_commands(self) -> None:
         nodes = [asdict(plan) | {"env": hide_env(plan.env)} for plan in self._plans]
@@ -126,11 +153,14 @@ class Session:
         # Like benches get like prompts on every server, and no two benches on one server share any.
         bench = digest(cell.values["bench"])
         self._benches[bench] += 1
+        warm = self._may_know_prompts()
+        evidence.startup_bytes = dict.fromkeys(self.cluster.nodes, 0)
+        evidence.startup_bytes |= {path.parent.name: size for path, size in self._startup_logs.items()}
         self.benched.append(cell)
         salt = f"{bench}-{self._benches[bench]}" + (f"-{self.cluster.holder.id}" if self.lent else "")
         try:
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
-            ending = run_bench(self.watcher, cell, salt, rule, evidence)
+            ending = run_bench(self.watcher, cell, salt, warm, rule, evidence)
             self._served.append(Served(cell.settings.bench, evidence.progress.get("longest_silence_s", 0)))
             return ending
         finally:

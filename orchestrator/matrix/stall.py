@@ -6,7 +6,9 @@ from typing import Any
 from orchestrator.cluster.signs import Signs
 from orchestrator.spec.settings import Bench, Timeouts
 
-PROVEN = 20.0
+STALL = 20.0
+"""Seconds of silence after which stacks are taken, and after which evidence that settles it makes a hang."""
+PROVEN = 60.0
 """Seconds of silence that are a hang once the server has answered requests like these."""
 UNPROVEN = 120.0
 UNPROVEN_AND_BUSY = 600.0
@@ -51,14 +53,17 @@ class StallRule:
         floor = self.timeouts.stall or (PROVEN if proven else UNPROVEN)
         limit = self.timeouts.stall or max(floor, MARGIN * usual)
         idle, quietest = progress["idle_s"], progress["quietest"]
-        if idle > limit:
-            stuck = (
-                f"request {min(one['index'] for one in quietest)} is stuck"
-                if quietest
-                else f"the server stopped {'tokenizing' if progress['phase'] == 'prepare' else 'answering'}"
-            )
+        stuck = (
+            f"request {min(one['index'] for one in quietest)} is stuck"
+            if quietest
+            else f"the server stopped {'tokenizing' if progress['phase'] == 'prepare' else 'answering'}"
+        )
+        if not self.timeouts.stall and idle > STALL and (proof := _proof(signs, idle, proven)):
+            return f"{stuck}: no token for {idle:.0f} s, and {proof}"
+        if idle > min(limit, self.timeouts.work):
             if idle > self.timeouts.work:
-                return f"{stuck}: no token for {idle:.0f} s, though {signs.kind} showed work"
+                worked = f", though {signs.kind} showed work" if signs.quiet_for(idle) < idle else ""
+                return f"{stuck}: no token for {idle:.0f} s{worked}"
             patient = not (proven or self.timeouts.stall) and idle < UNPROVEN_AND_BUSY and signs.idle_for() < UNPROVEN
             if signs.quiet_for(idle) > floor and not patient:
                 return f"{stuck}: no token and no sign of work for {min(idle, signs.quiet_for(idle)):.0f} s"
@@ -67,11 +72,29 @@ class StallRule:
         # too, but is not overtaken by later ones; a preempted one may wait for as long as memory is short.
         for one in quietest if not preempted and idle < limit / MARGIN else ():
             longest = progress["max_gap_s"] if one["chunks"] else progress["max_ttft_s"]
-            stands_out = one["overtaken"] or (one["chunks"] and progress["completed"])
-            if (
-                stands_out
-                and one["silent_s"] > max(limit, MARGIN * longest)
-                and not signs.compiling(one["silent_s"], floor)
-            ):
+            patience = STALL if signs.stopped and not self.timeouts.stall else max(limit, MARGIN * longest)
+            if stands_out(one, progress) and one["silent_s"] > patience and not signs.compiling(one["silent_s"], floor):
                 return f"request {one['index']} is stuck: no token for {one['silent_s']:.0f} s, while others are served"
         return None
+
+
+def stands_out(request: dict[str, Any], progress: dict[str, Any]) -> bool:
+    """Return whether a silent request is not merely queued: it has begun, or later ones have overtaken it."""
+    return bool(request["overtaken"] or (request["chunks"] and progress["completed"]))
+
+
+def silence_of(progress: dict[str, Any]) -> tuple[float, int | None]:
+    """Return the seconds for which the server has owed a token, and the request that has waited longest."""
+    quietest, idle = progress["quietest"], progress["idle_s"]
+    waits = [(one["silent_s"], one["index"]) for one in quietest if stands_out(one, progress)]
+    return max([(idle, quietest[0]["index"] if quietest else None), *waits], key=lambda wait: wait[0])
+
+
+def _proof(signs: Signs, idle: float, proven: bool) -> str | None:
+    """Return the evidence that the server will not come back, if there is any."""
+    if signs.quiet_for(idle) <= STALL / 2:
+        return None
+    if signs.stopped:
+        return "a process of the server is stopped"
+    # Before a first answer, the other ranks may spin in a collective while one compiles in silence.
+    return "the GPU only spins" if proven and signs.spinning > STALL / 2 else None

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from . import processes, shared_memory
+from . import listeners, processes, shared_memory
 from .http_get import get
 from .ledger import write_ledger
 from .processes import MARKER, Process
@@ -29,9 +29,13 @@ class Job:
     ready: bool = False
     stopped: bool = False
     """Whether we asked it to end before it did."""
+    address: tuple[str, int] | None = None
+    """Where it is to answer `/health`."""
+    intruder: str | None = None
+    """What to tell the user if a process that is not ours has listened there."""
 
     def state(self) -> dict[str, Any]:
-        return {"pid": self.pid, "exit": self.exit, "ready": self.ready, "stopped": self.stopped, "note": self.note}
+        return {name: getattr(self, name) for name in ("pid", "exit", "ready", "stopped", "note", "intruder")}
 
 
 class Jobs:
@@ -47,7 +51,7 @@ class Jobs:
         self._segments: set[str] = set()
         self._ledger: list[tuple[int, int]] = []
 
-    def start(self, job: Job, argv: list[str], log: str, health: Any = None, inherit: Sequence[int] = ()) -> None:
+    def start(self, job: Job, argv: list[str], log: str, inherit: Sequence[int] = ()) -> None:
         """Starting a name again does nothing, so a request can be repeated after a lost link."""
         with self.changed:
             if self.closed:
@@ -65,8 +69,8 @@ class Jobs:
                 else:
                     job.pid = child.pid
                     threading.Thread(target=self._wait, args=(job, child), daemon=True).start()
-                    if health:
-                        threading.Thread(target=self._await_health, args=(job, *health), daemon=True).start()
+                    if job.address:
+                        threading.Thread(target=self._await_health, args=(job, *job.address), daemon=True).start()
             self.jobs[job.name] = job
             self._notify()
         self.tend()
@@ -123,6 +127,8 @@ class Jobs:
 
     def _wait(self, job: Job, child: subprocess.Popen[bytes]) -> None:
         status = child.wait()
+        if not job.ready and not job.stopped:  # It may have ended because its port was taken.
+            self.check_port(job)
         with self.changed:
             job.exit = status
             self._children.discard(child.pid)
@@ -130,14 +136,37 @@ class Jobs:
 
     def _await_health(self, job: Job, host: str, port: int) -> None:
         began = time.monotonic()
-        while job.exit is None:
-            if get(host, port, "/health", 30)[0] == 200:
+        while job.exit is None and not job.intruder:
+            if self.check_port(job) and get(host, port, "/health", 30)[0] == 200 and self.check_port(job):
                 self._segments |= shared_memory.mapped_by(self.members())  # Now, since a crash gives no notice.
                 with self.changed:
                     job.ready = True
                     self._notify()
                 return
             time.sleep(min(0.5, 0.01 + (time.monotonic() - began) / 50))
+
+    def check_port(self, job: Job) -> bool:
+        """Return whether a request to the job's address would reach our own processes alone, and note an intruder."""
+        if not job.address or (found := listeners.listening(*job.address)) is None:
+            return True
+        for _ in range(2):  # A socket that is closed or handed to a new child meanwhile has no owner at the first look.
+            if not found:
+                return False
+            if not (foreign := listeners.not_held_by(self.members(), found)):
+                return True
+            found = listeners.listening(*job.address) or set()
+        if foreign & found:
+            with self.changed:
+                job.intruder = (
+                    f"port {job.address[1]} was taken by a process of uid {min(foreign).uid} that this server did not "
+                    "start. Run again, or choose another `port` in `serve`."
+                )
+                self._notify()
+        return False
+
+    def leaders(self) -> set[int]:
+        """Return the pids of the jobs' own commands."""
+        return {job.pid for job in list(self.jobs.values())}
 
     def members(
         self, names: Sequence[str] | None = None, strays: bool = False, table: dict[int, Process] | None = None

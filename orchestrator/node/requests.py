@@ -125,6 +125,8 @@ class Node:
         self.op_write(files)
         self.env = {**self.inherited, **env}
         self.files.secrets |= {secret.encode() for secret in secrets}
+        if self._probes:
+            self._probes.forget_server()
         return self.op_poll()
 
     def op_environment(self) -> dict[str, Any]:
@@ -146,8 +148,8 @@ class Node:
                 shutil.rmtree(path, ignore_errors=True)
 
     def op_start(self, name: str, argv: list[str], log: str, note: dict[str, Any], health: Any = None) -> None:
-        job = Job(name, self.holder["id"] if self.holder else "", note, self.env)
-        self.jobs.start(job, argv, log, health, self.claims.gpu_descriptors())
+        job = Job(name, self.holder["id"] if self.holder else "", note, self.env, address=health and tuple(health))
+        self.jobs.start(job, argv, log, self.claims.gpu_descriptors())
 
     def op_stop(self, names: list[str], grace: float) -> dict[str, Any]:
         left = []
@@ -157,8 +159,18 @@ class Node:
             self.jobs.forget(names)
         return {"left": left}
 
-    def op_poll(self, seen: int = -1, wait: float = 0, documents: list[str] | None = None) -> dict[str, Any]:
-        """The jobs' states once they differ from version `seen`, or after `wait` seconds, and some JSON files."""
+    def op_poll(
+        self, seen: int = -1, wait: float = 0, documents: list[str] | None = None, verify: bool = False
+    ) -> dict[str, Any]:
+        """Return the jobs' states once they differ from version `seen`, or after `wait` seconds, and some JSON files.
+
+        `verify` is for a server that has become ready. Its processes and its port are then examined first.
+        """
+        if verify:
+            with self._probing() as probes:
+                probes.roster.update(serving=True)
+            for job in list(self.jobs.jobs.values()):
+                self.jobs.check_port(job)
         with self.jobs.changed:
             self.jobs.changed.wait_for(lambda: self.jobs.version != seen, wait)
             reply = {"version": self.jobs.version, "jobs": {name: job.state() for name, job in self.jobs.jobs.items()}}
@@ -185,10 +197,13 @@ class Node:
         with self._probing() as probes:
             probes.watch(file, gpus or [], self.env or self.inherited)
 
-    def op_capture(self, folder: str, limit: float) -> dict[str, Any]:
-        """Gather evidence into a new `folder` within `limit` seconds. Each of `items` is None, or why it is missing."""
+    def op_capture(self, folder: str, limit: float, gently: bool = False) -> dict[str, Any]:
+        """Gather evidence into a new `folder` within `limit` seconds. Each of `items` is None, or why it is missing.
+
+        `gently` is for a server that may be healthy: only its stacks are taken, and no process is paused.
+        """
         with self._probing() as probes:
-            return probes.capture(folder, limit, self.env or self.inherited)
+            return probes.capture(folder, limit, self.env or self.inherited, gently)
 
     def op_fault(self, action: str, token: str) -> dict[str, Any]:
         """Freeze or kill one worker, once for each `token`."""

@@ -23,7 +23,7 @@ _SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FRE
 _ASSIGNED = re.compile(r"""(?:--([\w-]+) +|([\w-]+)=)["']?(?!EMPTY\b)[^\s$"'-]""")
 
 
-def tool_argv(cell: Cell, salt: str = "") -> list[str] | None:
+def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | None:
     """What the head runs, unless it is the built-in generator. Raises ValueError for a bad `command`."""
     bench, served = cell.settings.bench, cell.settings.serve.get("served-model-name")
     model = (served[0] if isinstance(served, list) and served else served) or cell.settings.model
@@ -38,6 +38,8 @@ def tool_argv(cell: Cell, salt: str = "") -> list[str] | None:
     if cell.settings.engine == "vllm":
         flags |= {name: cell.settings.serve.get(name) or None for name in ("tokenizer", "trust-remote-code")}
     flags = {name: value for name, value in (flags | _load_flags(cell)).items() if value is not None}
+    if salted:
+        flags["extra-body"] = bench.extra_body | {"cache_salt": salt}
     flags |= {"percentile-metrics": "ttft,tpot,itl,e2el", "ready-check-timeout-sec": 0, "disable-tqdm": True}
     flags |= {"save-result": True, "result-dir": OUT, "result-filename": "result.json"} | bench.flags
     return ["vllm", "bench", "serve", *flag_argv({name: value for name, value in flags.items() if value is not False})]

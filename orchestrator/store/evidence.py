@@ -37,6 +37,12 @@ class Evidence:
     """A resumed run keeps the attempt only while both keys hold."""
     faults: list[dict[str, Any]] = field(default_factory=list)
     """Those that were injected."""
+    stalls: list[dict[str, Any]] = field(default_factory=list)
+    """`{request, seconds, stacks}` of each long silence, where `stacks` is a file in the attempt's folder or None."""
+    notes: list[str] = field(default_factory=list)
+    """What happened that is no failure, but that a reader of the result should know."""
+    startup_bytes: dict[str, int] = field(default_factory=dict)
+    """By node, how much of serve.log was written before the load."""
     progress: dict[str, Any] = field(default_factory=dict)
     """The load generator's last report."""
     missing: list[str] = field(default_factory=list)

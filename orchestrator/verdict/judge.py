@@ -13,7 +13,7 @@ from orchestrator.store.run import attempts_in
 from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
-from orchestrator.verdict.logs import Diagnosis, Log, Rules, advisories_in, diagnose, signature_of
+from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, signature_of
 from orchestrator.verdict.outcome import one_line, outcome_of
 from orchestrator.verdict.stacks import fold
 
@@ -58,18 +58,64 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     if outcome == "inconclusive":
         return verdict
     logs, rdma = _logs(folder, evidence), evidence.fabric != "tcp"
-    found = (
-        Diagnosis(advisories=advisories_in(logs, rules, rdma=rdma))
-        if outcome == "pass"
-        else diagnose(logs, rules, rdma=rdma)
-    )
-    verdict = replace(verdict, advisories=[scrub(advisory["text"]) for advisory in found.advisories])
+    if outcome == "pass":
+        found = diagnose_served(logs, evidence.startup_bytes, rules, rdma=rdma)
+    else:
+        found = diagnose(logs, rules, rdma=rdma)
+    notes = [*_stalls(evidence), *evidence.notes, *(advisory["text"] for advisory in found.advisories)]
+    verdict = replace(verdict, advisories=list(map(scrub, notes)))
     if rdma and evidence.hosts > 1:
         verdict = replace(verdict, transport=transport_of(folder, evidence.hosts))
+    if outcome == "pass" and found.category != "none":
+        reason = "every request was answered, but the server logged a fatal error"
+        return _with_logged_cause(replace(verdict, outcome="crash", reason=reason), found)
+    if outcome == "pass" and bench.get("garbage"):
+        return _with_garbage(verdict, bench["garbage"])
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
         return _with_transport_checked(verdict, evidence)
     return _with_cause(verdict, found, evidence, folder)
+
+
+def logged_fault(folder: Path, evidence: Evidence, rules: Rules) -> bool:
+    """Return whether a server that answered every request has logged a fatal error."""
+    return diagnose_served(_logs(folder, evidence), evidence.startup_bytes, rules).category != "none"
+
+
+def _stalls(evidence: Evidence) -> list[str]:
+    if not evidence.stalls:
+        return []
+    longest = max(evidence.stalls, key=lambda stall: stall["seconds"])
+    at = f" at request {longest['request']}" if longest["request"] else ""
+    times = f", the longest of {len(evidence.stalls)} stalls" if evidence.stalls[1:] else ""
+    files = ", ".join(stall["stacks"] for stall in evidence.stalls if stall["stacks"])
+    stacks = f"Its stacks are in {files}." if files else "No stacks could be taken; see stalls/."
+    return [f"The server stalled for {longest['seconds']:.0f} s{at}{times}. {stacks}"]
+
+
+def _with_garbage(verdict: Verdict, garbage: dict[str, Any]) -> Verdict:
+    reason = (
+        f"{garbage['replies']} of the replies had no readable text, first request {garbage['first']}; "
+        "a plain prompt confirmed it"
+    )
+    cause = f"the answer to {garbage['prompt']!r} has {garbage['flaw']}: {garbage['answer']!r}"
+    advice = ["Change one thing at a time: the dtype, the quantization, the attention backend, eager mode."]
+    verdict = replace(verdict, outcome="wrong_output", reason=reason, category="none", advice=advice)
+    return replace(
+        verdict, root_cause=cause, signature=signature_of("wrong_output", garbage["flaw"]), where="bench.json"
+    )
+
+
+def _with_logged_cause(verdict: Verdict, found: Diagnosis) -> Verdict:
+    return replace(
+        verdict,
+        category=found.category,
+        root_cause=found.root_cause,
+        signature=found.signature,
+        where=f"{found.file}:{found.line}",
+        ranks=list(found.ranks),
+        advice=list(found.advice),
+    )
 
 
 def _logs(folder: Path, evidence: Evidence) -> list[Log]:
@@ -136,15 +182,7 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
         text = f"the kernel killed a process on {', '.join(starved)} for running out of memory"
         return _own_cause(verdict, "host_oom", text, "killed for memory", advice)
     if found.category != "none" and not found.only_consequences and not (stalled and found.category == "engine_stall"):
-        return replace(
-            verdict,
-            category=found.category,
-            root_cause=found.root_cause,
-            signature=found.signature,
-            where=f"{found.file}:{found.line}",
-            ranks=list(found.ranks),
-            advice=list(found.advice),
-        )
+        return _with_logged_cause(verdict, found)
     if stalled:
         advice = ["Read stacks.txt, then change one thing at a time: eager mode, the graph mode, the launcher."]
         cause = _own_cause(verdict, "engine_stall", verdict.reason, folded.signature_text or evidence.phase, advice)

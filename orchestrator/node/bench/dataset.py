@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import json
+from itertools import cycle, islice
 from random import Random
 from typing import Any
 
 from .ledger import Ledger
 from .prompts import Prompt
 from .spec import Spec
-from .tokenizer import Tokenizer
+from .tokenizer import COMMON_WORDS, Tokenizer
 
 _BATCH = 16
+_MARK_WORDS = 3
 _MIN_TOKENS, _MAX_PROMPT, _MAX_TOTAL = 4, 1024, 2048
 
 
@@ -21,18 +23,37 @@ class NoPromptsError(Exception):
 
 
 async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) -> tuple[list[Prompt], list[Prompt]]:
-    """The warm-up prompts and the measured ones. The controller has shuffled the file."""
-    custom = spec.dataset_name != "sharegpt"
+    """Return the warm-up prompts and the measured ones. The controller has shuffled the file.
+
+    The first use of a prompt on a server is as the file has it. Every later use is kept from the prefix cache.
+    """
     with open(path, encoding="utf-8") as file:
-        entries = [json.loads(line) for line in file] if custom else json.load(file)
+        entries = json.load(file) if spec.dataset_name == "sharegpt" else [json.loads(line) for line in file]
+    convert = {"custom": _custom, "sharegpt": _sharegpt, "recorded": _recorded}[spec.dataset_name]
+
+    async def use(entry: dict[str, Any], turn: int | str) -> Prompt | None:
+        """Turn 0 is the first pass through the file. Prompts of one turn keep the prefixes that they share."""
+        mark = f"{spec.salt} {turn}" if turn or spec.warm else None
+        words = " ".join(Random(mark).choices(COMMON_WORDS, k=_MARK_WORDS)) + " " if mark else ""
+        if spec.isolation == "words" and mark:
+            ledger.note(f"Prompts that the server had seen begin with {_MARK_WORDS} other words, to miss its cache.")
+        prompt = await convert(spec, entry, words if spec.isolation == "words" else "", tokenizer, ledger)
+        return prompt and prompt._replace(cache_salt=mark if spec.isolation == "salt" else None)
+
+    async def use_all(uses: list[tuple[dict[str, Any], int | str]]) -> list[Prompt | None]:
+        batches = [uses[at : at + _BATCH] for at in range(0, len(uses), _BATCH)]
+        return [prompt for batch in batches for prompt in await asyncio.gather(*(use(*one) for one in batch))]
+
     if spec.dataset_name == "recorded":
-        sent = [Prompt(one["prompt"], len(one["prompt"].split()), one["output_tokens"]) for one in entries]
+        sent = list(filter(None, await use_all([(entry, 0) for entry in entries])))
         return sent[: spec.num_warmups], sent[-spec.num_prompts :]
-    convert = _custom if custom else _sharegpt
-    prompts: list[Prompt] = []
+    usable, prompts = [], []
     for at in range(0, len(entries), _BATCH):
-        batch = await asyncio.gather(*(convert(spec, one, tokenizer, ledger) for one in entries[at : at + _BATCH]))
-        prompts += [prompt for prompt in batch if prompt]
+        batch = entries[at : at + _BATCH]
+        for entry, prompt in zip(batch, await use_all([(entry, 0) for entry in batch])):
+            if prompt:
+                usable.append(entry)
+                prompts.append(prompt)
         if len(prompts) >= spec.num_prompts:
             break
     if not prompts:
@@ -40,15 +61,24 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
             f"no conversation has a prompt of {_MIN_TOKENS} to {_MAX_PROMPT} tokens, an answer of {_MIN_TOKENS} or "
             f"more, and at most {_MAX_TOTAL} in all. Use `dataset-name: custom`, which has no such limits"
         )
-    if len(prompts) < spec.num_prompts:
-        ledger.note(f"The data set gives {len(prompts)} prompts, so some are sent again and may hit the prefix cache.")
-        random = Random(spec.seed)
-        prompts += [random.choice(prompts) for _ in range(spec.num_prompts - len(prompts))]
-    return prompts[:1] * spec.num_warmups, prompts[: spec.num_prompts]
+    if (lacking := spec.num_prompts - len(prompts)) > 0:
+        ledger.note(f"The data set gives {len(prompts)} prompts, so some are sent again.")
+        again = enumerate(islice(cycle(usable), lacking), len(usable))
+        prompts += filter(None, await use_all([(entry, number // len(usable)) for number, entry in again]))
+    warmups = await use_all([(usable[0], "warm-up")] * min(spec.num_warmups, 1))
+    return list(filter(None, warmups)) * spec.num_warmups, prompts[: spec.num_prompts]
 
 
-async def _custom(spec: Spec, entry: dict[str, Any], tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
-    text = entry["prompt"]
+async def _recorded(
+    spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger
+) -> Prompt | None:
+    """The mark takes the place of the first words, since a recorded prompt may fill the model's context."""
+    text = mark + "".join(entry["prompt"].split(None, _MARK_WORDS)[-1:]) if mark else entry["prompt"]
+    return Prompt(text, len(text.split()), entry["output_tokens"])
+
+
+async def _custom(spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
+    text = mark + entry["prompt"]
     if not (spec.chat or spec.skip_chat_template):
         if templated := await tokenizer.templated(text):
             text = templated
@@ -58,12 +88,16 @@ async def _custom(spec: Spec, entry: dict[str, Any], tokenizer: Tokenizer, ledge
     return Prompt(text, await _count(text, tokenizer, ledger), length)
 
 
-async def _sharegpt(spec: Spec, entry: dict[str, Any], tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
+async def _sharegpt(
+    spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger
+) -> Prompt | None:
     text, answer = (turn["value"] for turn in entry["conversations"])
     tokens = await _count(text, tokenizer, ledger)
     length = spec.sharegpt_output_len or await _count(answer, tokenizer, ledger)
     fits = _MIN_TOKENS <= tokens <= _MAX_PROMPT and tokens + length <= _MAX_TOTAL
-    return Prompt(text, tokens, length) if fits and (spec.sharegpt_output_len or length >= _MIN_TOKENS) else None
+    if not (fits and (spec.sharegpt_output_len or length >= _MIN_TOKENS)):
+        return None
+    return Prompt(mark + text, tokens + len(mark.split()), length)
 
 
 async def _count(text: str, tokenizer: Tokenizer, ledger: Ledger) -> int:

@@ -9,10 +9,11 @@ from time import perf_counter
 from typing import Any
 
 from .ledger import Ledger, Request
-from .reply import Reply, ReplyError, error_message
+from .reply import Reply, ReplyError, error_message, text_of, token_limit
 from .wire import MAX_EVENT, ResponseParser, WireError
 
 _NO_INFERENCE = re.compile(rb"tokenize|_profile|_cache|/health|/ping")
+_KEEP_ALIVE = re.compile(rb"\s*(?::[^\n]*\n\s*)*")
 _HAS_BODY = re.compile(rb"(?im)^(content-length|transfer-encoding):")
 
 
@@ -47,6 +48,8 @@ class Exchange:
         self.request = self._ledger.open(0)
         self.request.streamed = bool(body.get("stream"))
         self.request.reply.http = self.response
+        self.request.reply.limit = token_limit(body)
+        self.request.route = self._path.decode("latin-1") if self._path.endswith(b"/completions") else None
         self._chunked = self.request.streamed and self._path.endswith(b"/completions")
         asked = body.get("max_completion_tokens") or body.get("max_tokens")
         if body.get("ignore_eos") and isinstance(asked, int) and not body.get("stop"):
@@ -60,10 +63,12 @@ class Exchange:
                 if self._chunked or self.response.status != 200:
                     self.request.reply.feed(body)
                 else:
-                    self.request.reply.count(1, perf_counter())
+                    self.request.reply.count(1, perf_counter(), advances=not _KEEP_ALIVE.fullmatch(body))
                     self._keep(body)
             except (WireError, ReplyError) as error:
                 self._error = str(error)
+        if self.request and self._error and self.request.reply.ran_away:
+            self.response.error = self._error
         return bool(self.response.complete or self.response.error or (self._bodiless and self.response.status))
 
     def end(self, abandoned: bool = False, failure: str | None = None) -> None:
@@ -122,4 +127,6 @@ def _read_whole(document: dict[str, Any], reply: Reply) -> str | None:
     for choice in choices if isinstance(choices, list) else ():
         if isinstance(choice, dict) and choice.get("finish_reason") in ("abort", "error"):
             return f"the server ended the reply with finish_reason {choice['finish_reason']!r}"
+        with contextlib.suppress(TypeError, AttributeError):
+            reply.add_text(text_of(choice))
     return None

@@ -8,6 +8,7 @@ from collections import deque
 from time import perf_counter
 from typing import Any, Callable
 
+from .garbage import Suspects
 from .metrics import Metrics
 from .reply import Reply
 
@@ -23,6 +24,8 @@ class Request:
     def __init__(self, index: int, phase: str, prompt_tokens: int) -> None:
         self.index, self.phase, self.prompt_tokens = index, phase, prompt_tokens
         self.streamed = True
+        self.route: str | None = None
+        """The path, if it is a route that answers with text."""
         self.restart()
 
     def restart(self) -> None:
@@ -40,6 +43,7 @@ class Ledger:
         self.paused_after: int | None = None
         self.first_error: dict[str, Any] | None = None
         self.metrics = Metrics()
+        self.suspects = Suspects()
         self._total, self._secret, self._on_record = total, secret, on_record
         self._open: dict[int, Request] = {}
         self._sent = self._completed = self._chunks = 0
@@ -96,8 +100,12 @@ class Ledger:
         if error is None:
             self._completed += 1
             self._latest_starts.append(reply.start)
+            if request.route and request.phase != "check":
+                self.suspects.consider(request.index, request.route, reply)
             if request.phase == "main":
                 self.metrics.add(reply.start, reply.times, reply.counts, prompt_tokens, reply.output_tokens)
+            return
+        if flags.get("excused"):
             return
         if flags.get("cancelled"):
             self.note("The tool gave up on some requests before they ended; they count in no figure.")
@@ -109,7 +117,7 @@ class Ledger:
 
     def abandon_open(self, cancelled: bool = False) -> None:
         for request in list(self._open.values()):
-            silent = perf_counter() - request.reply.last
+            silent = perf_counter() - request.reply.advanced
             error = (
                 f"unfinished when the run was stopped: {request.reply.chunks} chunks, then silent for {silent:.1f} s"
             )
@@ -118,8 +126,8 @@ class Ledger:
     def progress(self) -> dict[str, Any]:
         now = perf_counter()
         replies = [request.reply for request in self._open.values()]
-        active = max([self._active, *(reply.last for reply in replies if reply.chunks)])
-        quietest = heapq.nsmallest(_QUIETEST, self._open.values(), key=lambda request: request.reply.last)
+        active = max([self._active, *(reply.advanced for reply in replies if reply.chunks)])
+        quietest = heapq.nsmallest(_QUIETEST, self._open.values(), key=lambda request: request.reply.advanced)
         idle = now - active if replies or self.phase == "prepare" else 0.0
         overtaken_since = min(self._latest_starts) - 1 if len(self._latest_starts) == _OVERTAKERS else 0.0
         return {
@@ -137,9 +145,9 @@ class Ledger:
                 {
                     "index": r.index,
                     "phase": r.phase,
-                    "silent_s": now - r.reply.last,
+                    "silent_s": now - r.reply.advanced,
                     "chunks": r.reply.chunks,
-                    "overtaken": r.streamed and r.reply.last < overtaken_since,
+                    "overtaken": r.streamed and r.reply.advanced < overtaken_since,
                 }
                 for r in quietest
             ],

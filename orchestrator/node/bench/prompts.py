@@ -20,6 +20,7 @@ class Prompt(NamedTuple):
     text: str
     tokens: int
     output_tokens: int
+    cache_salt: str | None = None
 
 
 class Writer:

@@ -140,9 +140,11 @@ class _Line(_Side):
 
     def answered(self, data: bytes) -> None:
         self.send(data)
-        if self.exchange and self.exchange.received(data):
+        if (exchange := self.exchange) and exchange.received(data):
             self._end()
             self._reused = True
+            if exchange.request and exchange.request.reply.ran_away:  # The tool would read it for ever.
+                self.hang_up()
 
     def server_left(self) -> None:
         # A server may close an idle connection just as the tool reuses it. The tool decides what that means.

@@ -15,9 +15,19 @@ _STRING = rb'[^"\\\x00-\x1f]*(?:\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})[^"\\\x00-\x1f]
 _is_string = re.compile(_STRING).fullmatch
 _TEXT_FIELD = re.compile(rb'"(?:text|content|reasoning_content|reasoning)": ?"(?!")(' + _STRING + rb')"')
 
+EMPTY = "the reply is empty"
+
 _TEXT_BYTES = 2400  # 200 characters, even if each is an escaped surrogate pair
 _ERROR_BYTES = 1 << 16
 _MAX_LAYOUTS = 4
+_CALL_KEYS = ("name", "arguments")
+_SEVERAL_TOKENS = re.compile(r"\S +\S|[^\x00-\u052f]{5}")
+_TOKEN_PACE = 0.5
+"""Seconds. Chunks without text that come more slowly than this are taken for a keep-alive."""
+_SPARE_TOKENS = 16
+"""Speculative decoding may pass `max_tokens` by a few."""
+_CHUNKS_PER_TOKEN = 4
+"""A server may split a token, as parsers of tool calls do."""
 
 
 class ReplyError(Exception):
@@ -35,6 +45,9 @@ class Reply:
         self.http = ResponseParser()
         self.start = start
         self.last = start  # when the latest chunk came
+        self.advanced = start  # when the latest chunk came that may have held a token
+        self.limit: int | None = None  # the most tokens that the request allows
+        self.blanks = 0  # chunks without text
         self.times = array("d")  # of each read that held chunks
         self.counts = array("I")  # chunks in each of those reads
         self.chunks = 0
@@ -44,6 +57,7 @@ class Reply:
         self.done = False
         self.error_body = b""
         self._events = EventParser()
+        self._batched = False  # whether a chunk was seen to hold several tokens
         self._bookends = 0  # chunks that only open or close the reply
         self._text = bytearray()  # the start of the text, as the inside of a JSON string
         self._text_bytes = sys.maxsize if whole_text else _TEXT_BYTES
@@ -56,7 +70,19 @@ class Reply:
 
     @property
     def output_tokens(self) -> int:
-        return self.usage.get("completion_tokens", self.chunks - self._bookends)
+        if "completion_tokens" in self.usage:
+            return self.usage["completion_tokens"]
+        if self._batched and self.limit and self.finish_reason == "length":
+            return self.limit
+        return self.chunks - self._bookends
+
+    @property
+    def ran_away(self) -> bool:
+        return bool(self.limit and self.chunks - self.blanks > _CHUNKS_PER_TOKEN * self.limit + 2 * _SPARE_TOKENS)
+
+    @property
+    def has_all_text(self) -> bool:
+        return len(self._text) < self._text_bytes
 
     @property
     def text(self) -> str:
@@ -75,10 +101,11 @@ class Reply:
         """Account for the events that arrived together at `now`."""
         count, text, most = 0, self._text, self._text_bytes
         before, inside, after = self._layout
+        blanks, counted = self.blanks, self.usage.get("completion_tokens")
         try:
             for event in events:
                 piece = event[inside]
-                if piece and event == before + piece + after and (piece.lstrip(b" ").isalnum() or _is_string(piece)):
+                if piece and event == before + piece + after and (piece.lstrip(b" ").isalnum() or self._is_text(piece)):
                     count += 1
                     if len(text) < most:
                         text += piece
@@ -87,9 +114,22 @@ class Reply:
                     before, inside, after = self._layout
         finally:
             if count:
-                self.count(count, now)
+                news = count > self.blanks - blanks or counted != self.usage.get("completion_tokens")
+                self.count(count, now, news or self._may_be_hidden_tokens(now))
+        if self.ran_away:
+            raise ReplyError(f"the reply ran past max_tokens {self.limit}, and was cut off")
 
-    def count(self, chunks: int, now: float) -> None:
+    def _is_text(self, piece: bytes) -> bool:
+        self._batched = self._batched or b" " in piece.strip()
+        return bool(_is_string(piece))
+
+    def _may_be_hidden_tokens(self, now: float) -> bool:
+        """Return whether chunks without text may stand for special tokens, which servers do not print."""
+        return not self.chunks or (now - self.last < _TOKEN_PACE and self.chunks <= (self.limit or 0))
+
+    def count(self, chunks: int, now: float, advances: bool = True) -> None:
+        if advances:
+            self.advanced = now
         if self.chunks and now - self.last > self.max_gap:
             self.max_gap = now - self.last
         self.chunks += chunks
@@ -106,8 +146,15 @@ class Reply:
         if reason is None and not self.done:
             return f"the stream was cut off after {self.chunks} chunks, with no finish_reason and no [DONE]"
         if not (tokens > 0 and self.chunks and (counted or self._text)):
-            return "the reply is empty"
-        if asked is not None and tokens < asked and (strict or reason in ("length", None) or not self._text):
+            return EMPTY
+        if counted and self.limit and tokens > self.limit + _SPARE_TOKENS:
+            return f"the reply ran past max_tokens {self.limit}: it has {tokens} tokens"
+        if (
+            asked is not None
+            and tokens < asked
+            and not (self._batched and reason and not counted)
+            and (strict or reason in ("length", None) or not self._text)
+        ):
             unit = "tokens" if counted else "tokens (counted as chunks, for want of usage)"
             return f"the reply is short: {tokens} of {asked} {unit} with ignore_eos on, finish_reason {reason!r}"
         return None
@@ -129,23 +176,32 @@ class Reply:
             for key in ("prompt_tokens", "completion_tokens"):
                 if usage.get(key) is not None:
                     self.usage[key] = int(usage[key])
+            if hidden := (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"):
+                self.usage["reasoning_tokens"] = int(hidden)
             if not chunk.get("choices"):
                 return False
             choice = chunk["choices"][0]
-            text, reason = _text_of(choice), choice.get("finish_reason")
-            opens = bool((choice.get("delta") or {}).get("role"))
+            text, reason = text_of(choice), choice.get("finish_reason")
+            delta = choice.get("delta") or {}
+            opens = bool(delta.get("role"))
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
             raise WireError(f"malformed data: {event.decode(errors='replace')}") from None
         if reason:
             self.finish_reason = str(reason)
         if not text:
+            self.blanks += 1
             self._bookends += bool(reason) or opens
             return True
-        if len(self._text) < self._text_bytes:
-            self._text += json.dumps(text)[1:-1].encode()
+        # A parser of tool calls holds back the tokens that frame a call.
+        self._batched = self._batched or bool(delta.get("tool_calls") or _SEVERAL_TOKENS.search(text))
+        self.add_text(text)
         if not (reason or usage) and self._layouts < _MAX_LAYOUTS:
             self._learn_layout(event)
         return True
+
+    def add_text(self, text: str) -> None:
+        if len(self._text) < self._text_bytes:
+            self._text += json.dumps(text)[1:-1].encode()
 
     def _learn_layout(self, event: bytes) -> None:
         self._layouts += 1
@@ -153,15 +209,35 @@ class Reply:
         if field:
             before, after = event[: field.start(1)], event[field.end(1) :]
             probe = json.loads((before + rb"\u0000probe" + after).decode(errors="replace"))
-            if _text_of(probe["choices"][0]) == "\0probe":
+            if text_of(probe["choices"][0]) == "\0probe":
                 self._layout = before, slice(len(before), -len(after)), after
 
 
-def _text_of(choice: dict[str, Any]) -> str:
-    delta = choice.get("delta") or {}
+def text_of(choice: dict[str, Any]) -> str:
+    """Return all that the model wrote in a choice: reasoning, content, a refusal and tool calls."""
+    delta = choice.get("delta") or choice.get("message") or {}
     # Some vLLM versions send the same reasoning under both names.
     reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
-    return "".join((reasoning, delta.get("content") or choice.get("text") or ""))
+    content = delta.get("content") or choice.get("text") or delta.get("refusal") or ""
+    parts = [_text_of_part(part) for part in content] if isinstance(content, list) else [content]
+    calls = [call.get("function") for call in delta.get("tool_calls") or ()] + [delta.get("function_call")]
+    return "".join((reasoning, *parts, *(call.get(key) or "" for call in calls if call for key in _CALL_KEYS)))
+
+
+def _text_of_part(part: Any) -> str:
+    text = part if isinstance(part, str) else part.get("text") or part.get(part.get("type")) or ""
+    return text if isinstance(text, str) else json.dumps(text)
+
+
+def token_limit(body: dict[str, Any]) -> int | None:
+    """Return the most tokens that a request allows, over all its prompts and choices."""
+    most, choices, prompt = (
+        body.get("max_completion_tokens") or body.get("max_tokens"),
+        body.get("n"),
+        body.get("prompt"),
+    )
+    prompts = len(prompt) if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else 1
+    return most * prompts * (choices if isinstance(choices, int) else 1) if isinstance(most, int) and most > 0 else None
 
 
 def error_message(body: bytes) -> str:

@@ -12,11 +12,12 @@ import time
 from itertools import count, repeat
 from typing import Any
 
-from . import dataset, loop, schedule
+from . import dataset, garbage, loop, schedule
 from .client import Client
 from .ledger import Ledger
 from .output import Output
 from .prompts import Prompt, Writer
+from .reply import Reply
 from .sender import Sender
 from .spec import Spec, load
 from .strain import Strain, busy_seconds
@@ -53,6 +54,7 @@ class _Run:
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
         self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
         self._problem: str | None = None
+        self._garbage: dict[str, Any] | None = None
         self._model = spec.model
         self._exact = False
         self._duration = self._cpu = 0.0
@@ -100,11 +102,36 @@ class _Run:
         except dataset.NoPromptsError as error:
             self._problem = str(error)
             return
+        if spec.readable and ledger.suspects.route and not ledger.first_error:
+            await self._confirm_garbage(ledger.suspects.route, model)
         if spec.checks and not ledger.first_error:
             ledger.phase = "check"
             answers = [await sender.ask(check) for check in spec.checks]
             if not ledger.first_error:
                 self._output.replace("checks.json", {"format": FORMAT, "answers": answers})
+
+    async def _confirm_garbage(self, route: str, model: str) -> None:
+        """Ask plain questions, since a sound model may answer odd prompts or odd settings with odd text."""
+        ledger, spec = self._ledger, self._spec
+        plain = spec._replace(
+            backend="openai-chat" if "chat/" in route else "openai" if self._tool else spec.backend,
+            endpoint=route,
+            ignore_eos=False,
+            temperature=0,
+            top_p=None,
+            top_k=None,
+            extra_body={key: value for key, value in spec.extra_body.items() if key == "model"},
+        )
+        sender, ledger.phase = Sender(plain, model, self._client, ledger, self._output), "check"
+        slots = asyncio.Semaphore(spec.max_concurrency or len(garbage.PLAIN_PROMPTS))
+
+        async def ask(text: str) -> Reply:
+            async with slots:
+                return await sender.ask_unbidden(Prompt(text, 0, garbage.PLAIN_TOKENS))
+
+        self._garbage = ledger.suspects.confirm(await asyncio.gather(*map(ask, garbage.PLAIN_PROMPTS)))
+        if not self._garbage and (note := ledger.suspects.note()):
+            ledger.note(note)
 
     async def _run_tool(self, tool: Tool) -> None:
         self._client.close_idle()
@@ -126,7 +153,8 @@ class _Run:
             await self._measure(sender, prompts)
             if not spec.duration or self._duration >= spec.duration or ledger.first_error:
                 break
-            prompts = (await self._write(spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0), model))[1]
+            again = spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0, warm=True)
+            prompts = (await self._write(again, model))[1]
 
     async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
         self._ledger.phase = "prepare"
@@ -176,6 +204,7 @@ class _Run:
             "checks_failed": ledger.failed["check"],
             "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
             **({"tool_error": self._problem} if self._problem else {}),
+            **({"garbage": self._garbage} if self._garbage else {}),
             "notes": [*ledger.notes, *map(_SATURATED.format, saturated)],
             "first_error": ledger.first_error,
             "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,

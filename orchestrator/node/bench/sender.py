@@ -14,12 +14,16 @@ from .client import Client
 from .ledger import Ledger, Request
 from .output import Output
 from .prompts import Prompt
-from .reply import Reply, ReplyError, error_message
+from .reply import EMPTY, Reply, ReplyError, error_message, token_limit
 from .spec import Spec
 from .wire import WireError
 
 _OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.ENOBUFS, errno.ENOMEM)
 _OPTIONAL_FIELDS = ("ignore_eos", "stream_options")
+_NO_USAGE = (
+    "The server reports no usage, so each chunk counts as one output token, "
+    "unless chunks hold several and the reply ends at max_tokens."
+)
 _BURST = 256  # requests released between two turns of the event loop
 
 
@@ -42,10 +46,10 @@ class Sender:
         """Release each prompt at its time, or once a slot is free, for at most `seconds`. Wait for all to end."""
         start = perf_counter()
         slots = self._spec.max_concurrency or len(prompts)
-        running: set[asyncio.Task[str]] = set()
-        ended: asyncio.Queue[asyncio.Task[str]] = asyncio.Queue()
+        running: set[asyncio.Task[Reply]] = set()
+        ended: asyncio.Queue[asyncio.Task[Reply]] = asyncio.Queue()
 
-        def reap(task: asyncio.Task[str]) -> None:
+        def reap(task: asyncio.Task[Reply]) -> None:
             running.remove(task)
             task.result()  # Our own failure, such as a full disk, ends the run.
 
@@ -89,10 +93,15 @@ class Sender:
         self._fields = {**self._fields, "temperature": 0}
         for name in ("ignore_eos", "top_p", "top_k"):
             self._fields.pop(name, None)
-        return await self._send(Prompt(check["prompt"], 0, check["max_tokens"]))
+        return (await self._send(Prompt(check["prompt"], 0, check["max_tokens"]))).text
 
-    async def _send(self, prompt: Prompt) -> str:
+    async def ask_unbidden(self, prompt: Prompt) -> Reply:
+        """Send a request that the playbook did not ask for, so that the server may refuse it without failing."""
+        return await self._send(prompt, optional=True)
+
+    async def _send(self, prompt: Prompt, optional: bool = False) -> Reply:
         request = self._ledger.open(prompt.tokens)
+        request.route = self._spec.path
         own = False
         try:
             error = await self._exchange(request, prompt)
@@ -104,12 +113,14 @@ class Sender:
             error = f"{'the load generator ran out of resources' if own else 'connection error'}: {cause}"
         if request.reply.http.status not in (None, 200):
             error = f"HTTP {request.reply.http.status}: {error_message(request.reply.error_body) or 'no message'}"
-        self._ledger.close(request, error, client_error=own)
-        return request.reply.text if request.phase == "check" else ""
+        refused = 400 <= (request.reply.http.status or 0) < 500
+        self._ledger.close(request, error, client_error=own, excused=optional and (refused or error == EMPTY))
+        return request.reply
 
     async def _exchange(self, request: Request, prompt: Prompt) -> str | None:
         while True:
             body, reply = self._body(prompt), request.reply
+            reply.limit = token_limit(body)
             await self._client.stream(self._spec.path, body, reply.http, reply.feed)
             if not self._drop_refused_fields(reply, body):
                 break
@@ -121,12 +132,13 @@ class Sender:
             if asked is not None and reply.output_tokens < asked:
                 self._ledger.note("The server ignores ignore_eos, so some replies are shorter than asked.")
             if "completion_tokens" not in reply.usage:
-                self._ledger.note("The server reports no usage, so each chunk counts as one output token.")
+                self._ledger.note(_NO_USAGE)
         return error
 
     def _body(self, prompt: Prompt) -> dict[str, Any]:
         text = {"messages": [{"role": "user", "content": prompt.text}]} if self._spec.chat else {"prompt": prompt.text}
-        return {**text, "max_tokens": prompt.output_tokens, **self._fields}
+        salt = {"cache_salt": prompt.cache_salt} if prompt.cache_salt else {}
+        return {**text, "max_tokens": prompt.output_tokens, **salt, **self._fields}
 
     def _drop_refused_fields(self, reply: Reply, body: dict[str, Any]) -> bool:
         """Stop sending the optional fields that the server names in a refusal, and say if there were any."""

@@ -49,6 +49,12 @@ class Spec(NamedTuple):
     result: str | None = None
     patience: float = 1800.0
     """Seconds for which a tool may neither send nor print."""
+    readable: bool = True
+    """Whether the model should write readable text, which one with dummy weights does not."""
+    isolation: str = "none"
+    """How a prompt that the server has seen is kept from its prefix cache: `salt`, `words` or `none`."""
+    warm: bool = False
+    """Whether the server may have seen the data set before."""
 
     @property
     def chat(self) -> bool:

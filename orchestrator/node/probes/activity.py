@@ -18,6 +18,9 @@ PAGE_BYTES = 4096
 NEWBORN_SECONDS = 3.0
 POWER_FACTOR, POWER_WATTS = 1.5, 25.0
 """Both margins over the lowest draw: leaving a sleep state alone can multiply a small GPU's."""
+SPIN_PERCENT = 90
+IN_USE_MIB = 512
+"""A GPU that holds less than this has no rank on it."""
 COMPILERS = frozenset({"cc1", "cc1plus", "cicc", "clang", "clang++", "cudafe++", "lto1", "nvlink", "ptxas", "rustc"})
 
 
@@ -64,10 +67,15 @@ class Activity(NamedTuple):
     work_kind: str = ""
     busy: float | None = None
     lowest_power: Mapping[str, float] = {}
+    spinning_since: float | None = None
+    """Since when every GPU in use has been busy without moving data."""
+    gpus_in_use: bool = False
 
     def ages(self, now: float) -> dict[str, object]:
-        work, busy = (None if then is None else round(now - then, 2) for then in (self.work, self.busy))
-        return {"work": work, "work_kind": self.work_kind, "busy": busy}
+        work, busy, spin = (
+            None if then is None else round(now - then, 2) for then in (self.work, self.busy, self.spinning_since)
+        )
+        return {"work": work, "work_kind": self.work_kind, "busy": busy, "spinning": spin, "gpus": self.gpus_in_use}
 
 
 def advance(activity: Activity, before: Sample, after: Sample) -> Activity:
@@ -85,10 +93,14 @@ def advance(activity: Activity, before: Sample, after: Sample) -> Activity:
         or _disk_work(gains, max(0, after.logged - before.logged), seconds)
         or _memory_work(gains, seconds)
     )
+    in_use = [gpu for gpu in after.gpus.values() if gpu.use or gpu.memory is None or gpu.memory >= IN_USE_MIB]
+    spins = bool(in_use) and all((gpu.use or 0) >= SPIN_PERCENT for gpu in in_use) and not _gpu_work(after.gpus, lowest)
+    since = (activity.spinning_since or after.time) if spins else None
+    activity = activity._replace(lowest_power=lowest, spinning_since=since, gpus_in_use=bool(in_use))
     if kind:
-        return Activity(after.time, kind, after.time, lowest)
+        return activity._replace(work=after.time, work_kind=kind, busy=after.time)
     busy = any(gain.cpu >= BUSY_CORES * seconds for gain in gains) or any(gpu.use for gpu in after.gpus.values())
-    return activity._replace(busy=after.time if busy else activity.busy, lowest_power=lowest)
+    return activity._replace(busy=after.time if busy else activity.busy)
 
 
 def cores(before: Sample, after: Sample) -> float:

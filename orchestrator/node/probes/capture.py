@@ -32,15 +32,13 @@ class Capture:
         self._named_kills: int | None = None
         self._listed = threading.Event()
 
-    def take(self) -> dict[str, Any]:
+    def take(self, gently: bool) -> dict[str, Any]:
         items: dict[str, Callable[[], None]] = {
             "processes": self._processes,
-            "stacks": self._stacks,
-            "gpu": self._gpu,
-            "nccl_ras": self._nccl_ras,
-            "rdma": self._rdma,
-            "kernel": self._kernel,
+            "stacks": lambda: self._stacks(native=not gently),
         }
+        if not gently:
+            items |= {"gpu": self._gpu, "nccl_ras": self._nccl_ras, "rdma": self._rdma, "kernel": self._kernel}
         reasons: dict[str, str | None] = dict.fromkeys(items, "it did not finish in time")
 
         def gather(name: str) -> None:
@@ -73,9 +71,9 @@ class Capture:
             lines.append(f"{pid:>8} {one.parent:>8} {one.state:<5} {processes.wchan(pid) or '-':<26} {command[:500]}\n")
         self.scene.write("processes.txt", "".join(lines))
 
-    def _stacks(self) -> None:
+    def _stacks(self, native: bool) -> None:
         self._listed.wait(min(1, self.scene.left()))  # Otherwise the tree would show py-spy's own pauses.
-        stacks.gather(self.scene)
+        stacks.gather(self.scene, native)
 
     def _gpu(self) -> None:
         if self.watch and not self.watch.gpus:

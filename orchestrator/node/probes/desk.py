@@ -13,6 +13,7 @@ from ..files import Files
 from ..jobs import Jobs
 from . import fault
 from .capture import MARGIN, Capture
+from .roster import Roster
 from .scene import Scene
 from .watch import Watch
 
@@ -24,6 +25,7 @@ class Probes:
 
     def __init__(self, jobs: Jobs, files: Files, contained: bool) -> None:
         self._jobs, self._files, self._contained = jobs, files, contained
+        self.roster = Roster(jobs)
         self._watch: Watch | None = None
         self._faults: dict[str, dict[str, Any]] = {}
         self._switching, self._capturing, self._injecting = threading.Lock(), threading.Lock(), threading.Lock()
@@ -33,7 +35,7 @@ class Probes:
         with self._switching:
             watch = self._watch
             if watch is None or (watch.path, watch.gpus) != (path, gpus):
-                watch = self._watch = Watch(self._jobs, env, path, gpus, watch)
+                watch = self._watch = Watch(self._jobs, env, path, gpus, watch, lambda: self.roster.update())
         watch.begun.wait(_FIRST_ROW_PATIENCE)
 
     def stop_watching(self) -> None:
@@ -41,24 +43,32 @@ class Probes:
         if watch:
             watch.stop()
 
+    def forget_server(self) -> None:
+        self.roster = Roster(self._jobs)
+
     def activity(self) -> dict[str, object] | None:
         watch = self._watch
-        return {**watch.activity.ages(time.monotonic()), "lost": list(watch.lost)} if watch else None
+        if not watch:
+            return None
+        masked = {kind: list(map(self._masked, names)) for kind, names in self.roster.report().items()}
+        return {**watch.activity.ages(time.monotonic()), **masked}
 
-    def capture(self, folder: str, limit: float, env: dict[str, str]) -> dict[str, Any]:
+    def _masked(self, text: str) -> str:
+        return self._files.mask(text.encode()).decode(errors="replace")
+
+    def capture(self, folder: str, limit: float, env: dict[str, str], gently: bool) -> dict[str, Any]:
         """A folder is captured once, and one at a time, since a process can have only one tracer."""
         scene = Scene(self._jobs, env, self._inside(folder), time.monotonic() + limit - MARGIN, self._files.mask)
         with self._capturing:
             with contextlib.suppress(OSError, ValueError), open(os.path.join(scene.folder, "capture.json")) as file:
                 return dict(json.load(file))
-            return Capture(scene, self._watch, self._contained).take()
+            return Capture(scene, self._watch, self._contained).take(gently)
 
     def fault(self, action: str, token: str) -> dict[str, Any]:
         with self._injecting:
             if token not in self._faults:
                 victim = fault.inject(self._jobs, action)
-                title = self._files.mask(victim.title.encode()).decode(errors="replace")
-                self._faults[token] = {"pid": victim.process.pid, "title": title[:300]}
+                self._faults[token] = {"pid": victim.process.pid, "title": self._masked(victim.title)[:300]}
             return dict(self._faults[token])
 
     def _inside(self, name: str) -> str:

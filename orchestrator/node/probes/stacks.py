@@ -21,13 +21,14 @@ _MOST_HELPERS = 8
 _PTRACE_HINT = " (py-spy needs CAP_SYS_PTRACE, or kernel.yama.ptrace_scope=0)"
 
 
-def gather(scene: Scene) -> None:
+def gather(scene: Scene, native: bool) -> None:
+    """Write each process's stacks. Native frames cost a short pause of the process."""
     members = engine.members(scene.jobs)
     if not members:
         raise MissingError("no engine process is running")
     helpers = sorted((one for one in members if one.role == "other"), key=lambda one: (one.process.state == "S", one))
     chosen = [one for one in members if one not in helpers[_MOST_HELPERS:]]
-    dumps = [_Dumps(scene, member) for member in chosen]
+    dumps = [_Dumps(scene, member, native) for member in chosen]
     for one in dumps:
         one.start()
     for one in dumps:
@@ -45,14 +46,14 @@ def gather(scene: Scene) -> None:
 
 
 class _Dumps(threading.Thread):
-    def __init__(self, scene: Scene, member: Member) -> None:
+    def __init__(self, scene: Scene, member: Member, native: bool) -> None:
         super().__init__(daemon=True)
         self.scene, self.member, self.pid = scene, member, member.process.pid
         self.files: list[str] = []
         self.states = [member.process.state]
         self.error = "py-spy did not answer in time"
         self.cpu: float | None = None
-        self.native = True
+        self.native = native
 
     def run(self) -> None:
         used = waited = 0.0

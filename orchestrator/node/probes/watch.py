@@ -7,6 +7,7 @@ import os
 import threading
 import time
 import traceback
+from collections.abc import Callable
 
 from .. import processes
 from ..jobs import Jobs
@@ -22,15 +23,21 @@ _GPU_COLUMNS = ("use_percent", "bus_percent", "memory_mib", "power_w", "sm_mhz",
 class Watch:
     """One telemetry file. It takes over the GPU feed and the signs of work from the watch before it."""
 
-    def __init__(self, jobs: Jobs, env: dict[str, str], path: str, gpus: list[str], previous: Watch | None) -> None:
+    def __init__(
+        self,
+        jobs: Jobs,
+        env: dict[str, str],
+        path: str,
+        gpus: list[str],
+        previous: Watch | None,
+        on_sample: Callable[[], None],
+    ) -> None:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         self.path, self.gpus = path, gpus
         self.activity: Activity = previous.activity if previous else Activity()
         self.pids: set[int] = set()
         """Every process that the jobs have had."""
-        self.lost: list[str] = []
-        """The titles of engine cores and workers that have ended."""
-        self._ranks: dict[tuple[int, int], str] = {}
+        self._on_sample = on_sample
         self.earlier_kills = kernel.cgroup_kills()
         self.earlier_lines: set[str] = set()
         self.begun = threading.Event()
@@ -79,20 +86,9 @@ class Watch:
         family = engine.family(self._jobs, table, idle=True)
         used = usage.of({*family, *self._jobs.members(list(self._jobs.jobs), table=table)})
         self.pids.update(used)
-        self._note_ranks(family, table)
+        self._on_sample()
         ours = {one.pid: used[one.pid] for one in family if one.pid in used}
         return Sample(now, ours, gpus, usage.logged(family)), Sample(now, used, gpus)
-
-    def _note_ranks(self, family: list[processes.Process], table: dict[int, processes.Process]) -> None:
-        """A server may wait minutes for a worker that has died, so the death itself is reported."""
-        for pid, started in list(self._ranks):
-            if pid not in table or table[pid].started != started:
-                self.lost.append(self._ranks.pop((pid, started)))
-        titles = {one.pid: processes.title(one.pid) for one in family}
-        for one in family:
-            forked = titles.get(one.parent) == titles[one.pid]
-            if engine.identify(titles[one.pid])[0] in ("worker", "engine") and not forked:
-                self._ranks[one.pid, one.started] = titles[one.pid].split()[0]
 
     def _append(self, ports: dict[str, str], cpu: float | None, sample: Sample) -> None:
         available = usage.available_memory()

@@ -4,33 +4,58 @@
 `story` notes which the server outlived, and `ranking` picks the cause.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.verdict.logs.result import Advisory, Diagnosis, Log
 from orchestrator.verdict.logs.rules import Rules, load_rules
 from orchestrator.verdict.logs.signature import signature_of
 from orchestrator.verdict.logs.source import blocks
 
-__all__ = ["Advisory", "Diagnosis", "Log", "Rules", "advisories_in", "diagnose", "load_rules", "signature_of"]
+__all__ = ["Advisory", "Diagnosis", "Log", "Rules", "diagnose", "diagnose_served", "load_rules", "signature_of"]
 
 
-def diagnose(logs: Sequence[Log], rules: Rules | None = None, *, rdma: bool | None = None) -> Diagnosis:
+_QUICK_TO_SEARCH = 1 << 20
+
+
+def diagnose(
+    logs: Sequence[Log],
+    rules: Rules | None = None,
+    *,
+    rdma: bool | None = None,
+    load_begins: Mapping[str, float] | None = None,
+) -> Diagnosis:
     """Read the logs as one incident. `rdma` says whether the cluster has an RDMA fabric, where that is known."""
     # Their patterns are slow to compile, and a run that passes seldom has a use for them.
     from orchestrator.verdict.logs.ranking import conclude
     from orchestrator.verdict.logs.reader import read
 
     rules = rules or load_rules()
-    return conclude([read(log, rules) for log in logs], rules, rdma)
+    return conclude([read(log, rules) for log in logs], rules, rdma, load_begins)
 
 
-def advisories_in(logs: Sequence[Log], rules: Rules | None = None, *, rdma: bool | None = None) -> list[Advisory]:
-    """Those of `diagnose`, which is spared the logs that have no advisory's phrase."""
+def diagnose_served(
+    logs: Sequence[Log], startup_bytes: Mapping[str, int], rules: Rules | None = None, *, rdma: bool | None = None
+) -> Diagnosis:
+    """Read the logs of a server that answered every request, for advisories and fatal errors alone.
+
+    `startup_bytes` says by node how much of its log came before the load. Where it does not, all of it may have.
+    """
     rules = rules or load_rules()
-    phrases = [phrase for rule in rules.rules if rule.role == "advisory" for phrase in rule.phrases]
+    phrases = [one.encode() for rule in rules.rules if rule.role == "advisory" or rule.fatal for one in rule.phrases]
 
-    def has_one(log: Log) -> bool:
-        texts = (block.decode(errors="replace").lower() for block in blocks(log.path))
-        return any(phrase in text for text in texts for phrase in phrases)
+    def may_matter(log: Log) -> bool:
+        texts = (block.lower() for block in blocks(log.path))
+        return log.path.stat().st_size > _QUICK_TO_SEARCH or any(one in text for text in texts for one in phrases)
 
-    return diagnose(chosen, rules, rdma=rdma).advisories if (chosen := list(filter(has_one, logs))) else []
+    def first_line_of_load(log: Log) -> float:
+        if (left := startup_bytes.get(log.node or "")) is None:
+            return float("inf")
+        number = 1
+        with log.path.open("rb") as file:
+            while data := file.read(min(left, _QUICK_TO_SEARCH)):
+                number, left = number + data.count(b"\n"), left - len(data)
+        return number
+
+    if not (chosen := list(filter(may_matter, logs))):
+        return Diagnosis()
+    return diagnose(chosen, rules, rdma=rdma, load_begins={log.name: first_line_of_load(log) for log in chosen})

@@ -31,6 +31,8 @@ class Finding:
     ranks: dict[str, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
     count: int = 0
+    last_raised: int = 0
+    """The last line on which it stands as an error, and not as information."""
     warned: bool = False
     """Logged as a warning, or otherwise shown to be handled."""
     doubtful: bool = False

@@ -1,7 +1,7 @@
 """From the findings of every log to the one first cause."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.verdict.logs.finding import Finding
 from orchestrator.verdict.logs.result import Advisory, Diagnosis, Other
@@ -10,6 +10,7 @@ from orchestrator.verdict.logs.story import Story
 
 _OTHERS = 5
 _NEAR = 60
+_LASTING = ("cuda_illegal_access", "gpu_hardware")
 _ELSEWHERE = (
     "These logs hold only consequences: the cause is in another process's log. Add the logs of every worker and node, "
     "and the kernel's (`dmesg -T`) if a process vanished without a word."
@@ -17,12 +18,15 @@ _ELSEWHERE = (
 _Order = Callable[[Finding], tuple[int, ...]]
 
 
-def conclude(stories: Sequence[Story], rules: Rules, rdma: bool | None) -> Diagnosis:
+def conclude(
+    stories: Sequence[Story], rules: Rules, rdma: bool | None, load_begins: Mapping[str, float] | None = None
+) -> Diagnosis:
+    """Pick the first cause. `load_begins` is for a server that served on, and has each log's first line of load."""
     advisories = _advisories(stories, rdma)
     findings = [finding for story in stories for finding in story.findings]
     order = _chronology(findings)
     findings.sort(key=order)
-    first = _first_cause(findings, stories, order)
+    first = _first_cause(findings, stories, order) if load_begins is None else _fatal(findings, load_begins, order)
     if first is None:
         return Diagnosis(advisories=advisories)
     signature = first.signature()
@@ -83,6 +87,23 @@ def _first_cause(findings: list[Finding], stories: Sequence[Story], order: _Orde
     warned = [one for one in live if one.warned and one.role == "cause" and one.specific and not one.frame]
     warned = [one for one in warned if one.category != "import_error"]
     return [*raised, *[one for one in earlier if one.fatal], *earlier, *warned, end][0]
+
+
+def _fatal(findings: list[Finding], load_begins: Mapping[str, float], order: _Order) -> Finding | None:
+    """Return the cause of an error that no engine recovers from, if one was logged."""
+
+    def counts(one: Finding) -> bool:
+        if not (one.rule and one.rule.fatal and one.last_raised) or (one.warned and not one.rule.even_as_warning):
+            return False
+        # A start tries kernels and probes in child processes, and falls back when they fail.
+        return one.last_raised >= load_begins[one.file] or (one.category in _LASTING and not one.survived)
+
+    if not (fatal := list(filter(counts, findings))):
+        return None
+    errors = [one for one in fatal if one.role != "consequence"] or [
+        one for one in findings if one.role == "cause" and not one.warned and one.last_raised >= load_begins[one.file]
+    ]
+    return _best_error(errors, order) or fatal[0]
 
 
 def _best_error(errors: list[Finding], order: _Order) -> Finding | None:

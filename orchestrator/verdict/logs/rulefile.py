@@ -44,6 +44,7 @@ class RuleEntry(Model):
     below: Annotated[int, Field(ge=0, le=20)] = 0
     repeated: Annotated[int, Field(ge=1)] = 1
     even_as_warning: bool = False
+    fatal: bool = False
     advice: Texts = ()
 
     @model_validator(mode="after")

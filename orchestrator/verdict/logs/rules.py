@@ -35,6 +35,8 @@ class Rule:
     below: int = 0
     repeated: int = 1
     even_as_warning: bool = False
+    fatal: bool = False
+    """Whether the line fails a cell although every request was answered."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,6 +100,8 @@ class Story:
 
     def _count(self, finding: Finding, line: Line) -> Finding:
         finding.count += line.times
+        if line.level != "info":
+            finding.last_raised = line.number
         named = re.search(r"\[(?:PG [^\]]*)?Rank (\d+)\]", line.text[:200])
         if (rank := line.rank or (named and f"rank{named[1]}")) and len(finding.ranks) < 1024:
             finding.ranks[rank] = None

@@ -2,10 +2,12 @@
 version: 1
 rules:
   - category: gpu_hardware
+    fatal: true
     contains: [uncorrectable ECC error, uncorrectable NVLink error, system not yet initialized,
                cudaErrorECCUncorrectable, fallen off the bus, CUDA_ERROR_ECC_UNCORRECTABLE]
     even_as_warning: true
   - category: gpu_hardware
+    fatal: true
     contains: [xid]
     pattern: '\bXid\b(?: \([^)]*\))?:? (48|63|64|74|79|92|94|95|119|120)\b'
     even_as_warning: true
@@ -14,6 +16,7 @@ rules:
     pattern: '\|.*ERR!|ERR! +ERR!'
 
   - category: cuda_arch_mismatch
+    fatal: true
     contains: [no kernel image is available, "is not defined for option 'gpu-name'", No supported CUDA architectures,
                This kernel only supports sm, Unsupported gpu architecture, cudaErrorNoKernelImageForDevice,
                CUDA_ERROR_NO_BINARY_FOR_GPU]
@@ -26,12 +29,15 @@ rules:
                NVIDIA driver on your system is too old, Driver/library version mismatch, "unsatisfied condition: cuda"]
     even_as_warning: true
   - category: cuda_launch_config
+    fatal: true
     contains: [invalid configuration argument, "out of resource: shared memory", too many resources requested,
                cudaErrorInvalidConfiguration, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES]
   - category: cuda_illegal_access
+    fatal: true
     contains: [illegal memory access, cudaErrorIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS,
                "CUDA error: misaligned address"]
   - category: cuda_illegal_access
+    fatal: true
     contains: [xid]
     pattern: '\bXid\b(?: \([^)]*\))?:? 31\b'
     even_as_warning: true
@@ -46,6 +52,7 @@ rules:
     contains: [less than desired GPU memory]
     advice: Something else holds this GPU's memory. Look for leftovers of an earlier run with `nvidia-smi`.
   - category: host_oom
+    fatal: true
     contains: [ray.exceptions.OutOfMemoryError, node running low on memory, killed due to memory pressure,
                "out of memory: Kill", "oom-kill:constraint", oom_kill event, oom-kill event,
                "DefaultCPUAllocator: can't allocate memory"]
@@ -109,6 +116,7 @@ rules:
     even_as_warning: true
 
   - category: ray_node_lost
+    fatal: true
     contains: [has been marked dead because, been marked as dead by the GCS, Raylet is terminated]
     even_as_warning: true
   - category: ray_placement
@@ -135,11 +143,13 @@ rules:
 
   - category: nccl_timeout
     role: timeout
+    fatal: true
     contains: [Watchdog caught collective operation timeout]
     pattern: 'SeqNum=1,'
     advice: The very first collective never finished, so suspect the network between the ranks.
   - category: nccl_timeout
     role: timeout
+    fatal: true
     contains: [Watchdog caught collective operation timeout, CPU recv timeout, timeout (dispatch CPU),
                DeepEP timeout check failed]
   - category: engine_stall
@@ -150,11 +160,13 @@ rules:
     contains: [RPC call to]
     pattern: 'RPC call to \w+ timed out'
   - category: nccl_error
+    fatal: true
     contains: [Call to ibv_, Got completion with error, Got completion from peer, Duplicate GPU detected,
                is available but not working, "Got async error event: port error", "Got async event : port error"]
     unless: NCCL INFO
 
   - category: native_crash
+    fatal: true
     contains: [Segmentation fault, Segfault encountered, SIGSEGV received, SIGILL received, SIGFPE received,
                Illegal instruction, "Fatal Python error: Floating", segfault at]
     unless: 'CUDA|(?i:illegal instruction was encountered)|potential root causes|Possible reasons'
@@ -162,5 +174,6 @@ rules:
     contains: [AssertionError]
     pattern: '^AssertionError\b|: AssertionError\b|error .AssertionError'
   - category: assertion
+    fatal: true
     contains: ["Assertion `", _ASSERT(]
     pattern: failed

@@ -14,17 +14,20 @@ rules:
     contains: [exit code, exitcode, died with]
     pattern: '(?i)(exit ?code|died with)\W{1,4}(?:(?<=-)(11|4)|139|132|Signals\.SIG(SEGV|ILL))\b'
   - role: consequence
-    contains: [EngineDeadError, Engine core initialization failed, EngineCore failed to start,
-               EngineCore encountered a fatal error, EngineCore hit an exception, WorkerProc initialization failed,
-               WorkerProc failed to start, WorkerProc hit an exception, died unexpectedly, output_handler failed,
-               Error executing method, Exception in worker, Connection closed by peer, Connection closed by remote peer,
-               Connection reset by peer, "exit code: -", Received sigquit from a child, Engine process failed to start,
-               Scheduler hit an exception, ActorDiedError, RayActorError, ActorUnavailableError, RayTaskError,
-               The actor is dead, A worker died or was killed, "RuntimeError: cancelled", BrokenPipeError,
-               taking the entire process down, Some NCCL operations have failed, NCCL communicator was aborted,
-               Engine loop has died, Background loop has errored, "RuntimeError: Executor failed", ChildFailedError,
-               Failed to recv, Failed to check the "should dump", "Worker failed with error ''", "died with exit code",
-               "RayChannelError", "Engine background task failed"]
+    fatal: true
+    contains: [EngineDeadError, EngineCore encountered a fatal error, EngineCore hit an exception,
+               WorkerProc hit an exception, died unexpectedly, output_handler failed, Scheduler hit an exception,
+               taking the entire process down, Some NCCL operations have failed, Engine loop has died,
+               Background loop has errored, "Engine background task failed"]
+  - role: consequence
+    contains: [Engine core initialization failed, EngineCore failed to start, WorkerProc initialization failed,
+               WorkerProc failed to start, Error executing method, Exception in worker, Connection closed by peer,
+               Connection closed by remote peer, Connection reset by peer, "exit code: -",
+               Received sigquit from a child, Engine process failed to start, ActorDiedError, RayActorError,
+               ActorUnavailableError, RayTaskError, The actor is dead, A worker died or was killed,
+               "RuntimeError: cancelled", BrokenPipeError, NCCL communicator was aborted,
+               "RuntimeError: Executor failed", ChildFailedError, Failed to recv, Failed to check the "should dump",
+               "Worker failed with error ''", "died with exit code", "RayChannelError"]
   - role: consequence
     contains: [EOFError]
     pattern: '^EOFError$'
@@ -38,6 +41,7 @@ rules:
     contains: [NCCL WARN]
   - category: nccl_error
     role: wrapper
+    fatal: true
     contains: [NCCL error, ncclSystemError, ncclUnhandledCudaError, ncclInvalidUsage, ncclInternalError]
     advice: NCCL gave no reason. Run again with NCCL_DEBUG=INFO on every node, and read the first `NCCL WARN`.
   - category: cuda_arch_mismatch
@@ -45,6 +49,7 @@ rules:
     contains: [PTXASError]
   - category: cuda_illegal_access
     role: wrapper
+    fatal: true
     contains: [unspecified launch failure]
   - category: invalid_config
     role: wrapper
@@ -55,16 +60,20 @@ rules:
     contains: [NodeDiedError]
   - category: assertion
     role: wrapper
+    fatal: true
     contains: [device-side assert triggered, Assertion error]
   - category: native_crash
     role: wrapper
+    fatal: true
     contains: [terminate called]
     below: 1
   - category: native_crash
     role: wrapper
+    fatal: true
     contains: [double free or corruption, "(): invalid pointer", "(): invalid next size", "(): corrupted",
                corrupted size vs, stack smashing detected, SIGABRT received, "Fatal Python error: Aborted",
                Aborted (core dumped), "(core dumped)"]
   - category: exception
+    fatal: true
     contains: [CUDA error, HIP error, panicked at, watchdog thread terminated with exception]
     unless: NCCL INFO
