@@ -11,6 +11,7 @@ from benchmarks.campaign.controller import PATIENCE, Controller
 from benchmarks.campaign.draw import Injection
 from tests.lab import Host
 from tests.lab.commands import run
+from tests.lab.files import FAKE_ENGINE
 
 _HOME = "/home/alice/.cache/orchestrator"
 _DISK = "16m"
@@ -23,6 +24,12 @@ _FLOOD = """
 log=$(ls -t {home}/clusters/*/*/*/jobs/*.log {home}/clusters/*/*/*/supervisor.log 2>/dev/null | head -n 1)
 [ "$log" ] && exec 3>>"$log" || exit 0
 {source} | head -c {size} >&3; echo >&3; echo written
+"""
+# It would answer every request well, so the cell with the defect would pass.
+_TAKE_PORT = f"""
+setsid python3 {FAKE_ENGINE} --port 8000 </dev/null >/tmp/thief.log 2>&1 &
+while kill -0 $! 2>/dev/null && ! grep -q 'startup complete' /tmp/thief.log; do sleep 0.02; done
+grep -q 'startup complete' /tmp/thief.log && echo $!
 """
 
 
@@ -123,6 +130,27 @@ def _flood(scene: Scene) -> bool:
     return written
 
 
+def _take_port(scene: Scene) -> bool:
+    """Another server listens on the API's usual port until the run ends, if ours does not listen there yet."""
+    pid = scene.host.sh(_TAKE_PORT, check=False).strip()
+    scene.go_on(PATIENCE)
+    if pid:
+        scene.host.sh(f"kill -9 {pid}; while [ -e /proc/{pid}/fd/0 ]; do sleep 0.02; done")
+    return bool(pid)
+
+
+def _kill_supervisor(scene: Scene) -> bool:
+    """The lab's host runs nothing but this campaign, so its command line tells the supervisor."""
+    pids = scene.host.sh("pgrep -u alice -f '^[^ ]*python.* (supervis[e]|daemo[n])$'", check=False).split()
+    if pids:
+        scene.host.sh(f"kill -9 {' '.join(pids)}", check=False)
+    return bool(pids)
+
+
+def _delete_home(scene: Scene) -> bool:
+    return bool(scene.host.sh(f"ls -d {_HOME}/clusters/*/*/*; rm -rf {_HOME}", user="alice", check=False).strip())
+
+
 STRIKE: dict[str, Callable[[Scene], bool]] = {
     "sigkill": lambda scene: _signal(scene, signal.SIGKILL),
     "sigterm": lambda scene: _signal(scene, signal.SIGTERM),
@@ -134,5 +162,8 @@ STRIKE: dict[str, Callable[[Scene], bool]] = {
     "host-disk": _fill_host,
     "out-disk": _fill_out,
     "flood": _flood,
+    "take-port": _take_port,
+    "kill-supervisor": _kill_supervisor,
+    "delete-home": _delete_home,
 }
 """Each returns once it has healed, and tells whether the fault found something to hit."""

@@ -1,7 +1,7 @@
-"""The topology and playbook of an injection: two cells that share a sound server, and one whose engine crashes."""
+"""The topology and playbook of an injection: two cells that share a sound server, and one whose engine fails."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -11,9 +11,25 @@ from tests.lab.files import FAKE_ENGINE
 
 TOPOLOGY = "campaign.yaml"
 PLAYBOOK = "play.yaml"
-CRASH = "serve.fake-crash-after"
+PLANTED = "serve.planted"
+"""The axis that names a cell's defect. The fake engine ignores it."""
 PROMPTS = "bench.num-prompts"
-PLANTED_CAUSE = "fake crash in the model"
+
+
+class Defect(NamedTuple):
+    flags: dict[str, Any]
+    outcome: str
+    cause: str
+
+
+DEFECTS = {
+    "crash": Defect({"fake-crash-after": 2}, "crash", "fake crash in the model"),
+    "lost-worker": Defect({"fake-worker": True, "fake-lose-child-at": 3}, "crash", "VLLM::Worker_TP0"),
+    "fatal-line": Defect({"fake-log-fault-at": 3}, "crash", "illegal memory access"),
+    "nan": Defect({"fake-nan-after": 2}, "wrong_output", "only `!`"),
+    "runaway": Defect({"fake-runaway-after": 2}, "request_errors", "ran past max_tokens"),
+    "keep-alive": Defect({"fake-keep-alive-after": 2}, "hang", "request 3 is stuck"),
+}
 
 _COMMAND = (
     f"python3 {FAKE_ENGINE} --host {{{{ host }}}} --port {{{{ port }}}} --fake-rank {{{{ rank }}}} "
@@ -40,7 +56,7 @@ def write_inputs(folder: Path, lab: Lab, injection: Injection) -> None:
         "serve": {"fake-itl": 0.01},
         "bench": {"max-concurrency": 1, "random-input-len": 40, "random-output-len": 4},
         "matrix": {"include": _cells(injection)},
-        "expect": [{"when": {CRASH: 2}, "outcome": "crash"}],
+        "expect": [{"when": {PLANTED: injection.defect}, "outcome": DEFECTS[injection.defect].outcome}],
         "timeouts": {"link": f"{link}s", "stop": "2s", "capture": "1s", **stall},
     }
     for name, data in ((TOPOLOGY, topology), (PLAYBOOK, playbook)):
@@ -51,5 +67,7 @@ def _cells(injection: Injection) -> list[dict[str, Any]]:
     cells: list[dict[str, Any]] = [{PROMPTS: 3 + n} for n in range(CELLS)]
     if injection.phase == "bench":  # Long enough for requests to be open when the fault lands.
         cells[injection.visit - 1][PROMPTS] = 30
-    cells[injection.planted - 1][CRASH] = 2
+    planted = cells[injection.planted - 1]
+    planted |= {f"serve.{flag}": value for flag, value in DEFECTS[injection.defect].flags.items()}
+    planted |= {PLANTED: injection.defect} | ({"timeouts.stall": "2s"} if injection.defect == "keep-alive" else {})
     return cells

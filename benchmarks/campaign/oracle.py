@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.campaign.controller import Ended
 from benchmarks.campaign.draw import CELLS
-from benchmarks.campaign.inputs import CRASH, PLANTED_CAUSE, PROMPTS
+from benchmarks.campaign.inputs import DEFECTS, PLANTED, PROMPTS
 
 Violation = tuple[str, str]
 """A rule, and the fact that breaks it."""
@@ -30,14 +30,15 @@ def check_claims(run: Path, ended: Ended) -> Iterator[Violation]:
     """Whatever the summary says must be true, whether or not the run came to its end."""
     summary = _summary(run)
     for cell in summary["cells"]:
-        outcome, planted = cell["outcome"], cell["axes"].get(CRASH) is not None
+        outcome, planted = cell["outcome"], DEFECTS.get(cell["axes"].get(PLANTED))
         if outcome == "pass" and (planted or not _all_answered(run / cell["folder"], cell["axes"][PROMPTS])):
             yield "false pass", f"{ended.name}: {cell['folder']}"
-        as_planted = planted and outcome == "crash" and PLANTED_CAUSE in cell["root_cause"]
+        as_planted = planted and outcome == planted.outcome and planted.cause in cell["root_cause"]
         if outcome not in ("pass", *_NO_VERDICT) and not as_planted:
             yield "engine blamed", f"{ended.name}: {cell['folder']}: {outcome}: {cell['root_cause'][:200]}"
     outcomes = sorted(cell["outcome"] for cell in summary["cells"])
-    if 0 in (ended.status, summary["exit_status"]) and outcomes != ["crash", *["pass"] * (CELLS - 1)]:
+    verdicts = [outcome for outcome in outcomes if outcome not in _NO_VERDICT]
+    if 0 in (ended.status, summary["exit_status"]) and (outcomes.count("pass"), len(verdicts)) != (CELLS - 1, CELLS):
         yield "false pass", f"{ended.name}: exit status 0 with {outcomes}"
 
 

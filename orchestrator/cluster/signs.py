@@ -111,6 +111,10 @@ class Signs:
         """Return the seconds since the last sign of work or line of a new kind, which is how a start is followed."""
         return self._clock() - max(self._worked, self._chatted)
 
+    def forget_compiles(self) -> None:
+        """Note that the server is ready, so that a compile of its start excuses no stall under load."""
+        self._announced = float("-inf")
+
     def compiling(self, stalled_for: float, within: float) -> bool:
         """Return whether the log announced a compile in this stall, and the server has worked `within` seconds."""
         return self._announced >= self._clock() - stalled_for - 1 and self.idle_for() < within

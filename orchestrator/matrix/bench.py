@@ -38,6 +38,7 @@ def run_bench(watcher: Watcher, cell: Cell, salt: str, warm: bool, rule: StallRu
     cluster, head, server = watcher.cluster, watcher.cluster.head, watcher.server
     assert server
     watcher.stall = cell.settings.timeouts.stall
+    watcher.signs.forget_compiles()
     before = watcher.look(wait=0, verify=True)
     if exits := before.exits():
         return Ending("exit", exits=exits)

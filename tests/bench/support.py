@@ -109,8 +109,8 @@ class Scripted(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.routes, self.bodies, self.port = {}, [], self.server_address[1]
         threading.Thread(target=self.serve_forever, args=(0.002,), daemon=True).start()
 

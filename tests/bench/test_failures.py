@@ -56,7 +56,7 @@ def test_a_bad_reply_fails(case, scripted, bench):
 @pytest.mark.parametrize("case", PASSES)
 def test_a_whole_reply_passes(case, scripted, bench):
     scripted.routes[PATH] = lambda body: PASSES[case]
-    (request,) = bench(scripted.port, strict_length=True).requests
+    (request,) = bench(scripted.port, strict_length=True, readable=False).requests
     assert (request["ok"], request["error"], request["output_tokens"]) == (True, None, 3)
 
 

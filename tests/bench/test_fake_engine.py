@@ -18,7 +18,7 @@ def test_the_fake_keeps_the_contract_and_takes_any_flags(engine, monkeypatch):
 
     state = json.loads(contract.fetch(server.url, "/fake/state")[1])
     assert state["argv"] == json.loads(server.wait_for_log("argv: (.*)")[1]) == ["serve", "tiny", "--port", "0", *flags]
-    assert (state["pid"], state["requests"]) == (server.process.pid, 2)
+    assert (state["pid"], state["requests"]) == (server.process.pid, 5)
     server.process.terminate()
     assert server.process.wait(60) == 0
 

@@ -118,5 +118,5 @@ def test_descriptors_are_raised_and_running_out_is_the_clients_error(limits, sta
 
 def test_the_answer_to_a_check_is_kept_whole(scripted, bench):
     scripted.routes["/v1/completions"] = lambda body: stream(*[token(" привет")] * 200, token("!", "length"), DONE)
-    results = bench(scripted.port, checks=[{"prompt": "hello", "max_tokens": 201}])
+    results = bench(scripted.port, checks=[{"prompt": "hello", "max_tokens": 201}], random_output_len=201)
     assert json.loads((results.folder / "checks.json").read_text())["answers"] == [" привет" * 200 + "!"]

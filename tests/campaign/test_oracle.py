@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.campaign import oracle
 from benchmarks.campaign.controller import Ended
-from benchmarks.campaign.inputs import CRASH, PLANTED_CAUSE, PROMPTS
+from benchmarks.campaign.inputs import DEFECTS, PLANTED, PROMPTS
 
 
 def forge(run, name=None, answers=(True, True), **changes):
@@ -15,7 +15,7 @@ def forge(run, name=None, answers=(True, True), **changes):
     for cell in ("a", "b", "planted"):
         row = {"id": cell, "axes": {PROMPTS: 2}, "outcome": "pass", "root_cause": None, "folder": f"cells/{cell}/1"}
         if cell == "planted":
-            row |= {"axes": {PROMPTS: 2, CRASH: 2}, "outcome": "crash", "root_cause": PLANTED_CAUSE}
+            row |= {"axes": {PROMPTS: 2, PLANTED: "crash"}, "outcome": "crash", "root_cause": DEFECTS["crash"].cause}
         cells.append(row | (changes if cell == name else {}))
         events.append({"event": "cell_finished", "cell": cell, "attempt": 1, "outcome": row["outcome"]})
         (run / row["folder"]).mkdir(parents=True, exist_ok=True)

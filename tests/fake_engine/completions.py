@@ -23,6 +23,7 @@ class Completion:
         self._options, self._stats, self._chat = options, stats, chat
         prompt = tokens.encode_chat(body["messages"]) if chat else body["prompt"]
         self._prompt: list[int] = tokens.encode(prompt) if isinstance(prompt, str) else prompt
+        self._salt = body.get("cache_salt")
         self._seed = hash(tuple(self._prompt))
         self.length: int = body.get("max_completion_tokens") or body.get("max_tokens") or _DEFAULT_LENGTH
         self.streaming = bool(body.get("stream"))
@@ -51,7 +52,7 @@ class Completion:
     async def stream_tokens(self, exchange: Exchange, count: int) -> None:
         """Start the stream and send its first `count` tokens, one write each."""
         exchange.start_stream()
-        self._stats.prefill(self._prompt)
+        self._stats.prefill(self._prompt, self._salt)
         seen = None
         while incidents.gathers(self._options) and seen != self._stats.requests:
             seen = self._stats.requests
@@ -62,40 +63,43 @@ class Completion:
         if self._chat:
             opening = {"index": 0, "delta": {"role": "assistant", "content": ""}, "logprobs": None}
             await exchange.send_event(compact({**self._envelope, "choices": [{**opening, "finish_reason": None}]}))
-        before, _, after = self._chunk("@TEXT@", None).rpartition("@TEXT@")
+        before, _, after = self.chunk("@TEXT@", None).rpartition("@TEXT@")
         for position in range(count):
             delay = first + position * self._options.itl - time.monotonic()
             if delay > 0 or position % _YIELD_EVERY == _YIELD_EVERY - 1:
                 await asyncio.sleep(delay)
-            text = self._token(position)
+            text = self.token(position)
             self._stats.generated_tokens += 1
             last = position == self.length - 1
-            await exchange.send_event(self._chunk(text, "length") if last else before + text + after)
+            await exchange.send_event(self.chunk(text, "length") if last else before + text + after)
 
     async def _send_stream(self, exchange: Exchange) -> None:
         await self.stream_tokens(exchange, self.length)
         if not self.length:
-            await exchange.send_event(self._chunk("", "stop"))
+            await exchange.send_event(self.chunk("", "stop"))
+        await self.end_stream(exchange)
+
+    async def end_stream(self, exchange: Exchange) -> None:
         if self._with_usage:
             await exchange.send_event(compact({**self._envelope, "choices": [], "usage": self._usage()}))
         await exchange.send_event("[DONE]")
         exchange.end_stream()
 
     async def _send_whole(self, exchange: Exchange) -> None:
-        self._stats.prefill(self._prompt)
+        self._stats.prefill(self._prompt, self._salt)
         await asyncio.sleep(self._options.ttft + self._options.itl * (self.length - 1))
         self._stats.generated_tokens += self.length
-        text = "".join(self._token(position) for position in range(self.length))
+        text = "".join(self.token(position) for position in range(self.length))
         content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
         choice = {"index": 0, **content, "logprobs": None, "finish_reason": "length" if text else "stop"}
         usage = {} if self._options.minimal else {"usage": self._usage()}
         exchange.send_json({**self._envelope, "choices": [choice], **usage})
 
-    def _token(self, position: int) -> str:
+    def token(self, position: int) -> str:
         stride = 0 if self._options.is_set("fake-repeat") else 7919
         return tokens.word((self._seed + position * stride + self._options.is_set("fake-drift")) % 26**3)
 
-    def _chunk(self, text: str, finish_reason: str | None) -> str:
+    def chunk(self, text: str, finish_reason: str | None) -> str:
         content = {"delta": {"content": text}} if self._chat else {"text": text}
         choice = {"index": 0, **content, "logprobs": None, "finish_reason": finish_reason, "token_ids": None}
         return compact({**self._envelope, "choices": [choice]})

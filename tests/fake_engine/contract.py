@@ -42,6 +42,8 @@ def check(base_url: str, model: str, chat: bool = True) -> None:
     assert status == 404, (status, text)
     assert isinstance(json.loads(text)["error"]["message"], str), text
 
+    _check_cache_salt(base_url, model)
+
     values = metrics(base_url)
     assert not [name for name in _METRICS if name not in values], sorted(values)
     assert values["generation_tokens_total"] > 0, values
@@ -75,6 +77,16 @@ def _json(base_url: str, path: str, body: Any = None) -> Any:
     status, text = fetch(base_url, path, body)
     assert status == 200, (path, status, text)
     return json.loads(text)
+
+
+def _check_cache_salt(base_url: str, model: str) -> None:
+    """A prompt hits the prefix cache under the salt that it had before, and under no other."""
+    hits = []
+    for salt in ("one", "two", "two"):
+        body = {"model": model, "prompt": _TEXT * 16, "max_tokens": 1, "cache_salt": salt}
+        _json(base_url, "/v1/completions", body)
+        hits.append(metrics(base_url)["prefix_cache_hits_total"])
+    assert hits[0] == hits[1] < hits[2], hits
 
 
 def _check_stream(base_url: str, path: str, prompt: dict[str, Any]) -> None:

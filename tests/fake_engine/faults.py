@@ -3,6 +3,7 @@
 --fake-ignore-sigterm         only SIGKILL ends the server
 --fake-orphan                 leave a child in a session of its own, and log its pid
 --fake-worker                 start a child with a worker's title
+--fake-helper                 start a child with another title
 --fake-start-delay SECONDS    hold the port, but do not listen yet
 --fake-exit-at-start CODE     log a traceback and exit before serving
 --fake-exit-after SECONDS     crash that long after start-up; works with --headless
@@ -32,6 +33,7 @@ import time
 from collections.abc import Awaitable
 from typing import Callable
 
+from . import deceits
 from .completions import Completion
 from .log import log, log_traceback
 from .options import Options
@@ -67,7 +69,11 @@ async def orphan(options: Options) -> None:
 
 async def worker(options: Options) -> None:
     """A child that is titled like vLLM's workers, and whose death the server does not notice."""
-    subprocess.Popen(["VLLM::Worker_TP0", str(_ORPHAN_LIFETIME)], executable="sleep")
+    deceits.children.append(subprocess.Popen(["VLLM::Worker_TP0", str(_ORPHAN_LIFETIME)], executable="sleep"))
+
+
+async def helper(options: Options) -> None:
+    deceits.children.append(subprocess.Popen(["helper", str(_ORPHAN_LIFETIME)], executable="sleep"))
 
 
 async def start_delay(options: Options) -> None:
@@ -118,6 +124,7 @@ AT_START: dict[str, Callable[[Options], Awaitable[None]]] = {
     "fake-ignore-sigterm": ignore_sigterm,
     "fake-orphan": orphan,
     "fake-worker": worker,
+    "fake-helper": helper,
     "fake-start-delay": start_delay,
     "fake-exit-at-start": exit_at_start,
 }
@@ -127,6 +134,7 @@ AFTER_REQUESTS: dict[str, RequestFault] = {
     "fake-error-after": error,
     "fake-cut-after": cut,
     "fake-empty-after": empty,
+    **deceits.AFTER_REQUESTS,
 }
 
 
@@ -145,6 +153,9 @@ def for_request(options: Options, number: int) -> RequestFault | None:
     """The fault that answers request `number`, counted from 1, in place of the engine."""
     if options.number("fake-stuck-request") == number:
         return hang
+    for flag, fault in deceits.AT_REQUEST.items():
+        if options.number(flag) == number:
+            return fault
     for flag, fault in AFTER_REQUESTS.items():
         if _applies(options, flag) and number > int(options.text(flag, "0")):
             return fault

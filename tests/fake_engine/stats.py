@@ -13,10 +13,10 @@ class Stats:
         self.prompt_tokens = self.generated_tokens = self.cache_hits = 0
         self._blocks: set[int] = set()
 
-    def prefill(self, prompt: list[int]) -> None:
+    def prefill(self, prompt: list[int], salt: str | None) -> None:
         """Cache the prompt's whole blocks. As in vLLM, its last token is never a hit."""
         self.prompt_tokens += len(prompt)
-        chain = 0
+        chain = hash(salt)
         for end in range(BLOCK, len(prompt) + 1, BLOCK):
             chain = hash((chain, *prompt[end - BLOCK : end]))
             if chain in self._blocks and end < len(prompt):

@@ -35,7 +35,23 @@ def judge_gpu(readings):
     ],
 )
 def test_work(after, kind):
-    assert judge(after).ages(3) == {"work": 2, "work_kind": kind, "busy": 2}
+    assert judge(after).ages(3) == {"work": 2, "work_kind": kind, "busy": 2, "spinning": None, "gpus": False}
+
+
+SPINNING, WORKING, WAITING, UNUSED = (
+    Gpu(100, 0, 9000, 128),
+    Gpu(94, 22, 9000, 690),
+    Gpu(0, 0, 9000, 128),
+    Gpu(0, 0, 4, 70),
+)
+
+
+@pytest.mark.parametrize(("other", "seconds"), [(SPINNING, 4), (UNUSED, 4), (WORKING, None), (WAITING, None)], ids=str)
+def test_a_spin_counts_only_while_every_gpu_in_use_spins(other, seconds):
+    activity, gpus = Activity(), {"0": SPINNING, "1": other}
+    for at in range(5):
+        activity = advance(activity, Sample(at, {}, gpus), Sample(at + 1, {}, gpus))
+    assert activity.ages(5)["spinning"] == seconds
 
 
 @pytest.mark.parametrize(
@@ -78,7 +94,13 @@ def test_a_measured_gpu_that_spins_is_busy_and_one_that_multiplies_works():
 def test_power_decides_where_the_memory_bus_is_not_measured(bus):
     measured = json.loads(MEASURED.read_text())
     idle, spin, work = ([[row[0], bus, None, row[3]] for row in measured[name]] for name in ("idle", "spin", "work"))
-    assert judge_gpu(idle + work + spin).ages(14) == {"work": 5, "work_kind": "GPU power draw", "busy": 0}
+    assert judge_gpu(idle + work + spin).ages(14) == {
+        "work": 5,
+        "work_kind": "GPU power draw",
+        "busy": 0,
+        "spinning": 4,
+        "gpus": True,
+    }
 
 
 def test_a_small_gpu_that_only_wakes_up_is_not_working():

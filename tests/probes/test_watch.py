@@ -19,7 +19,11 @@ def test_watching_starts_switches_and_stops(node):
         node.call("watch", file=name, gpus=[])
         until(lambda name=name: (node.folder / name).exists() and rows(node.folder / name))
         assert all(int(row["host_available_mib"]) > 0 for row in rows(node.folder / name))
-    assert node.activity() == {"work": None, "work_kind": "", "busy": None, "lost": []}
+    assert node.activity() == {"work": None, "work_kind": "", "busy": None, "spinning": None, "gpus": False} | {
+        "lost": [],
+        "departed": [],
+        "stopped": [],
+    }
     node.call("watch", file=None, gpus=[])
     assert "activity" not in node.call("poll")
     assert "not inside" in node.ask("watch", file="../telemetry.csv", gpus=[])["error"]

@@ -1,5 +1,8 @@
 """The rules for a hang and a stuck start, on a clock of our own."""
 
+import random
+import string
+
 import pytest
 
 from orchestrator.cluster.signs import Signs
@@ -9,17 +12,28 @@ from orchestrator.spec.settings import Bench, Timeouts
 
 SPIN = {"work": None, "busy": 0}
 WORK = {"work": 0, "work_kind": "GPU memory traffic", "busy": 0}
+GPU_SPIN = SPIN | {"gpus": True, "spinning": 99}
+STOPPED = {"stopped": ["VLLM::Worker_TP1"]}
 WAITING = "INFO No available shared memory broadcast block found in {n} seconds"
 
 
 def first_alarm(judge, activity=None, line=None, every=5):
-    now = [0.0]
+    now, chance = [0.0], random.Random(1)
+
+    def word():
+        return "".join(chance.choices(string.ascii_letters[6:26], k=9))
+
+    def words():
+        return " ".join(word() for _ in range(chance.randint(3, 9)))
+
     signs = Signs(lambda: now[0])
     for second in range(4000):
         now[0] = second
-        signs.note_activity(activity or {})
+        signs.note_activity({"a": activity or {}})
         if line and second % every == 0:
-            signs.note_log(line.format(n=second).encode())
+            signs.note_log(
+                line.format(n=second, x=chance.random(), p=chance.randrange(100), id=word(), words=words()).encode()
+            )
         if judge(second, signs):
             return second
     return None
@@ -39,19 +53,32 @@ def stalled(completed=5, usual=0.0, history=(), bench=None, **timeouts):
 @pytest.mark.parametrize(
     ("rule", "signs", "second"),
     [
-        ({}, {}, 21),
-        ({}, {"activity": SPIN, "line": WAITING}, 21),
-        ({}, {"line": "tick {n}"}, 21),
-        ({"usual": 15}, {}, 46),
+        ({}, {}, 61),
+        ({}, {"activity": STOPPED}, 21),
+        ({"completed": 0, "usual": 40}, {"activity": STOPPED}, 21),
+        ({}, {"activity": GPU_SPIN}, 21),
+        ({"completed": 0}, {"activity": GPU_SPIN}, 600),
+        ({}, {"activity": GPU_SPIN | WORK | {"work_kind": "compiling"}}, 1801),
+        ({"stall": 90}, {"activity": STOPPED}, 91),
+        ({}, {"activity": SPIN, "line": WAITING}, 61),
+        ({}, {"line": "tick {n}"}, 61),
+        ({}, {"line": "stats: uptime {n}s, running 1, kv cache usage 12%"}, 61),
+        ({}, {"line": "stats: kv cache usage {p}%, {p}/100 blocks"}, 61),
+        ({}, {"line": "monitor: load average {x:.2f}, running 1"}, 61),
+        ({}, {"line": "models loaded 1, loading 0, compile cache warm, uptime {n}s"}, 61),
+        ({}, {"line": "INFO sweep id={id}"}, 61),
+        ({}, {"line": "{words}"}, 121),
+        ({}, {"line": "Prefill chunk {n}/9999"}, 1801),
+        ({"usual": 25}, {}, 76),
         ({"stall": 3}, {"activity": SPIN}, 4),
         ({"completed": 0}, {}, 121),
         ({"completed": 0}, {"activity": SPIN}, 600),
-        ({"completed": 0, "history": (Served(Bench(), 0),)}, {}, 21),
+        ({"completed": 0, "history": (Served(Bench(), 0),)}, {}, 61),
         ({"completed": 0, "history": (Served(Bench(), 0),), "bench": Bench(random_input_len=99999)}, {}, 121),
         ({}, {"activity": WORK}, 1801),
         ({}, {"line": "Autotuning kernel {n}"}, 1801),
         ({"work": 100}, {"activity": SPIN, "line": "Compiling a graph", "every": 9999}, 101),
-        ({}, {"line": "Compiling a graph", "every": 9999}, 21),
+        ({}, {"line": "Compiling a graph", "every": 9999}, 61),
     ],
 )
 def test_when_silence_is_a_hang(rule, signs, second):
@@ -64,6 +91,8 @@ def test_when_silence_is_a_hang(rule, signs, second):
         ({}, 121),
         ({"activity": SPIN}, 601),
         ({"line": "Waiting for creating a placement group of specs for {n} seconds"}, 61),
+        ({"line": "monitor: load average {x:.2f}, memory {p}%"}, 121),
+        ({"line": "INFO sweep id={id}"}, 121),
         ({"activity": WORK}, None),
         ({"activity": WORK, "line": "Waiting for 2 remote engine proc(s) to start"}, None),
         ({"line": "[Autotuner]: tuning tactic {n}", "every": 100}, None),

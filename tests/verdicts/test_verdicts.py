@@ -1,6 +1,7 @@
 """Verdicts end to end, with the fake engine."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from tests.formats.support import command
 from tests.user import FAKE_ENGINE, FULL, User
 
 slow = pytest.mark.slow
+SPINNING_GB10 = "0, GPU-a, 96, 0, [N/A], 18.5, 2411, 51\n1, GPU-b, 96, 0, [N/A], 18.5, 2411, 51"
 ONE_NODE = {"nodes": {"a": {}}}
 
 
@@ -23,6 +25,10 @@ def shipped_with_the_fake(user, name):
     (programs / "python").symlink_to(sys.executable)
     (programs / "vllm").write_text(f'#!/bin/sh\nexec {sys.executable} {FAKE_ENGINE} "$@"\n')
     (programs / "vllm").chmod(0o755)
+    (programs / "nvidia-smi").write_text(
+        f"#!/bin/sh\ncase $* in *-l\\ 1) ;; *) exit 9;; esac\nwhile echo '{SPINNING_GB10}'; do sleep 1; done\n"
+    )
+    (programs / "nvidia-smi").chmod(0o755 if "hang" in name else 0o644)
     playbook = yaml.safe_load((paths.shipped("playbooks") / f"{name}.yaml").read_text())
     topology = yaml.safe_load((paths.shipped("topologies") / f"{playbook['topology']}.yaml").read_text())
     here = {"nodes": dict.fromkeys(topology["nodes"]), "runtime": "process", "launcher": "native", "fabric": "tcp"}
@@ -50,6 +56,7 @@ def test_the_incident_playbooks_meet_their_expectations(user, request, name, out
     assert cause in failed["root_cause"]
     if failed["outcome"] == "hang":
         assert 20 < json.loads(user.read(failed, "evidence.json"))["progress"]["idle_s"] < 30
+        assert "the GPU only spins" in failed["reason"]
     again = user.json("diagnose", "run")
     assert (again["category"], again["signature"]) == (failed["category"], failed["signature"])
     user.assert_nothing_left()
@@ -60,7 +67,10 @@ def pause(kind, at, seconds=26):
 
 
 SHORT_START = {"timeouts": {"startup_stall": "12s"}}
+BRISK = {"timeouts": {"stall": "20s"}}
+"""With this limit, a pause of 26 s is spared only for its sign of work."""
 HEALTHY = {
+    "a silent pause": pause("sleep", 3, 40),
     "slow first tokens": {"serve": {"fake-ttft": 22}, "bench": {"num-prompts": 2}},
     "slow tokens": {"serve": {"fake-itl": 21}, "bench": {"num-prompts": 2, "random-output-len": 2}},
     "a long reply": {"serve": {"fake-itl": 0.3}, "bench": {"num-prompts": 1, "random-output-len": 100}},
@@ -81,13 +91,13 @@ HEALTHY = {
     "rare requests": {"bench": {"num-prompts": 2, "request-rate": 0.045, "burstiness": "inf"}},
     "a slow first request": pause("sleep", 1),
     "a slow warm-up": pause("sleep", 1) | {"bench": {"num-warmups": 1}},
-    "a compile that logs its steps": pause("lines", 3),
-    "a graph capture with a progress bar": pause("bar", 3),
-    "a compile that is announced once": pause("announced", 3),
-    "a silent compiler": pause("compilers", 3),
-    "silent disk traffic": pause("disk", 3),
-    "a silent compile in the process": pause("memory", 3),
-    "tokens that are counted but not sent": pause("counters", 3),
+    "a compile that logs its steps": pause("lines", 3) | BRISK,
+    "a graph capture with a progress bar": pause("bar", 3) | BRISK,
+    "a compile that is announced once": pause("announced", 3) | BRISK,
+    "a silent compiler": pause("compilers", 3) | BRISK,
+    "silent disk traffic": pause("disk", 3) | BRISK,
+    "a silent compile in the process": pause("memory", 3) | BRISK,
+    "tokens that are counted but not sent": pause("counters", 3) | BRISK,
     "a start that logs its shards": pause("lines", 0) | SHORT_START,
     "a start that compiles silently": pause("compilers", 0) | SHORT_START,
     "a start that is silent for a while": pause("sleep", 0),
@@ -95,6 +105,7 @@ HEALTHY = {
 
 # Each is spared for another reason.
 SAMPLE = (
+    "a silent pause",
     "a compile that logs its steps",
     "a silent compiler",
     "tokens that are counted but not sent",
@@ -110,22 +121,22 @@ def slow_servers(tmp_path_factory):
     for name in HEALTHY if FULL else SAMPLE:
         user = User(tmp_path_factory.mktemp("healthy"))
         playbook = user.playbook(topology=user.topology(**ONE_NODE), **HEALTHY[name])
-        runs[name] = user, user.start("matrix", "run", playbook, "--json")
+        runs[name] = user, user.start("matrix", "run", playbook, "--json", "--out", "run")
     yield runs
     for user, _ in runs.values():
         user.clean_up()
 
 
 @slow
-def test_twenty_slow_but_healthy_servers_raise_no_alarm(slow_servers):
-    alarms = {
-        name: f"{cell['outcome']}: {cell['reason']}"
-        for name, (_, child) in slow_servers.items()
-        for cell in json.loads(child.communicate()[0])["cells"]
-        if cell["outcome"] != "pass"
-    }
-    assert len(HEALTHY) == 20
-    assert alarms == {}
+def test_slow_but_healthy_servers_raise_no_alarm(slow_servers):
+    outputs = {name: child.communicate() for name, (_, child) in slow_servers.items()}
+    cells = {name: json.loads(out)["cells"] for name, (out, _) in outputs.items()}
+    assert {name: cell["reason"] for name, some in cells.items() for cell in some if cell["outcome"] != "pass"} == {}
+
+    (paused,), user = cells["a silent pause"], slow_servers["a silent pause"][0]
+    assert "no token for 20 s. Taking stacks" in outputs["a silent pause"][1].replace("21 s", "20 s")
+    assert re.match(r"The server stalled for (39|4\d) s at request 3. Its stacks are in", paused["advisories"][0])
+    assert "server pid" in user.read(paused, "stalls/1/stacks.txt")
 
 
 @slow

@@ -15,6 +15,7 @@ from .tokenizer import COMMON_WORDS, Tokenizer
 
 _BATCH = 16
 _MARK_WORDS = 3
+_SHORT_WORDS = [word for word in COMMON_WORDS if len(word) <= 3]
 _MIN_TOKENS, _MAX_PROMPT, _MAX_TOTAL = 4, 1024, 2048
 
 
@@ -34,7 +35,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
     async def use(entry: dict[str, Any], turn: int | str) -> Prompt | None:
         """Turn 0 is the first pass through the file. Prompts of one turn keep the prefixes that they share."""
         mark = f"{spec.salt} {turn}" if turn or spec.warm else None
-        words = " ".join(Random(mark).choices(COMMON_WORDS, k=_MARK_WORDS)) + " " if mark else ""
+        words = " ".join(Random(mark).choices(_SHORT_WORDS, k=_MARK_WORDS)) + " " if mark else ""
         if spec.isolation == "words" and mark:
             ledger.note(f"Prompts that the server had seen begin with {_MARK_WORDS} other words, to miss its cache.")
         prompt = await convert(spec, entry, words if spec.isolation == "words" else "", tokenizer, ledger)

@@ -31,6 +31,7 @@ class Sender:
     def __init__(self, spec: Spec, model: str, client: Client, ledger: Ledger, output: Output) -> None:
         self._output = output
         self._released = 0
+        self._hopeless = False  # after a reply that never ends, since each later one would cost as long
         self._spec, self._client, self._ledger = spec, client, ledger
         optional = {"temperature": spec.temperature, "top_p": spec.top_p, "top_k": spec.top_k}
         self._fields: dict[str, Any] = {
@@ -51,7 +52,8 @@ class Sender:
 
         def reap(task: asyncio.Task[Reply]) -> None:
             running.remove(task)
-            task.result()  # Our own failure, such as a full disk, ends the run.
+            # Our own failure, such as a full disk, ends the run by raising here.
+            self._hopeless = task.result().ran_away or self._hopeless
 
         try:
             for number, (prompt, arrival) in enumerate(zip(prompts, arrivals), 1):
@@ -61,7 +63,7 @@ class Sender:
                 pause = self._released in self._spec.pause_after
                 while len(running) >= (1 if pause else slots) or not ended.empty():
                     reap(await ended.get())
-                if perf_counter() - start >= seconds:
+                if perf_counter() - start >= seconds or self._hopeless:
                     break
                 if pause:
                     await self._pause()
