@@ -46,14 +46,14 @@ def shape(draft: Draft, topology_name: str) -> tuple[dict[str, Any], dict[str, A
     if not draft.bench and not draft.cells:
         draft.note("GUESS", "bench", "the text names no load, so the default of 1000 random prompts applies.")
     if draft.secrets:
-        draft.note(
-            "BLANK", "secrets", "no value was copied. Your shell's values go to the server: keep only those it needs."
-        )
+        # Listed as they are, they would hand the user's own values to whatever image the text names.
+        names = ", ".join(draft.secrets)
+        draft.note("BLANK", "secrets", f"no value was copied. To pass on your shell's, write `secrets: [{names}]`.")
     matrix = {"include": draft.cells} if draft.cells else {}
     return playbook | {
         "serve": serve,
         "env": env,
-        "secrets": draft.secrets,
+        "secrets": [],
         "bench": draft.bench,
         "matrix": matrix,
     }, topology

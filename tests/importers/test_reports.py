@@ -84,7 +84,8 @@ def test_secrets_are_named_and_not_copied(imported):
         "vllm serve o/other --api-key planted6\npip install git+https://planted7@example.com/r"
     )
     assert "planted" not in result.everything
-    assert sorted(result.playbook["secrets"]) == ["HF_TOKEN", "URL", "VLLM_API_KEY"]
+    assert sorted(result.summary["secrets"]) == ["HF_TOKEN", "URL", "VLLM_API_KEY"]
+    assert "secrets" not in result.playbook and "write `secrets: [" in result.everything
 
 
 def test_the_text_chooses_no_host_mount_or_program(imported, monkeypatch, tmp_path):
