@@ -16,6 +16,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
+@pytest.fixture(autouse=True, scope="session")
+def people_differ_by_login():
+    """On a CI service every user of the tests would otherwise be that service's project."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("ORCHESTRATOR_OWNER", "GITHUB_RUN_ID", "BUILDKITE_BUILD_ID", "CI_PIPELINE_ID", "BUILD_TAG"):
+            patch.delenv(name, raising=False)
+        yield
+
+
 @pytest.fixture
 def user(tmp_path):
     one = User(tmp_path / "user")

@@ -110,4 +110,4 @@ class User:
                 child.kill()
                 child.communicate()
         for topology in self.topologies if self.processes() else ():
-            self.start("down", topology, "--grace", "0").communicate()
+            self.start("down", topology, "--grace", "0", "--force").communicate()

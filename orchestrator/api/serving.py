@@ -16,6 +16,7 @@ from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
 from orchestrator.errors import BedError, OrchestratorError
 from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.changes import forget_local
 from orchestrator.imaging.software import check
 from orchestrator.matrix.prepare import prepare
 from orchestrator.plan.cells import Cell
@@ -66,6 +67,8 @@ class Serving:
         watcher.begin(self.folder)
         server = watcher.server = server_of(watcher.cluster.memo) or start_server(watcher.cluster, self.cell)[0]
         if ending := await_server(watcher, self._timeouts, self.playbook.name):
+            if ending.kind == "bed":
+                raise BedError(ending.detail)
             self._ending = ending
             raise self._failure("did not start")
         host, port = server.host, server.port
@@ -77,6 +80,7 @@ class Serving:
     def _take_nodes(self, pool: Pool) -> None:
         cell, topology, progress = self.cell, self.cell.topology, _Logged()
         secret_env(topology, cell)  # A missing secret is refused before any host is touched.
+        forget_local(topology.image)
         check(topology, progress)
         prepared = prepare(pool.reach(topology, hardware=True).unwrap(), self.playbook, [cell], frozenset(), progress)
 

@@ -95,6 +95,9 @@ def status(topology: TopologyArgument, hosts: Hosts = "", accept_new: AcceptNew 
         for one in report["clusters"]:
             state = "live" if one["live"] else "ended, and `down` fetches its logs"
             show(f"Started by {one['owner']} with `{one['kind']}` at {one['since']}: {state}")
+        for one in report["others"]:
+            source = f" from {one['file']}" if one["file"] else ""
+            show(f"Not this one: {one['owner']} started another of that name at {one['since']}{source}")
     raise typer.Exit(3 if any(node["state"] == "unreachable" for node in report["nodes"]) else 0)
 
 
@@ -151,18 +154,21 @@ def execute(
 def down(
     topology: TopologyArgument,
     grace: Annotated[float, typer.Option(min=0, max=3600, help="Seconds between SIGTERM and SIGKILL.")] = 10,
-    force: Annotated[bool, typer.Option("--force", help="Also end a run that someone else is driving.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also end others' clusters of this name.")] = False,
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
     json: Json = False,
 ) -> None:
-    """Save the logs, end all that this account runs under the topology's name, and verify it."""
+    """Save the logs, end all that you started from this topology, and verify it."""
     from orchestrator.cluster.down import down
     from orchestrator.hosts.pool import Pool
 
     cluster = _topology(topology, hosts)
     with Pool(accept_new) as pool:
         removal = down(pool, cluster, grace, force)
+    for one in removal.left:
+        verb = "Left running" if one["live"] else "Left alone"
+        tell(f"{verb}: {cluster.name}, {one['reason']}. Pass --force to end it anyway.")
     for problem in removal.problems:
         tell(problem)
     if json:
@@ -171,5 +177,6 @@ def down(
         for folder in removal.logs:
             show(f"The logs are in {folder}")
         if not removal.problems:
-            show(f"{cluster.name} is down" + ("" if removal.removed else ": nothing was running"))
+            nothing = ": nothing of yours was there" if removal.left else ": nothing was running"
+            show(f"{cluster.name} is down" + ("" if removal.removed else nothing))
     raise typer.Exit(3 if removal.problems else 0)

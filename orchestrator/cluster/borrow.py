@@ -9,10 +9,13 @@ from typing import Any
 from orchestrator import interrupt
 from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.contents import Digests, changed
 from orchestrator.cluster.find import Found
 from orchestrator.cluster.node import Holder
 from orchestrator.cluster.server import Server, secret_env, stop_server
 from orchestrator.errors import BedError, OrchestratorError
+from orchestrator.imaging.software import Software
+from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.sites import Site
 from orchestrator.progress import Progress
@@ -27,6 +30,17 @@ def make_memo(cluster: Cluster, server: Server | None, serving: Any) -> dict[str
         "server": server and asdict(server),
         "serving": serving,
     }
+
+
+def served_from(software: Software, files: Digests) -> dict[str, Any]:
+    """Return the part of a memo that says what the server had loaded."""
+    return {"files": files, "packages": digest(software.lock.get("packages"))}
+
+
+def outdated(memo: dict[str, Any], software: Software, files: Digests) -> list[str]:
+    """Return what has changed on the hosts since the memo's server started."""
+    same_packages = memo.get("packages") in (None, served_from(software, files)["packages"])
+    return [*changed(memo.get("files", {}), files), *(() if same_packages else ["the installed packages"])]
 
 
 def memo_of(found: Found) -> dict[str, Any]:

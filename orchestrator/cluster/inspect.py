@@ -9,8 +9,9 @@ from typing import Any
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.borrow import memo_of
-from orchestrator.cluster.find import Found, find_clusters
+from orchestrator.cluster.find import Found, every_node, greet, recorded_nodes
 from orchestrator.cluster.node import Node
+from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Pool
@@ -22,12 +23,14 @@ _LOGS = ["jobs/ray-*.log", "jobs/serve-*.log", "ray/session_2*/logs/worker-*"]
 
 def status(pool: Pool, topology: Topology) -> dict[str, Any]:
     reached = pool.reach(topology)
-    clusters = find_clusters(reached.values)
+    clusters, others = _ours_and_others(every_node(reached.values, topology)[0], topology)
     found = clusters[0] if clusters else Found("")
     memo = memo_of(found)
     nodes = []
     for name in topology.nodes:
         hello, error = found.hellos.get(name), reached.errors.get(name) or found.silent.get(name)
+        if name in found.nodes and found.nodes[name].lost:
+            error = BedError(_lost(name))
         jobs = {job: _job_state(state) for job, state in hello["jobs"].items()} if hello else {}
         nodes.append(
             {
@@ -46,11 +49,18 @@ def status(pool: Pool, topology: Topology) -> dict[str, Any]:
         "nodes": nodes,
         "ray": counted or {"alive": 0},
         "server": server and {"url": f"http://{server['host']}:{server['port']}", "model": server["model"]},
-        "clusters": [
-            {"id": one.id, "live": bool(one.hellos), **{key: one.record[key] for key in ("kind", "owner", "since")}}
-            for one in clusters
-        ],
+        "clusters": [one.as_json() for one in clusters],
+        "others": [one.as_json() for one in others],
     }
+
+
+def _ours_and_others(nodes: list[Node], topology: Topology) -> tuple[list[Found], list[Found]]:
+    me, clusters = origin_of(topology), greet(nodes)
+    return [one for one in clusters if me.owns(one.origin)], [one for one in clusters if not me.owns(one.origin)]
+
+
+def _lost(name: str) -> str:
+    return f"{name} is running, but its folder under ORCHESTRATOR_HOME was deleted. End it with `orchestrator down`."
 
 
 def _job_state(job: dict[str, Any]) -> str:
@@ -64,11 +74,15 @@ def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]
     reached = pool.reach(topology)
     if name in reached.errors or not reached.values:
         reached.unwrap()
-    clusters = find_clusters(reached.values)
+    clusters, others = _ours_and_others(recorded_nodes(reached.values), topology)
     wanted = [name] if name else list(topology.nodes)
     nodes = [clusters[0].nodes[one] for one in wanted if one in clusters[0].nodes] if clusters else []
     if not nodes:
-        raise BedError(f"{name or topology.name} is not up. Start it with `orchestrator up`.")
+        me = origin_of(topology)
+        if any(node.lost and me.owns(Origin.of(node.record)) for node in every_node(reached.values, topology)[0]):
+            raise BedError(_lost(name or topology.name))
+        theirs = [f"Another cluster of that name was {one.describe()}." for one in others]
+        raise BedError([f"{name or topology.name} is not up. Start it with `orchestrator up`.", *theirs])
     return nodes
 
 

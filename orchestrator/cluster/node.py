@@ -1,6 +1,5 @@
 """One node of a running cluster, as the controller holds it."""
 
-import getpass
 import secrets
 import socket
 import time
@@ -9,6 +8,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cluster.origin import Origin, login_name
 from orchestrator.errors import BedError
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.link import Link
@@ -19,10 +19,7 @@ from orchestrator.hosts.shell import Command
 
 
 def whoami() -> str:
-    try:
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):
-        return socket.gethostname()
+    return f"{login_name()}@{socket.gethostname()}"
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,7 @@ class Holder:
     """The controller that is using a node. If it stays silent for `lease` seconds, the node frees itself."""
 
     lease: float
+    origin: Origin
     run: str | None = None
     """A resumed run takes its nodes back without waiting for the lease."""
     id: str = field(default_factory=lambda: secrets.token_hex(4))
@@ -55,6 +53,8 @@ class Node:
             self.runtime = ContainerRuntime(self.folder, host.docker)
         else:
             self.runtime = ProcessRuntime(self.folder)
+        self.lost = False
+        """Whether it runs although its folder, and so the way to its supervisor, is gone."""
         self._starting = False
         self.link = Link(self.name, self._attach, holder.id if holder else None, patience)
 
@@ -83,7 +83,7 @@ class Node:
             raise BedError(
                 f"{self.name}: still there after SIGKILL: {', '.join(left)}. Check the host, then run `down`."
             )
-        if save_to:
+        if save_to and not self.lost:
             self.folder.save_logs(save_to / self.name)
         if not keep_folder:
             self.folder.delete()

@@ -75,7 +75,8 @@ def start_server(cluster: Cluster, cell: Cell) -> tuple[Server, list[NodePlan]]:
     def launch(node: Node) -> None:
         if argv := commands.get(node.name):
             health = [server.host, server.port] if node is cluster.head else None
-            node.link.call("start", name="serve", argv=argv, log=server.log, note={"log": server.log}, health=health)
+            note = {"log": server.log, "argv": argv}
+            node.link.call("start", name="serve", argv=argv, log=server.log, note=note, health=health)
 
     cluster.each(launch)
     return server, plans

@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Holder, Node
+from orchestrator.cluster.origin import note_use, origin_of
 from orchestrator.cluster.place import hardware_env, place
 from orchestrator.errors import HeldError
 from orchestrator.hosts.folder import RECORD_FORMAT
@@ -50,7 +51,8 @@ def start_cluster(request: Request, progress: Progress) -> Cluster:
     """The supervisors run and hold their GPUs and ports. On any failure nothing is left."""
     topology = request.topology
     addresses = choose_addresses(topology, {name: host.facts for name, host in request.hosts.items()})
-    cluster = Cluster(topology, Holder(request.timeouts.lease, request.run), progress)
+    cluster = Cluster(topology, Holder(request.timeouts.lease, origin_of(topology), request.run), progress)
+    note_use(cluster.holder.origin)
     for rank, name in enumerate(topology.nodes):
         host, record = request.hosts[name], _record(request, cluster.holder, name, rank)
         path = f"{host.facts.clusters_folder(topology.name)}/{cluster.holder.id}.{name}"
@@ -84,6 +86,8 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str,
         "owner": holder.owner,
         "since": holder.since,
         "holder": holder.as_json(),
+        "origin": holder.origin.as_json(),
+        "destinations": {name: node.ssh for name, node in request.topology.nodes.items()},
         # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
         "ray_temp": f"/tmp/orchestrator-{holder.id}-{rank}",
         "software": request.software.key,

@@ -3,6 +3,7 @@
 import time
 
 from orchestrator.cluster.signs import Signs
+from orchestrator.cluster.unrunnable import ending_of
 from orchestrator.cluster.watch import Watcher
 from orchestrator.spec.settings import Timeouts
 from orchestrator.store.evidence import Ending
@@ -36,9 +37,9 @@ def await_server(watcher: Watcher, timeouts: Timeouts, label: str) -> Ending | N
         waited = time.monotonic() - began
         if sight.jobs[cluster.head.name]["serve"]["ready"]:
             sight = watcher.look(wait=0)  # The other nodes were asked before the head answered.
-            return Ending("exit", exits=sight.exits()) if sight.exits() else None
+            return ending_of(watcher, sight.exits()) if sight.exits() else None
         if exits := sight.exits():
-            return Ending("exit", exits=exits)
+            return ending_of(watcher, exits)
         if reason := stuck_start(watcher.signs, timeouts):
             return Ending("stall", reason)
         if waited > limit:

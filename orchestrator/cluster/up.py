@@ -2,25 +2,37 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from orchestrator import interrupt, paths
 from orchestrator.cluster import ray
-from orchestrator.cluster.borrow import borrow, check_whole, let_go, make_memo, memo_of, server_of
+from orchestrator.cluster.borrow import (
+    borrow,
+    check_whole,
+    let_go,
+    make_memo,
+    memo_of,
+    outdated,
+    served_from,
+    server_of,
+)
 from orchestrator.cluster.capture import capture
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.find import find_clusters, standing
+from orchestrator.cluster.contents import read_contents
+from orchestrator.cluster.find import Found, find_clusters, standing
 from orchestrator.cluster.node import Holder
+from orchestrator.cluster.origin import origin_of
 from orchestrator.cluster.server import Server, secret_env, start_server
 from orchestrator.cluster.start import Gate, Request, start_cluster
 from orchestrator.cluster.startup import await_server
 from orchestrator.cluster.watch import Watcher
-from orchestrator.errors import EngineError, InputError
-from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import check, provide
+from orchestrator.errors import BedError, EngineError, InputError, NotBuiltError
+from orchestrator.hosts import private
+from orchestrator.hosts.pool import Host, Pool
+from orchestrator.imaging.software import check, locate, provide
 from orchestrator.plan.cells import Cell, cluster_description, server_description
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.progress import Progress
@@ -44,12 +56,13 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
     secrets = secret_env(topology, cell)
     timeouts = cell.settings.timeouts if cell else Timeouts()
     check(topology, progress)
-    hosts, holder = pool.reach(topology, hardware=True).unwrap(), Holder(timeouts.lease)
-    if found := standing(find_clusters(hosts, holder)):
+    hosts, holder = pool.reach(topology, hardware=True).unwrap(), Holder(timeouts.lease, origin_of(topology))
+    if found := standing(find_clusters(hosts, topology, holder)):
         memo = memo_of(found)
         _refuse_changes(topology, cell, found.record["description"], memo)
         check_whole(found, topology)
         if memo and (cell is None or memo["server"]):
+            _refuse_stale(found, topology, cell, hosts, progress)
             return Standing(False, memo["sites"], server_of(memo))
     else:
         gate.before_start(hosts)
@@ -58,6 +71,7 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
         raise InputError(
             f"{topology.name} is already up, with other code or without the model's folder. Run `down`, then `up`."
         )
+    files = read_contents(hosts, [cell], software)[cell.id].server if cell else {}
     if found:
         cluster = borrow(found, topology, holder, timeouts.link, wait, progress)
     else:
@@ -71,11 +85,12 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
             raise InputError(f"{topology.name} began to serve while this command waited. Run `status`.")
         else:
             server = _serve(cluster, cell, logs)
-        memo = make_memo(cluster, server, cell and server_description(cell))
+        memo = make_memo(cluster, server, cell and server_description(cell)) | served_from(software, files)
         cluster.release(memo)
     except BaseException:
         with interrupt.shielded():
             problems = let_go(cluster, timeouts.stop, logs / "hosts")
+            private.close_to_others(logs)
             for line in [*(f"clean-up: {problem}" for problem in problems), f"The logs are in {logs}"]:
                 progress.say(line)
         raise
@@ -85,9 +100,12 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
 
 def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
     watcher = Watcher(cluster)
+    private.make_folder(logs)
     watcher.begin(logs)
     watcher.server, _ = start_server(cluster, cell)
     if ending := await_server(watcher, cell.settings.timeouts, cell.topology.name):
+        if ending.kind == "bed":
+            raise BedError(ending.detail)
         from orchestrator.verdict.judge import judge  # Slow to load, and a start that succeeds has no use for it.
 
         capture(watcher, cell.settings.timeouts.capture)
@@ -109,6 +127,28 @@ def _refuse_changes(topology: Topology, cell: Cell | None, described: dict[str, 
         changes += _differences(memo["serving"], server_description(cell))
     elif memo and not memo["server"] and cell is None:
         changes += _differences({"launcher": memo["launcher"]}, {"launcher": topology.launcher})
+    _refuse(topology, changes)
+
+
+def _refuse_stale(
+    found: Found, topology: Topology, cell: Cell | None, hosts: Mapping[str, Host], progress: Progress
+) -> None:
+    """The files may read as they did, while the patches, checkouts, scripts and models that they name do not."""
+    image = cluster_description(topology)["image"]
+    if cell is None and (image is None or image != found.record["description"]["image"]):
+        return
+    try:
+        software = locate(topology, hosts, [cell] if cell else [], progress)
+    except NotBuiltError:
+        software = None
+    if software is None or software.key != found.record["software"]:
+        _refuse(topology, ["image: its patches, its source or its content changed after the start"])
+    elif cell:
+        files = read_contents(hosts, [cell], software)[cell.id].server
+        _refuse(topology, [f"{name}: changed after the start" for name in outdated(memo_of(found), software, files)])
+
+
+def _refuse(topology: Topology, changes: list[str]) -> None:
     if changes:
         lines = "".join(f"\n  {change}" for change in dict.fromkeys(changes))
         raise InputError(f"{topology.name} is already up, and differs from the files:{lines}\nRun `down`, then `up`.")

@@ -1,5 +1,6 @@
 """The docker runtime: a node is a container whose first process is the supervisor."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -111,8 +112,7 @@ class ContainerRuntime(Runtime):
             say(f"{node}: going on, although the host refuses {_OPTIONAL[key][1]}")
 
     def _run(self, spec: ContainerSpec, options: dict[str, Any]) -> None:
-        record = self.folder.record
-        labels = {key: str(record[key]) for key in ("format", "topology", "cluster", "node", "owner", "since")}
+        labels = {key: json.dumps(value) if key == "origin" else str(value) for key, value in self.folder.label.items()}
         labels |= {"uid": str(spec.uid), "folder": self.folder.path}
         with self.engine.api("start the container") as api:
             api.create_container(
@@ -147,12 +147,15 @@ class ContainerRuntime(Runtime):
             time.sleep(0.02)
 
 
-def labelled(engine: Engine, topology: str, uid: int) -> dict[str, dict[str, Any]]:
+def labelled(engine: Engine, uid: int) -> dict[str, dict[str, Any]]:
     """Records of this account's containers, by folder. The labels stand in for a folder that was deleted."""
     with engine.api("list containers") as api:
-        found = api.containers(all=True, filters={"label": [f"{_LABEL}topology={topology}", f"{_LABEL}uid={uid}"]})
+        found = api.containers(all=True, filters={"label": [f"{_LABEL}uid={uid}"]})
     records = [
         {key.removeprefix(_LABEL): value for key, value in one["Labels"].items() if key.startswith(_LABEL)}
         for one in found
     ]
-    return {record["folder"]: record | {"runtime": "docker", "python": "python3"} for record in records}
+    for record in records:
+        if "origin" in record:
+            record["origin"] = json.loads(record["origin"])
+    return {record["folder"]: {"kind": "up", "python": "python3", **record, "runtime": "docker"} for record in records}

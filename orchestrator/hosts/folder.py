@@ -7,6 +7,8 @@ import functools
 import io
 import json
 import marshal
+import os
+import re
 import struct
 import tarfile
 from collections.abc import Sequence
@@ -18,9 +20,14 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BedError
+from orchestrator.hosts import private
 from orchestrator.hosts.shell import Shell
+from orchestrator.node.files import Files
+from orchestrator.node.masks import secrets_in_copy
+from orchestrator.secrets import MIN_LENGTH, TOKEN_SHAPES, is_secret
 
 RECORD_FORMAT = 1
+_LABELLED = ("format", "topology", "cluster", "node", "kind", "owner", "since", "origin", "python", "ray_temp")
 
 _CREATE = """set -e
 folder=$1 home=$2 hub=$3
@@ -37,9 +44,9 @@ for path do [ ! -e "$path" ] || printf '%s\\n' "$path"; done
 
 _ARCHIVE = """cd "$1" 2>/dev/null || exit 0
 set --
-for path in supervisor.log jobs ray/session_2*/logs; do [ -e "$path" ] && set -- "$@" "$path"; done
+for path in masks.json supervisor.log jobs ray/session_2*/logs; do [ -e "$path" ] && set -- "$@" "$path"; done
 [ $# -gt 0 ] || exit 0
-tar -cf - "$@"
+tar -cf - "$@" || [ $? = 1 ]  # GNU tar gives 1 for a log that grew while it was read.
 """
 
 _DELETE = """set -e
@@ -57,20 +64,39 @@ class NodeFolder:
 
     def create(self, home: str, hub: str, look_for: Sequence[str]) -> list[str]:
         """Also makes the lasting folders. Returns those of the paths in `look_for` that exist on the host."""
+        args = (self.path, home, hub, *look_for)
+        return self.shell.script(f"create {self.path}", _CREATE, *args, stdin=self.archive()).splitlines()
+
+    def archive(self) -> bytes:
+        """Pack the node program and the record, which goes last, so that a folder which has one is complete."""
         archive = io.BytesIO()
         with tarfile.open(fileobj=archive, mode="w") as tar:
-            # The record goes last, so that a folder which has one is complete.
             for name, data in {**_node_program(), "node.json": json.dumps(self.record).encode()}.items():
                 entry = tarfile.TarInfo(name)
                 entry.size = len(data)
                 tar.addfile(entry, io.BytesIO(data))
-        args = (self.path, home, hub, *look_for)
-        return self.shell.script(f"create {self.path}", _CREATE, *args, stdin=archive.getvalue()).splitlines()
+        return archive.getvalue()
+
+    @property
+    def label(self) -> dict[str, Any]:
+        """The node's processes or container carry this, so that they are found even if the folder is deleted."""
+        return {key: self.record[key] for key in _LABELLED}
 
     def save_logs(self, destination: Path) -> None:
-        """Copy the logs to the controller. Needs no supervisor."""
-        destination.mkdir(parents=True, exist_ok=True)
+        """Copy the logs to the controller, masked and private. This needs neither the supervisor nor the secrets."""
+        private.make_folder(destination)
         packed = destination / "logs.tar"
+        try:
+            self._copy(packed, destination)
+        finally:
+            packed.unlink(missing_ok=True)
+            copies = Files(str(destination))
+            guessed = set() if "origin" in self.record else _likely_secrets(destination)
+            copies.secrets = frozenset(secrets_in_copy(str(destination)) | guessed)
+            copies.mask_in_place(["**"])
+            private.close_to_others(destination)
+
+    def _copy(self, packed: Path, destination: Path) -> None:
         with packed.open("wb") as file:
             result = self.shell.run(["sh", "-c", _ARCHIVE, "sh", self.path], on_stdout=file.write, timeout=60)
         if result.status:
@@ -80,10 +106,24 @@ class NodeFolder:
                 for member in tar:
                     if member.isfile() and not member.name.startswith("/") and ".." not in member.name.split("/"):
                         tar.extract(member, destination, set_attrs=False, **_SAFE)
-        packed.unlink()
 
     def delete(self) -> None:
         self.shell.script(f"remove {self.path}", _DELETE, self.path, self.record.get("ray_temp", ""), timeout=120)
+
+
+def delete_stub(shell: Shell, path: str) -> None:
+    """Delete a folder that had no whole record, unless a start that was under way has finished it since."""
+    shell.script(f"remove {path}", '[ "$(tail -c 1 "$1/node.json" 2>/dev/null)" != } ] || exit 0\n' + _DELETE, path, "")
+
+
+def _likely_secrets(folder: Path) -> set[bytes]:
+    """Return this shell's secrets and all that is shaped like a token, for a node that wrote no masks."""
+    found = {os.fsencode(value) for name, value in os.environ.items() if is_secret(name) and len(value) >= MIN_LENGTH}
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            while text := b"".join(file.readlines(1 << 20)):
+                found.update(match[0] for shape in TOKEN_SHAPES for match in re.finditer(rb"\b" + shape.encode(), text))
+    return found
 
 
 _SAFE: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}

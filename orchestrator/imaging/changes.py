@@ -55,6 +55,12 @@ def code_of(image: Image | None, say: Callable[[str], None]) -> Code:
     return _resolved[key]
 
 
+def forget_local(image: Image | None) -> None:
+    """Have a checkout or a patch file read again. A program that uses the API may edit them between two servers."""
+    if image and (image.source or image.patches):
+        _resolved.pop(image.model_dump_json(), None)
+
+
 def _resolve(image: Image, say: Callable[[str], None]) -> Code:
     if image.ref or image.source:
         source = resolve(image, say)

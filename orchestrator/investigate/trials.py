@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator.errors import BedError, BuildError
 from orchestrator.hosts.pool import Pool
 from orchestrator.matrix.prepare import Prepared
-from orchestrator.matrix.resume import finished_attempts, settings_key, software_key
+from orchestrator.matrix.resume import finished_attempts, settings_key, software_keys
 from orchestrator.matrix.runner import Runner
 from orchestrator.matrix.session import Session
 from orchestrator.plan.cells import Cell, digest
@@ -98,7 +98,8 @@ class Trials:
         prepared, results = self.prepare(cell), self.runner.results
         if cell.id not in results.cells:
             earlier = finished_attempts(self.runner.run, cell, results.rules)
-            results.add(cell, settings_key(cell), software_key(cell, prepared.software), earlier)
+            keys = software_keys(self.runner.run, [cell], prepared, {cell.id: earlier}, self.runner.progress)
+            results.add(cell, settings_key(cell), keys[cell.id], earlier)
         for tries_left in (2, 1, 0):
             judged = [one for one in results.attempts(cell) if one[1].outcome != "inconclusive"]
             if len(judged) > self._given[cell.id]:

@@ -1,21 +1,28 @@
 """What an earlier controller left: finished attempts in the run folder, and nodes on the hosts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.cluster.contents import changed
 from orchestrator.cluster.find import recorded_nodes
 from orchestrator.cluster.node import Node
+from orchestrator.cluster.unrunnable import complaint_in
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
+from orchestrator.matrix.prepare import Prepared
+from orchestrator.matrix.results import Earlier
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.progress import Progress
 from orchestrator.store.evidence import Evidence
-from orchestrator.store.run import RunFolder
+from orchestrator.store.files import read_json, write_json
+from orchestrator.store.run import FORMAT, RunFolder
 from orchestrator.verdict.judge import Verdict, judge
 from orchestrator.verdict.logs import Rules
+
+_CONTENTS = "contents.json"
 
 
 def settings_key(cell: Cell) -> str:
@@ -27,7 +34,43 @@ def settings_key(cell: Cell) -> str:
     return digest([cell.cluster_key, values, cell.references], 16)
 
 
-def software_key(cell: Cell, software: Software) -> str:
+def software_keys(
+    run: RunFolder, cells: Sequence[Cell], prepared: Prepared, earlier: Earlier, progress: Progress
+) -> dict[str, str]:
+    """Return each cell's key. It is an earlier attempt's if the software and the named files are as they were then."""
+    stored = read_json(run.path / _CONTENTS)
+    known = stored.get("keys", {}) if isinstance(stored, dict) else {}
+    keys, contents = {}, prepared.contents(cells)
+    edited: dict[str, None] = {}
+    for cell in cells:
+        installed = _installed_key(cell, prepared.software)
+        # A name may hold what the run's folder must not, so only its digest is stored.
+        names = contents[cell.id].server | {
+            f"{name}, for the bench": one for name, one in contents[cell.id].bench.items()
+        }
+        files = {digest(name): one for name, one in names.items()}
+        now = {"installed": installed, "files": files}
+        key = entry = digest(now, 16)
+        differing: list[str] = []
+        for _, verdict, old in reversed(earlier.get(cell.id, ())):
+            # An attempt whose key is the software's alone recorded no files. Today's stand for them from now on.
+            name = f"{old}-{settings_key(cell)}" if old == installed else old
+            then = known.get(name, now if old == installed else None)
+            if then and then["installed"] == installed:
+                differing = changed(then["files"], files, verdict.outcome == "pass")
+                if not differing:
+                    key, entry = old, name
+                    break
+        edited |= {name: None for name in names if digest(name) in differing}
+        keys[cell.id] = key
+        known.setdefault(entry, now)
+    write_json(run.path / _CONTENTS, {"format": FORMAT, "keys": known})
+    if edited:
+        progress.say(run.hide(f"cells run again, because these have changed: {'; '.join(list(edited)[:4])}"))
+    return keys
+
+
+def _installed_key(cell: Cell, software: Software) -> str:
     """Changes with what the names in the files stood for: the image's content, the packages, the model's commit."""
     lock = {key: software.lock.get(key) for key in ("content", "overlay", "packages")}
     return digest([lock, software.lock.get("models", {}).get(cell.settings.model)], 16)
@@ -40,7 +83,8 @@ def finished_attempts(run: RunFolder, cell: Cell, rules: Rules) -> list[tuple[Pa
         evidence = Evidence.read(folder)
         if evidence and evidence.settings_key == settings_key(cell) and not (folder / "retried").exists():
             verdict = judge(folder, rules)
-            if verdict.outcome != "inconclusive":
+            never_ran = verdict.outcome == "start_failure" and any(map(complaint_in, folder.glob("nodes/*/serve.log")))
+            if verdict.outcome != "inconclusive" and not never_ran:
                 found.append((folder, verdict, evidence.software_key))
     return found
 

@@ -10,8 +10,8 @@ from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import check
 from orchestrator.matrix.options import Options
 from orchestrator.matrix.parallel import run_side_by_side
-from orchestrator.matrix.results import Results
-from orchestrator.matrix.resume import finished_attempts, had_other_settings, settings_key, software_key
+from orchestrator.matrix.results import Earlier, Results
+from orchestrator.matrix.resume import finished_attempts, had_other_settings, settings_key, software_keys
 from orchestrator.matrix.runner import Runner
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.schedule import order, select, shard
@@ -55,7 +55,7 @@ def run_matrix(
         try:
             for group in groups:
                 if not runner.should_stop():
-                    _run_group(pool, playbook, group, runner)
+                    _run_group(pool, playbook, group, runner, earlier)
         except KeyboardInterrupt:
             runner.results.interrupted = True
         except OSError as error:
@@ -88,11 +88,12 @@ def _check_inputs(
         check(group[0].topology, progress)
 
 
-def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner) -> None:
+def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner, earlier: Earlier) -> None:
     """The cells of one cluster."""
     results = runner.results
     try:
         prepared = runner.prepare(pool, playbook, cells)
+        keys = software_keys(runner.run, cells, prepared, earlier, runner.progress)
     except BedError as error:
         if any(map(results.tried, cells)):
             results.problems.append(
@@ -101,7 +102,7 @@ def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner
         runner.give_up([cell for cell in cells if results.tried(cell) < cell.settings.repeats], error)
         return
     for cell in cells:
-        results.settle(cell, settings_key(cell), software_key(cell, prepared.software), runner.options.retry_failed)
+        results.settle(cell, settings_key(cell), keys[cell.id], runner.options.retry_failed)
     pending = [cell for cell in cells for _ in range(cell.settings.repeats - results.tried(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
         runner.progress.say(f"keeping {kept} finished cells")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import mmap
 import os
 import stat
 
+RAY_LOGS = "ray/session_2*/logs/**"
+LOGS = ["jobs/**", RAY_LOGS]
 BATCH_BYTES = 4 << 20
 _LEAST_FREE_BYTES = 1 << 20
 
@@ -16,6 +17,11 @@ class Files:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.secrets: frozenset[bytes] = frozenset()
+        self._masked: dict[str, tuple[int, int, frozenset[bytes]]] = {}
+        """Each file's inode, and how far it has been masked in place, and for which secrets."""
+
+    def is_deleted(self) -> bool:
+        return not os.path.exists(os.path.join(self.folder, "node.json"))
 
     def disk_is_full(self) -> bool:
         """Some file systems count no blocks or no inodes, and give 0 for all of them."""
@@ -75,15 +81,20 @@ class Files:
         return data
 
     def mask_in_place(self, patterns: list[str]) -> None:
-        """For logs that outlive the supervisor, which alone knows the secrets."""
-        for path in self._sizes(patterns) if self.secrets else ():
-            with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, path), "r+b") as file:
-                self._mask_file(file.fileno())
+        """Mask what the files have gained since the last call. They may be growing meanwhile."""
+        for path, size in self._sizes(patterns).items() if self.secrets else ():
+            with contextlib.suppress(OSError):
+                inode = os.stat(whole := os.path.join(self.folder, path)).st_ino
+                was, done, secrets = self._masked.get(path, (inode, 0, self.secrets))
+                done = done if (was, secrets) == (inode, self.secrets) and done <= size else 0
+                if done < size:
+                    with open(whole, "r+b", buffering=0) as file:
+                        self._mask_range(file.fileno(), done, size)
+                self._masked[path] = (inode, size, self.secrets)
 
-    def _mask_file(self, descriptor: int) -> None:
-        with mmap.mmap(descriptor, 0) as view:
-            for secret in self.secrets:
-                at = 0
-                while (at := view.find(secret, at)) >= 0:
-                    view[at : at + len(secret)] = b"*" * len(secret)
-                    at += len(secret)
+    def _mask_range(self, descriptor: int, start: int, end: int) -> None:
+        margin = max(map(len, self.secrets))
+        for offset in range(max(0, start - margin), end, BATCH_BYTES):
+            data = os.pread(descriptor, BATCH_BYTES + margin, offset)
+            if (masked := self.mask(data)) != data:
+                os.pwrite(descriptor, masked, offset)

@@ -14,6 +14,7 @@ from typing import Any
 from . import processes, shared_memory
 from .http_get import get
 from .ledger import write_ledger
+from .logs import Logs
 from .processes import MARKER, Process
 
 
@@ -37,8 +38,9 @@ class Job:
 class Jobs:
     """The supervisor is a subreaper, so all that a job starts stays among its descendants, however it forks."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, logs: Logs | None = None) -> None:
         self.folder = folder
+        self.logs = logs
         self.jobs: dict[str, Job] = {}
         self.changed = threading.Condition()
         self.version = 0
@@ -56,7 +58,7 @@ class Jobs:
                 return
             path = os.path.join(self.folder, log)
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "ab") as output:
+            with self.logs.open(path) if self.logs else open(path, "ab") as output:
                 try:
                     child = self._spawn(job.name, argv, job.env, stdout=output, pass_fds=inherit)
                 except OSError as error:
@@ -147,7 +149,7 @@ class Jobs:
         owners = {job.pid: job.name for job in list(self.jobs.values())}
         roots = []
         for one in table.values():
-            if one.parent == os.getpid():
+            if one.parent == os.getpid() and not (self.logs and one.pid == self.logs.pid):
                 owner = owners.get(one.session) or processes.marker(one.pid).partition("/")[2]
                 if names is None or owner in names or (strays and not owner and one.pid not in self._children):
                     roots.append(one.pid)

@@ -39,5 +39,9 @@ def main(folder: str, command: str, args: list[str]) -> int:
     if command == "reap":
         from .ledger import reap
 
-        return reap(folder, float(args[0]))
+        return reap(args[1] if args[1:] else folder, float(args[0]))
+    if command == "write-logs":
+        from .log_writer import write_logs
+
+        return write_logs(folder)
     raise SystemExit(f"unknown command {command}")

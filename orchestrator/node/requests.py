@@ -15,14 +15,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .claims import Claims, port_is_free
-from .files import Files
+from .files import LOGS, Files
 from .http_get import get
 from .jobs import Job, Jobs
+from .logs import Logs
+from .masks import MASKS, write_masks
 
 if TYPE_CHECKING:
     from .probes.desk import Probes
 
-LOGS = ["jobs/**", "ray/session_2*/logs/**"]
 RAY_GRACE = 1.0
 """Ray would drain for up to 30 s, and has nothing to save."""
 # Ray's settings come from the plan alone: an inherited address or token would join another cluster.
@@ -36,10 +37,11 @@ class RefusedError(Exception):
 
 
 class Node:
-    def __init__(self, folder: str, record: dict[str, Any]) -> None:
+    def __init__(self, folder: str, record: dict[str, Any], logs: Logs) -> None:
         self.folder = folder
         self.record = record
-        self.jobs = Jobs(folder)
+        self.logs = logs
+        self.jobs = Jobs(folder, logs)
         self.files = Files(folder)
         self.claims = Claims({key: record[key] for key in ("owner", "topology", "since")})
         self.finished = threading.Event()
@@ -88,7 +90,8 @@ class Node:
             "python": sys.executable,
             "visible_gpus": self.inherited.get("CUDA_VISIBLE_DEVICES"),
             "kept": self.kept,
-            "held_by": self.holder and {key: self.holder[key] for key in ("owner", "since")},
+            "held_by": self.holder and {key: self.holder.get(key) for key in ("owner", "since", "origin")},
+            "silent_s": time.monotonic() - self.heard,
             "attached": bool(self.holder) and (self.holder or {}).get("id") in list(self.lines.values()),
             "memo": self.memo,
             **self.op_poll(),
@@ -125,6 +128,8 @@ class Node:
         self.op_write(files)
         self.env = {**self.inherited, **env}
         self.files.secrets |= {secret.encode() for secret in secrets}
+        self.logs.hide(self.files.secrets)
+        write_masks(self.folder, self.files.secrets)
         return self.op_poll()
 
     def op_environment(self) -> dict[str, Any]:
@@ -173,6 +178,10 @@ class Node:
         """Why the engine is not to blame for what it does here now."""
         if self.finished.is_set():
             return "the node is shutting down, as when Docker or its host stops. Check the host."
+        if self.files.is_deleted():
+            return "the node's folder was deleted, and its logs with it. Leave ORCHESTRATOR_HOME in place during a run."
+        if self.logs.has_ended():
+            return "the process that writes the node's logs was killed. Check the host."
         if self.files.disk_is_full():
             return "the disk that holds the node's logs is full. Free space on the host."
         return None
@@ -211,6 +220,7 @@ class Node:
             self._probes.stop_watching()
 
     def op_fetch(self, patterns: list[str], offsets: dict[str, int], final: bool) -> dict[str, Any]:
+        self.logs.flush()
         pieces, data, left = self.files.fetch(patterns, offsets, final)
         return {"pieces": pieces, "data": data, "left": left}
 
@@ -241,8 +251,9 @@ class Node:
         self.jobs.stop(["bench"], grace)
         self.jobs.stop(["serve"], grace, strays=True)
         left = self.jobs.stop(None, min(grace, RAY_GRACE))
+        self.logs.flush()
         self.files.mask_in_place(LOGS)
-        for path in (self.record["ray_temp"], os.path.join(self.folder, "ray.token")):
+        for path in (self.record["ray_temp"], *(os.path.join(self.folder, name) for name in ("ray.token", MASKS))):
             with contextlib.suppress(OSError):
                 os.unlink(path)
         return {"left": left}

@@ -14,6 +14,8 @@ import traceback
 from typing import Any
 
 from . import identity
+from .ledger import LABEL
+from .logs import Logs
 from .requests import Node, RefusedError
 from .wire import SOCKET
 
@@ -34,11 +36,12 @@ def supervise(folder: str, detach: bool) -> int:
             return 0
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        log = os.open("supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        log = os.open("supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(log, 1)
         os.dup2(log, 2)
     identity.become_subreaper()
-    node = Node(folder, record)
+    logs = Logs(folder, os.environ.pop(LABEL, ""))
+    node = Node(folder, record, logs)
     for number in _ENDING:
         signal.signal(number, lambda *_: threading.Thread(target=node.finished.set).start())
     threading.Thread(target=_accept, args=(listener, node), daemon=True).start()
@@ -50,6 +53,7 @@ def supervise(folder: str, detach: bool) -> int:
         node.op_shutdown()
         with contextlib.suppress(OSError):
             os.unlink(SOCKET)
+        logs.close()
         for number in _ENDING:  # A thread that the handler started while Python exits would never run.
             signal.signal(number, signal.SIG_IGN)
     return 0

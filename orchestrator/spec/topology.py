@@ -4,11 +4,11 @@ import ipaddress
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, PrivateAttr, model_validator
 
 from orchestrator.errors import InputError
 from orchestrator.spec.checks import CheckName
@@ -142,6 +142,14 @@ class SshOptions(Model):
     accept_new_host_keys: bool = False
 
 
+@dataclass(frozen=True)
+class Source:
+    """The file that a topology was read from. It has no part in whether two topologies are equal."""
+
+    path: Path = field(default=Path(), compare=False)
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
+
+
 class Topology(Model):
     name: Name
     description: str = ""
@@ -163,6 +171,11 @@ class Topology(Model):
     guarded: bool = False
     """For a stranger's code: nodes get no secret that the playbook does not name, and no lasting folder to write."""
     ssh: SshOptions = Field(default_factory=SshOptions)
+    _source: Source = PrivateAttr(default_factory=Source)
+
+    @property
+    def source(self) -> Source:
+        return self._source
 
     @property
     def head(self) -> str:
@@ -228,6 +241,7 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
         topology = _with_hosts(topology, hosts)
     if problems := problems + _node_problems(topology, document):
         raise InputError(in_file_order(problems))
+    topology._source = Source(document.path.resolve(), document.data)
     return TopologyFile(topology, document)
 
 

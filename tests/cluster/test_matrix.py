@@ -122,8 +122,8 @@ def test_an_earlier_run_is_never_overwritten(user):
 
 
 @pytest.mark.slow
-def test_a_missing_program_is_a_start_failure_for_every_cell_of_that_server(user):
-    cells = user.matrix(user.playbook(command="no-such-server", matrix={"bench.seed": [1, 2]}), status=1)
-    assert [cell["outcome"] for cell in cells] == ["start_failure"] * 2
+def test_a_missing_program_is_not_the_engines_failure_for_every_cell_of_that_server(user):
+    cells = user.matrix(user.playbook(command="no-such-server", matrix={"bench.seed": [1, 2]}), status=3)
+    assert [cell["outcome"] for cell in cells] == ["inconclusive"] * 2
     assert user.events().count("server_started") == 1
     assert "cannot run no-such-server" in user.read(cells[1], "nodes/a/serve.log")

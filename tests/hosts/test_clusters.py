@@ -8,7 +8,7 @@ import pytest
 
 import orchestrator
 from tests.hosts.remote import Remote
-from tests.user import ENDLESS, FAKE_ENGINE, eventually
+from tests.user import ENDLESS, FAKE_ENGINE, eventually, fake_command
 
 pytestmark = pytest.mark.lab
 AWKWARD = ['it\'s "quoted"', "two  spaces", "$(touch /tmp/pwned) `id` $HOME", '{"a": [1, "b c"]}', "é\\n*", "l1\nl2"]
@@ -223,10 +223,27 @@ def test_a_lost_host_is_inconclusive_and_down_names_it(alice, lab):
     alice.assert_nothing_left()
 
 
-def test_down_kills_what_ignores_sigterm_and_finds_a_container_whose_folder_is_gone(alice, lab):
-    alice.run("up", "pair.yaml", "--serve", alice.playbook(serve={"fake-ignore-sigterm": True}))
+@pytest.mark.parametrize("runtime", ["docker", "process"])
+def test_down_kills_what_ignores_sigterm_and_finds_a_node_whose_folder_is_gone(alice, lab, runtime):
+    playbook = alice.playbook(topology=alice.topology(runtime=runtime), serve={"fake-ignore-sigterm": True})
+    alice.run("up", "pair.yaml", "--serve", playbook)
     lab.hosts[1].sh("rm -r ~alice/.cache/orchestrator/clusters")
     alice.run("down", "pair.yaml", "--grace", "0.5")
+    alice.assert_nothing_left()
+
+
+def test_another_machine_sees_an_edited_script_and_an_edited_file_ends_the_host_that_it_dropped(alice, lab, tmp_path):
+    for host in lab.hosts:
+        host.sh("mkdir -p ~/code; echo 'exec \"$@\"' >~/code/run.sh", user="alice")
+    elsewhere = Remote(tmp_path / "another-machine", lab)
+    for one in (alice, elsewhere):
+        command = f"sh /app/run.sh {fake_command('/opt/fake_engine')}"
+        one.playbook(topology=one.topology(mounts=["~/code:/app"]), command=command)
+    alice.run("up", "pair.yaml", "--serve", "play.yaml")
+    assert elsewhere.json("up", "pair.yaml", "--serve", "play.yaml")["changed"] is False
+    lab.hosts[1].sh("echo '# edited' >>~/code/run.sh", user="alice")
+    assert "/app/run.sh on host2" in elsewhere.run("up", "pair.yaml", "--serve", "play.yaml", status=2).stderr
+    assert len(alice.json("down", alice.topology(nodes={"host1": f"alice@{lab.hosts[0].alias}"}))["removed"]) == 2
     alice.assert_nothing_left()
 
 

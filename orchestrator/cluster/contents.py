@@ -1,0 +1,125 @@
+"""A playbook names scripts, models and other files on the hosts. This module learns what they hold now."""
+
+import json
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.errors import BedError
+from orchestrator.hosts.fanout import fan_out
+from orchestrator.hosts.pool import Host
+from orchestrator.imaging.software import Software
+from orchestrator.imaging.survey import node_script
+from orchestrator.node.fingerprint import ABSENT, Request
+from orchestrator.plan.cells import Cell
+from orchestrator.plan.commands import plan_server
+from orchestrator.plan.mounts import model_paths, named_models
+from orchestrator.plan.sites import assumed_sites
+from orchestrator.plan.tools import tool_argv
+from orchestrator.plan.words import Word, is_output, words_of
+from orchestrator.secrets import is_secret
+
+# The working folder is taken off the path first, since a file there may have the name of a standard module.
+_RUN = "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])"
+_IN_A_CONTAINER = """image=$1 sources=$2 IFS='
+'
+shift 2
+set -f -- --entrypoint=python3 "$image" "$@"
+for source in $sources; do [ ! -e "$source" ] || set -- --volume "$source:$source:ro" "$@"; done
+exec docker run --rm --interactive --network=none --user="$(id -u)" "$@"
+"""
+
+Digests = dict[str, str]
+"""The keys read `NAME on NODE`."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    server: Digests
+    bench: Digests
+
+
+def changed(before: Digests, now: Digests, passed: bool = True) -> list[str]:
+    """Return the names that differ. A file that was absent when the server worked is one that the server wrote."""
+    return [name for name, was in before.items() if now.get(name, ABSENT) != was and (was != ABSENT or not passed)]
+
+
+def read_contents(hosts: Mapping[str, Host], cells: Sequence[Cell], software: Software) -> dict[str, Contents]:
+    """Return them by cell, after at most one round trip to each host."""
+    servers = {cell.server_key: cell for cell in cells}
+    asked = {key: _server_requests(cell, hosts) for key, cell in servers.items()}
+    benches = {cell.id: _bench_requests(cell, hosts) for cell in cells}
+    wanted: dict[Host, dict[str, None]] = {}
+    for requests in (*asked.values(), *benches.values()):
+        for node, request in requests.items():
+            wanted.setdefault(hosts[node], {})[request] = None
+    pythons = {host: software.pythons[name] for name, host in hosts.items()}
+    answers = fan_out(wanted, lambda host: _ask(host, pythons[host], software.image, list(wanted[host]))).unwrap()
+
+    def digests(requests: dict[str, str]) -> Digests:
+        found = {node: answers[hosts[node]][request] for node, request in requests.items()}
+        return {f"{name} on {node}": value for node, files in found.items() for name, value in files.items()}
+
+    served = {key: digests(requests) for key, requests in asked.items()}
+    return {cell.id: Contents(served[cell.server_key], digests(benches[cell.id])) for cell in cells}
+
+
+def _server_requests(cell: Cell, hosts: Mapping[str, Host]) -> dict[str, str]:
+    models = [Word("model", name) for name in named_models(cell).values()]
+    requests: dict[str, str] = {}
+    for plan in plan_server(cell, assumed_sites(cell.topology)):
+        words = [word for word in words_of(plan.serve or ["vllm"]) if Word("model", word.name) not in models]
+        requests |= _request(cell, plan.name, hosts[plan.name], [*words, *models])
+    return requests
+
+
+def _bench_requests(cell: Cell, hosts: Mapping[str, Host]) -> dict[str, str]:
+    argv, head = tool_argv(cell), cell.topology.head
+    return _request(cell, head, hosts[head], list(words_of(argv))) if argv else {}
+
+
+def _request(cell: Cell, node: str, host: Host, words: list[Word]) -> dict[str, str]:
+    """Return the node's request as JSON, or nothing for a container that sees none of the host's files."""
+    topology, mounts = cell.topology, None
+    if topology.runtime == "docker":
+        mounts = [[path, path] for path in model_paths(cell)]
+        mounts += [
+            [one.target, host.facts.expand(one.source)] for one in (*topology.mounts, *topology.nodes[node].mounts)
+        ]
+        if not mounts:
+            return {}
+    env = topology.env | cell.settings.env | topology.nodes[node].env
+    words = words + [Word("file", value) for name, value in env.items() if not is_output(name) and not is_secret(name)]
+    start = [os.getcwd()] if host.local and mounts is None else []
+    moved = [posixpath.join(*start, word.name) for word in words if word.role == "cd"]
+    folders = [folder for folder in (*reversed(moved), *start) if folder.startswith("/")]
+    if mounts and any(word.role in ("script", "module") and word.name[:1] != "/" for word in words):
+        folders += [target for target, _ in mounts]  # The image's working folder may be any of them.
+    named = [
+        ["path" if word.role == "script" else word.role, word.name]
+        for word in words
+        if word.role != "cd" and (word.role == "script" or not word.name.isdecimal()) and "\0" not in word.name
+    ]
+    inherited = os.environ.get("PYTHONPATH", "") if start else ""
+    path, python_path = (
+        [posixpath.join(*start, folder) for folder in text.split(":") if folder]
+        for text in (env.get("PATH", ""), env.get("PYTHONPATH", inherited))
+    )
+    return {node: json.dumps(Request(words=named, folders=folders, mounts=mounts, path=path, python_path=python_path))}
+
+
+def _ask(host: Host, python: str, image: str | None, requests: list[str]) -> dict[str, dict[str, str]]:
+    """A Docker host needs no Python of its own, so the image's is the second choice."""
+    commands = [[python]]
+    if image:
+        sources = {source for request in requests for _, source in json.loads(request)["mounts"]}
+        contained = ["sh", "-c", _IN_A_CONTAINER, "sh", image, "\n".join(sorted(sources))]
+        commands = [*([[host.facts.python]] if host.facts.python else []), contained]
+    for command in commands:
+        argv = [*command, "-B", "-E", "-c", _RUN, node_script("fingerprint.py")]
+        result = host.shell.run(argv, f"[{','.join(requests)}]".encode(), timeout=300)
+        if result.status == 0:
+            return dict(zip(requests, json.loads(result.text.strip().rpartition("\n")[2]), strict=True))
+    said = result.stderr.rpartition("\n")[2] or f"status {result.status}"
+    raise BedError(f"{host}: could not look at the playbook's files: {said}. Check the host's Python.")

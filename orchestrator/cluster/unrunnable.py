@@ -1,0 +1,68 @@
+"""A command that could not be run never reached the engine, so its failure is not the engine's."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from orchestrator.cluster.node import Node
+from orchestrator.cluster.watch import Watcher
+from orchestrator.plan.words import words_of
+from orchestrator.store.evidence import Ending
+
+_EDGE_BYTES = 8192
+_REMEDY = "Correct the path in `command`, or put the file on the node."
+# An interpreter says these before it runs anything. An engine's own failed import comes with a traceback instead.
+_INTERPRETER = re.compile(
+    r"\S*python[\w.]*: (can't open file|No module named|Error while finding module spec|can't find '__main__').*"
+    r"|\w*Error: cannot run .*"
+    r"|.*Error loading ASGI app\. Could not import module .*"
+    r"|Error: Cannot find module '/.*"
+)
+# A script may go on after one of these, so it counts only as the last line.
+_SHELL = re.compile(
+    r"(\S+: (line )?\d+|(\S*/)?(\w{0,2}sh|env|nohup|timeout|taskset|numactl|nice|stdbuf|setsid)): "
+    r".*(not found|No such file( or directory)?|Permission denied|Is a directory|Exec format error)"
+)
+_MISSING = """for word do
+    name=${word#*:}
+    case $word in
+        program:*/*) [ -f "$name" ] && [ -x "$name" ] ;;
+        program:*) command -v "$name" ;;
+        script:*) [ -r "$name" ] ;;
+        module:*) python3 -c 'import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))' "$name" ;;
+        cd:*) cd "$name" ;;
+    esac >/dev/null 2>&1 || { printf %s "$name"; break; }
+done"""
+
+
+def complaint_in(log: Path) -> str | None:
+    """Return the line in which an interpreter or a shell says that it could not run what the command names."""
+    try:
+        with log.open("rb") as file:
+            start = file.read(_EDGE_BYTES).decode(errors="replace").partition("Traceback (most recent")[0]
+            file.seek(max(0, log.stat().st_size - _EDGE_BYTES))
+            last = file.read().decode(errors="replace").strip().rpartition("\n")[2]
+    except OSError:
+        return None
+    said = [line for line in (*start.splitlines(), last) if _INTERPRETER.fullmatch(line)]
+    return said[0] if said else last if _SHELL.fullmatch(last) else None
+
+
+def ending_of(watcher: Watcher, exits: list[dict[str, Any]]) -> Ending:
+    """Return the ending of a start in which these jobs exited."""
+    watcher.collect(final=True)
+    for name in (one["node"] for one in exits if one["job"] == "serve"):
+        node, log = watcher.cluster.nodes[name], watcher.folder / "nodes" / name / "serve.log"
+        said = complaint_in(log)
+        if not said and not (log.exists() and log.stat().st_size):  # The command sends its output elsewhere.
+            said = _missing(node, node.link.call("poll")["jobs"]["serve"]["note"].get("argv", ()))
+        if said:
+            return Ending("bed", f"{name}: the server's command could not be run: {said}. {_REMEDY}")
+    return Ending("exit", exits=exits)
+
+
+def _missing(node: Node, argv: Iterable[str]) -> str | None:
+    words = [f"{word.role}:{word.name}" for word in words_of(list(argv)) if re.fullmatch(r"[\w./ +-]+", word.name)]
+    name = node.link.call("run", takes=30, argv=["sh", "-c", _MISSING, "sh", *words], limit=30)
+    return f"{name['output']} does not exist or cannot be run" if name["status"] == 0 and name["output"] else None
