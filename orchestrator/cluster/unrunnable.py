@@ -1,7 +1,7 @@
 """A command that could not be run never reached the engine, so its failure is not the engine's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,18 @@ _EDGE_BYTES = 8192
 _REMEDY = "Correct the path in `command`, or put the file on the node."
 # An interpreter says these before it runs anything. An engine's own failed import comes with a traceback instead.
 _INTERPRETER = re.compile(
-    r"\S*python[\w.]*: (can't open file|No module named|Error while finding module spec|can't find '__main__').*"
+    r"(/.*/|\S*)python[\w.]*: (can't open file|No module named|Error while finding module spec|can't find '__main__').*"
     r"|\w*Error: cannot run .*"
     r"|.*Error loading ASGI app\. Could not import module .*"
     r"|Error: Cannot find module '/.*"
+    r"|error: Failed to spawn: .*"
 )
 # A script may go on after one of these, so it counts only as the last line.
 _SHELL = re.compile(
     r"(\S+: (line )?\d+|(\S*/)?(\w{0,2}sh|env|nohup|timeout|taskset|numactl|nice|stdbuf|setsid)): "
     r".*(not found|No such file( or directory)?|Permission denied|Is a directory|Exec format error)"
 )
+_STATUSES = {"program": (126, 127), "script": (2, 126, 127), "module": (1,)}
 _MISSING = """for word do
     name=${word#*:}
     case $word in
@@ -52,17 +54,24 @@ def complaint_in(log: Path) -> str | None:
 def ending_of(watcher: Watcher, exits: list[dict[str, Any]]) -> Ending:
     """Return the ending of a start in which these jobs exited."""
     watcher.collect(final=True)
-    for name in (one["node"] for one in exits if one["job"] == "serve"):
+    for name, status in ((one["node"], one["status"]) for one in exits if one["job"] == "serve"):
         node, log = watcher.cluster.nodes[name], watcher.folder / "nodes" / name / "serve.log"
         said = complaint_in(log)
         if not said and not (log.exists() and log.stat().st_size):  # The command sends its output elsewhere.
-            said = _missing(node, node.link.call("poll")["jobs"]["serve"]["note"].get("argv", ()))
+            said = _missing(node, node.link.call("poll")["jobs"]["serve"]["note"].get("argv", ()), status)
         if said:
             return Ending("bed", f"{name}: the server's command could not be run: {said}. {_REMEDY}")
     return Ending("exit", exits=exits)
 
 
-def _missing(node: Node, argv: Iterable[str]) -> str | None:
-    words = [f"{word.role}:{word.name}" for word in words_of(list(argv)) if re.fullmatch(r"[\w./ +-]+", word.name)]
+def _missing(node: Node, argv: Sequence[str], status: int) -> str | None:
+    """Look on the node for what the command names, as far as its words can be read without a shell."""
+    words = []
+    for role, text in words_of(argv):
+        plain = re.fullmatch(r"[\w./ +-]+", text)
+        if (role == "cd" and not plain) or text in (".", "source", "export"):
+            break
+        if plain and (role == "cd" or status in _STATUSES.get(role, ())):
+            words.append(f"{role}:{text}")
     name = node.link.call("run", takes=30, argv=["sh", "-c", _MISSING, "sh", *words], limit=30)
     return f"{name['output']} does not exist or cannot be run" if name["status"] == 0 and name["output"] else None

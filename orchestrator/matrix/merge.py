@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.matrix.resume import merge_contents
 from orchestrator.matrix.summary import exit_status, write_summary
 from orchestrator.report import write_reports
 from orchestrator.store.files import read_json, write_json
@@ -49,6 +50,7 @@ def merge(folders: Sequence[Path], out: Path) -> dict[str, Any]:
     merged = {"format": FORMAT, "playbook": first["playbook"], "folder": str(out), "finished": True}
     merged |= {"exit_status": exit_status(cells, problems), "problems": problems, "shard": None, "cells": cells}
     write_json(out / "lock.json", lock)
+    merge_contents(folders, out)
     write_summary(out, merged)
     write_reports(out, merged)
     return merged

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from orchestrator.cluster.contents import changed
 from orchestrator.cluster.find import recorded_nodes
@@ -38,8 +39,7 @@ def software_keys(
     run: RunFolder, cells: Sequence[Cell], prepared: Prepared, earlier: Earlier, progress: Progress
 ) -> dict[str, str]:
     """Return each cell's key. It is an earlier attempt's if the software and the named files are as they were then."""
-    stored = read_json(run.path / _CONTENTS)
-    known = stored.get("keys", {}) if isinstance(stored, dict) else {}
+    known = _recorded_contents(run.path)
     keys, contents = {}, prepared.contents(cells)
     edited: dict[str, None] = {}
     for cell in cells:
@@ -68,6 +68,17 @@ def software_keys(
     if edited:
         progress.say(run.hide(f"cells run again, because these have changed: {'; '.join(list(edited)[:4])}"))
     return keys
+
+
+def _recorded_contents(folder: Path) -> dict[str, Any]:
+    stored = read_json(folder / _CONTENTS)
+    return dict(stored.get("keys", {})) if isinstance(stored, dict) else {}
+
+
+def merge_contents(shards: Sequence[Path], out: Path) -> None:
+    """Give a merged run its shards' digests, so that it can be resumed."""
+    known = {key: entry for folder in shards for key, entry in _recorded_contents(folder).items()}
+    write_json(out / _CONTENTS, {"format": FORMAT, "keys": known})
 
 
 def _installed_key(cell: Cell, software: Software) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -159,3 +160,15 @@ def test_a_command_that_cannot_run_is_no_start_failure(user):
 def test_an_engines_own_missing_file_is_still_its_failure(tmp_path, log, never_ran):
     (tmp_path / "serve.log").write_text(log + "\n")
     assert bool(complaint_in(tmp_path / "serve.log")) is never_ran
+
+
+def test_a_checkout_that_the_environment_points_to_counts(user):
+    repo = engine.install(user.folder)
+    (site,) = user.folder.glob("venv/lib/*/site-packages")
+    shutil.rmtree(site / "vllm")
+    (site / "editable.pth").write_text(str(repo.path))
+    (repo.path / "vllm/__init__.py").touch()
+    engine.playbook(user)
+    before = digests(user, software := Software({"a": str(user.folder / "venv/bin/python")}))
+    (repo.path / "vllm/model.py").write_text("# edited")
+    assert changed(before, digests(user, software)) == ["module vllm on a"]

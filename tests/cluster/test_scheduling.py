@@ -95,6 +95,7 @@ def test_shards_merge_and_a_missing_one_is_no_pass(user):
     merged = user.json("matrix", "merge", "s2", "s1", "s3", "--out", "all")
     assert [cell["id"] for cell in merged["cells"]] == [cell["id"] for cell in user.json("plan", playbook)["cells"]]
     assert all(user.read(cell, "requests.jsonl", "all") for cell in merged["cells"])
+    assert {cell["folder"][-1] for cell in user.matrix(playbook, "--resume", out="all")} == {"1"}
     assert user.json("matrix", "merge", "s1", "s3", "--out", "part", status=3)["problems"] == [
         "shard 2 of 3 is missing."
     ]
