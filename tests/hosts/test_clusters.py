@@ -238,7 +238,7 @@ def test_another_machine_sees_an_edited_script_and_an_edited_file_ends_the_host_
     elsewhere = Remote(tmp_path / "another-machine", lab)
     for one in (alice, elsewhere):
         command = f"sh /app/run.sh {fake_command('/opt/fake_engine')}"
-        one.playbook(topology=one.topology(mounts=["~/code:/app"]), command=command)
+        one.playbook(topology=one.topology(mounts=["~/code:/app", "/opt/fake_engine"]), command=command)
     alice.run("up", "pair.yaml", "--serve", "play.yaml")
     assert elsewhere.json("up", "pair.yaml", "--serve", "play.yaml")["changed"] is False
     lab.hosts[1].sh("echo '# edited' >>~/code/run.sh", user="alice")
