@@ -67,16 +67,17 @@ def dataset_file(bench: Bench) -> tuple[str, str] | None:
     """The name and text of the file for the head: the entries that the bench can need, in the order of their use."""
     if not bench.dataset:
         return None
-    recorded = bench.dataset_name == "recorded"
-    entries = list(bench.dataset.entries) if recorded else bench.dataset.shuffled(bench.seed)
-    if bench.dataset_name != "sharegpt":
-        needed = (
-            islice(cycle(entries), bench.num_warmups + bench.num_prompts) if recorded else entries[: bench.num_prompts]
-        )
-        rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in needed)
-        return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
-    spare = entries[: 1000 + 4 * bench.num_prompts]  # Only the head can count tokens, and it drops some.
-    return "dataset.json", json.dumps([{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare])
+    if bench.dataset_name == "sharegpt":
+        # Only the head can count tokens, and it drops some entries.
+        spare = bench.dataset.shuffled(bench.seed, 1000 + 4 * bench.num_prompts)
+        return "dataset.json", json.dumps([{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare])
+    if bench.dataset_name == "recorded":
+        count = bench.num_warmups + bench.num_prompts
+        needed = list(islice(cycle(bench.dataset.first(count)), count))
+    else:
+        needed = list(bench.dataset.shuffled(bench.seed, bench.num_prompts))
+    rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in needed)
+    return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def tool_problems(playbook: Playbook, cell: Cell) -> list[str]:

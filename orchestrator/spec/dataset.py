@@ -1,15 +1,26 @@
-"""A file of prompts: `custom` or `sharegpt` as in `vllm bench serve`, or the `recorded` requests of a bundle."""
+"""A file of prompts: `custom` or `sharegpt` as in `vllm bench serve`, or the `recorded` requests of a bundle.
+
+The file is streamed once to check it, and again when a bench takes entries from it.
+"""
 
 import functools
 import hashlib
-import json
+import io
 import random
 import stat
-from dataclasses import dataclass, field
+from array import array
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
+
+from orchestrator.errors import BedError
+from orchestrator.spec import json_stream
 
 MAX_BYTES = 1 << 30
+
+_LINES_REMEDY = 'Write one {"prompt": "..."} on each line'
+_LIST_REMEDY = 'Write a list of {"conversations": [{"value": "..."}, {"value": "..."}]}'
 
 
 class Entry(NamedTuple):
@@ -21,14 +32,37 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Dataset:
     path: Path
+    kind: str
+    needs_lengths: bool
     digest: str
-    entries: tuple[Entry, ...] = field(repr=False, compare=False)
+    size: int
+    """The number of entries."""
 
-    def shuffled(self, seed: int) -> list[Entry]:
-        """In the order that upstream draws them."""
-        entries = list(self.entries)
-        random.Random(seed).shuffle(entries)
-        return entries
+    def first(self, count: int) -> Sequence[Entry]:
+        """Return at most `count` entries, in the file's order."""
+        return _take(self, count, None)
+
+    def shuffled(self, seed: int, count: int) -> Sequence[Entry]:
+        """Return at most `count` entries, in the order in which upstream draws them."""
+        return _take(self, count, seed)
+
+
+@functools.lru_cache(maxsize=1)
+def _take(dataset: Dataset, count: int, seed: int | None) -> tuple[Entry, ...]:
+    """The last answer is kept, since repeats and neighbouring cells ask for the same entries."""
+    order = array("L", range(dataset.size))
+    if seed is not None:
+        random.Random(seed).shuffle(order)
+    try:
+        with _open(dataset.path) as file:
+            found = dict(_entries(dataset.path, file, dataset.kind, dataset.needs_lengths, set(order[:count])))
+            if _digest(file) == dataset.digest:
+                return tuple(found[index] for index in order[:count])
+    except OSError as error:
+        raise BedError(f"{dataset.path}: can no longer be read: {error.strerror}. Restore it, and run again.") from None
+    except ValueError:
+        pass  # The file was valid when it was planned.
+    raise BedError(f"{dataset.path}: has changed since the run was planned. Run again, and leave the file as it is.")
 
 
 def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
@@ -39,62 +73,82 @@ def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
             raise ValueError(f"{path} is not a file. Name a file of prompts")
         if status.st_size > MAX_BYTES:
             raise ValueError(f"{path} has {status.st_size:,} bytes, over the limit of 1 GiB. Use a part of it")
-        found = _read_once(path, kind, needs_lengths, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        found = _check_once(path, kind, needs_lengths, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. The path starts at the playbook's folder") from None
     except MemoryError:
-        raise ValueError(f"{path} does not fit in this machine's memory. Use a part of it") from None
+        raise ValueError(f"{path} has an entry that does not fit in this machine's memory. Shorten it") from None
     if isinstance(found, str):
         raise ValueError(found)
     return found
 
 
 @functools.lru_cache(maxsize=32)
-def _read_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int, ...]) -> Dataset | str:
-    """The data set or its problem, since every cell of a matrix asks again."""
-    data = path.read_bytes()
+def _check_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int, ...]) -> Dataset | str:
+    """Return the data set or its problem. Both are kept, since every cell of a matrix asks again."""
+    with _open(path) as file:
+        try:
+            size = sum(1 for _ in _entries(path, file, kind, needs_lengths))
+        except UnicodeError:
+            return f"{path}:{_undecodable_line(file)}: this is not UTF-8. Save the file as UTF-8"
+        except ValueError as error:
+            return str(error)
+        if not size:
+            wanted = "conversation of two turns or more" if kind == "sharegpt" else "prompt"
+            return f"{path} holds no {wanted}. Add one"
+        return Dataset(path.absolute(), kind, needs_lengths, _digest(file), size)
+
+
+def _open(path: Path) -> "io.TextIOWrapper[io.BufferedReader]":
+    raw = path.open("rb")
+    return io.TextIOWrapper(raw, "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", newline="\n")
+
+
+def _digest(file: "io.TextIOWrapper[io.BufferedReader]") -> str:
+    file.buffer.seek(0)
+    return hashlib.file_digest(file.buffer, "sha256").hexdigest()
+
+
+def _undecodable_line(file: "io.TextIOWrapper[io.BufferedReader]") -> int:
+    file.seek(0)
+    file.reconfigure(errors="replace")
+    line = 1
+    while text := file.read(1 << 20):
+        before, found, _ = text.partition("\ufffd")
+        line += before.count("\n")
+        if found:
+            break
+    return line
+
+
+def _entries(
+    path: Path, file: TextIO, kind: str, needs_lengths: bool, wanted: Container[int] | None = None
+) -> Iterator[tuple[int, Entry]]:
+    """Yield the wanted entries, or all of them, each with its index."""
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        entries = _conversations(path, text) if kind == "sharegpt" else _lines(path, text, kind, needs_lengths)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        return f"{path}:{line}: this is not UTF-8. Save the file as UTF-8"
-    except ValueError as error:
-        return str(error)
-    if not entries:
-        wanted = "conversation of two turns or more" if kind == "sharegpt" else "prompt"
-        return f"{path} holds no {wanted}. Add one"
-    return Dataset(path.absolute(), hashlib.sha256(data).hexdigest(), tuple(entries))
+        if kind == "sharegpt":
+            yield from (pair for pair in enumerate(_conversations(path, file)) if wanted is None or pair[0] in wanted)
+            return
+        for index, (number, line) in enumerate(json_stream.lines(file)):
+            if wanted is None or index in wanted:
+                item = json_stream.parse_line(number, line)
+                yield index, _prompt(path, number, _recorded(item) if kind == "recorded" else item, needs_lengths)
+    except json_stream.JsonError as error:
+        remedy = _LIST_REMEDY if kind == "sharegpt" else _LINES_REMEDY
+        raise ValueError(f"{path}:{error.line}: {error}. {remedy}") from None
 
 
-def _parse(path: Path, text: str, first_line: int, remedy: str) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}:{first_line + error.lineno - 1}: this is not JSON ({error.msg}). {remedy}") from None
-    except ValueError:
-        raise ValueError(f"{path}:{first_line}: a number here has too many digits. {remedy}") from None
-    except RecursionError:
-        raise ValueError(f"{path}:{first_line}: this nests too deeply. {remedy}") from None
-
-
-def _lines(path: Path, text: str, kind: str, needs_lengths: bool) -> list[Entry]:
-    remedy, entries = 'Write one {"prompt": "..."} on each line', []
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        item = _parse(path, line, number, remedy)
-        if kind == "recorded":
-            item = _recorded(item)
-        if not (isinstance(item, dict) and isinstance(item.get("prompt"), str) and item["prompt"]):
-            raise ValueError(f"{path}:{number}: there is no text under `prompt`. {remedy}")
-        length = str(item.get("output_tokens")).removesuffix(".0")
-        if needs_lengths and not (length.isdecimal() and len(length) < 10 and int(length)):
-            raise ValueError(
-                f"{path}:{number}: `output_tokens` is not a whole number above 0. Give one, or set custom-output-len"
-            )
-        entries.append(Entry(item["prompt"], None, int(length) if needs_lengths else None))
-    return entries
+def _prompt(path: Path, number: int, item: Any, needs_lengths: bool) -> Entry:
+    if not (isinstance(item, dict) and isinstance(item.get("prompt"), str) and item["prompt"]):
+        raise ValueError(f"{path}:{number}: there is no text under `prompt`. {_LINES_REMEDY}")
+    if not needs_lengths:
+        return Entry(item["prompt"])
+    length = str(item.get("output_tokens")).removesuffix(".0")
+    if not (length.isdecimal() and len(length) < 10 and int(length)):
+        raise ValueError(
+            f"{path}:{number}: `output_tokens` is not a whole number above 0. Give one, or set custom-output-len"
+        )
+    return Entry(item["prompt"], None, int(length))
 
 
 def _recorded(request: Any) -> dict[str, Any] | None:
@@ -106,17 +160,12 @@ def _recorded(request: Any) -> dict[str, Any] | None:
         return None
 
 
-def _conversations(path: Path, text: str) -> list[Entry]:
-    remedy = 'Write a list of {"conversations": [{"value": "..."}, {"value": "..."}]}'
-    items, entries = _parse(path, text, 1, remedy), []
-    if not isinstance(items, list):
-        raise ValueError(f"{path}:1: this is not a list. {remedy}")
-    for number, item in enumerate(items, 1):
+def _conversations(path: Path, file: TextIO) -> Iterator[Entry]:
+    for number, item in enumerate(json_stream.items(file), 1):
         turns = item.get("conversations", []) if isinstance(item, dict) else None
         if isinstance(turns, list) and len(turns) < 2:
             continue
         values = [turn.get("value") for turn in turns[:2] if isinstance(turn, dict)] if isinstance(turns, list) else []
         if len(values) < 2 or not all(isinstance(value, str) for value in values):
-            raise ValueError(f"{path}: entry {number} has no text in its first two turns. {remedy}")
-        entries.append(Entry(str(values[0]), values[1]))
-    return entries
+            raise ValueError(f"{path}: entry {number} has no text in its first two turns. {_LIST_REMEDY}")
+        yield Entry(str(values[0]), values[1])

@@ -58,7 +58,7 @@ def test_a_minimize(samples, tmp_path):
 def test_a_bundle(samples, tmp_path):
     with closing(Replay(samples / "repro.tar.gz", None, [], [])) as replay:
         assert CAUSE in replay.plan()[0]
-        assert len(replay.cells[-1].settings.bench.dataset.entries) == 3
+        assert replay.cells[-1].settings.bench.dataset.size == 3
         assert replay.failure["signature"] == command("diagnose", unpack("run", tmp_path, samples))["signature"]
 
 
