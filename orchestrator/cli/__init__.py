@@ -8,8 +8,10 @@ import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 
-from orchestrator import interrupt
+from orchestrator import interrupt, paths
+from orchestrator.cli import streams
 from orchestrator.cli.app import app
 from orchestrator.cli.output import report_error
 from orchestrator.errors import OrchestratorError
@@ -23,16 +25,29 @@ for _name in _MODULES:
     importlib.import_module(f"{__name__}.{_name}")
 
 
+def _run() -> None:
+    try:
+        with paths.needing_a_home():
+            app(prog_name="orchestrator")
+    except streams.OutputClosedError:
+        sys.exit(0)  # This reaches us only from a command that just prints, such as `logs` or `--help`.
+    except OrchestratorError as error:
+        report_error(error)
+        sys.exit(error.exit_status)
+    finally:
+        with suppress(streams.OutputClosedError):
+            sys.stdout.flush()
+
+
 def main() -> None:
     # Most objects are those of modules, which live to the end. Walking them takes a tenth of a second or more.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     interrupt.install()
+    streams.install()
+    paths.settle_account_home()
     try:
-        app(prog_name="orchestrator")
-    except OrchestratorError as error:
-        report_error(error)
-        sys.exit(error.exit_status)
+        _run()
     except KeyboardInterrupt:
         sys.exit(130)
     except OSError as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from orchestrator.cli.streams import OutputClosedError
 from orchestrator.errors import OrchestratorError
 from orchestrator.progress import Progress
 
@@ -25,11 +26,16 @@ def tell(text: str) -> None:
 
 
 def show(text: str) -> None:
-    print(printable(text))
+    _print(printable(text))
 
 
 def show_json(document: Any) -> None:
-    print(json.dumps(document, indent=1 if sys.stdout.isatty() else None))
+    _print(json.dumps(document, indent=1 if sys.stdout.isatty() else None))
+
+
+def _print(text: str) -> None:
+    with suppress(OutputClosedError):  # The command goes on, and ends with its own status.
+        print(text)
 
 
 def report_error(error: OrchestratorError) -> None:

@@ -1,15 +1,21 @@
 """Join this terminal to a command on a node."""
 
+import math
 import os
+import signal
 import sys
 import termios
 import threading
+import time
 import tty
 from contextlib import ExitStack, closing, suppress
 
+from orchestrator.cli.streams import OutputClosedError
 from orchestrator.cluster.node import Node
 from orchestrator.errors import LinkError
 from orchestrator.hosts.shell import CHUNK, Stream
+
+_UNREAD_SECONDS = 2.0
 
 
 def run_attached(node: Node, argv: list[str], with_input: bool) -> int:
@@ -24,14 +30,27 @@ def run_attached(node: Node, argv: list[str], with_input: bool) -> int:
             tty.setraw(0)
         threading.Thread(target=_forward_input, args=(command.stream, with_input), daemon=True).start()
         with suppress(ConnectionResetError):  # It ended with input unread.
-            while data := command.stream.recv(CHUNK):
-                sys.stdout.buffer.write(data)
-                sys.stdout.buffer.flush()
+            if not _forward_output(command.stream):
+                return 128 + signal.SIGPIPE
         status = command.wait(threading.TIMEOUT_MAX / 2)
         command.errors()
     if status is None:
         raise LinkError(f"{node.name}: the link was lost before the command ended. Check the host.")
     return status
+
+
+def _forward_output(stream: Stream) -> bool:
+    """Return False if the command goes on printing after our reader has left, as `yes | head` does."""
+    deadline = math.inf
+    while data := stream.recv(CHUNK):
+        if time.monotonic() > deadline:
+            return False
+        try:
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        except OutputClosedError:
+            deadline = time.monotonic() + _UNREAD_SECONDS
+    return True
 
 
 def _write_error(data: bytes) -> None:
