@@ -16,11 +16,12 @@ def load(
 ) -> "tuple[Playbook, list[Cell]]":
     from orchestrator.plan.cells import unmatched
     from orchestrator.plan.commands import plan_cells
+    from orchestrator.plan.remarks import remarks
     from orchestrator.spec.playbook import load_playbook
 
     playbook = load_playbook(argument, topology, split(hosts), sets or ())
     cells = plan_cells(playbook)
-    for warning in unmatched(playbook, cells):
+    for warning in (*remarks(playbook, cells), *unmatched(playbook, cells)):
         tell(f"warning: {warning}")
     return playbook, cells
 

@@ -15,10 +15,11 @@ from orchestrator.errors import InputError
 from orchestrator.plan.layout import Layout, NoFitError, fit
 from orchestrator.spec.assignments import Assignment
 from orchestrator.spec.image import Image
+from orchestrator.spec.pasted import is_command
 from orchestrator.spec.playbook import Choice, Playbook
 from orchestrator.spec.scalars import interpret, same_value
 from orchestrator.spec.settings import Expectation, Settings
-from orchestrator.spec.topology import Mount, Topology
+from orchestrator.spec.topology import Mount, Parallelism, Topology
 
 _NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
 
@@ -153,7 +154,7 @@ def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:
 def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
     settings = playbook.settings(choice)
     file = playbook.topologies[settings.topology]
-    topology = _resolve(file.topology, settings)
+    topology = _resolve(file.topology, settings, settings.engine == "vllm" and runs_as_pasted(playbook, choice))
     layout, reason = Layout(len(topology.nodes), 1), None
     flags = settings.serve if settings.engine == "vllm" else {}
     pcp, local = flags.get("prefill-context-parallel-size") or 1, flags.get("data-parallel-size-local")
@@ -171,12 +172,19 @@ def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
     return _changed(cell, id=_cell_id(axes), axes=axes)
 
 
-def _resolve(topology: Topology, settings: Settings) -> Topology:
+def runs_as_pasted(playbook: Playbook, choice: Choice) -> bool:
+    """Tell whether `serve` is a whole command. A size that it leaves out is then vLLM's default, not the topology's."""
+    in_base = is_command(playbook.document.data.get("serve"))
+    return in_base or any(one.pasted == "command" for one in (*choice, *playbook.base))
+
+
+def _resolve(topology: Topology, settings: Settings, as_pasted: bool) -> Topology:
     image: Image | None = settings.image or topology.image
     if settings.engine == "custom" and topology.runtime == "process" and not settings.image and image and image.version:
         image = None  # The topology's default vLLM is gigabytes that another server has no use for.
     mounts: tuple[Mount, ...] = topology.mounts + settings.mounts
-    parallelism = topology.parallelism.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
+    defaults = Parallelism() if as_pasted else topology.parallelism
+    parallelism = defaults.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
     launcher = settings.launcher or topology.launcher
     return topology.model_copy(
         update={"image": image, "mounts": mounts, "parallelism": parallelism, "launcher": launcher}

@@ -70,7 +70,9 @@ def dataset_file(bench: Bench) -> tuple[str, str] | None:
     if bench.dataset_name == "sharegpt":
         # Only the head can count tokens, and it drops some entries.
         spare = bench.dataset.shuffled(bench.seed, 1000 + 4 * bench.num_prompts)
-        return "dataset.json", json.dumps([{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare])
+        return "dataset.json", json.dumps(
+            [{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare]
+        )
     if bench.dataset_name == "recorded":
         count = bench.num_warmups + bench.num_prompts
         needed = list(islice(cycle(bench.dataset.first(count)), count))

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from orchestrator.errors import InputError
 from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
+from orchestrator.spec.pasted import bench_notes, is_command, program_note, resolve_repeats
 from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, OutputLen
 from orchestrator.spec.yamlfile import MAX_DEPTH, Document, Key
 
@@ -18,6 +19,8 @@ class Assignment:
     path: KeyPath
     value: Any
     place: str
+    pasted: Literal["command", "flags", ""] = ""
+    """Whether it comes from a whole pasted command, or from pasted flags."""
 
     @property
     def dotted(self) -> str:
@@ -46,14 +49,43 @@ class Reader:
         section, place = fold_key(section), self.document.place(*at)
         try:
             if rest or section not in _SECTIONS:
-                return [Assignment(path, item, place) for path, item in self._paths(section, rest, value)]
+                paths = self._used(dict(self._paths(section, rest, value, place)), place)
+                return [Assignment(path, item, place) for path, item in paths]
             if isinstance(value, dict):
                 return [one for key, item in value.items() for one in self.entry(f"{section}.{key}", item, (*at, key))]
-            pasted = (pair for key, item in self._pasted(section, value) for pair in self._paths(section, key, item))
-            return [Assignment(path, item, place) for path, item in _last_wins(pasted)]
+            return self._line(section, value, place)
         except ValueError as error:
             self.problems.append(f"{place}: {section}: {error}.")
             return []
+
+    def _line(self, section: str, value: Any, place: str) -> list[Assignment]:
+        """Read a section that is a pasted command line, or a list of its words."""
+        flags = self._pasted(section, value)
+        settings = ((key, *pair) for key, item in flags for pair in self._paths(section, key, item, place))
+        if section == "env":
+            return [Assignment(path, item, place) for path, item in {path: item for _, path, item in settings}.items()]
+        values, notes = resolve_repeats(settings, self.engine if section == "serve" else "bench")
+        self._note(place, section, [program_note(value), *notes])
+        leaves = {leaf: item for pair in self._used(values, place) for leaf, item in _leaves(*pair)}
+        whole = section == "serve" and is_command(value)
+        return [Assignment(path, item, place, "command" if whole else "flags") for path, item in leaves.items()]
+
+    def _used(self, values: dict[KeyPath, Any], place: str) -> list[tuple[KeyPath, Any]]:
+        """Leave out the bench flags that a run settles by itself, and note why."""
+        unused = {path: item for path, item in values.items() if path[0] == "bench" and BENCH_IGNORED & set(path[1:2])}
+        self._note(place, "bench", bench_notes({path[1]: item for path, item in unused.items()}))
+        return [pair for pair in values.items() if pair[0] not in unused]
+
+    def _note(self, place: str, section: str, notes: Iterable[str | None]) -> None:
+        self.document.notes.extend(f"{place}: {section}: {note}." for note in notes if note)
+
+    def _tool_flags(self, value: Any, place: str) -> Any:
+        if isinstance(value, str | list):
+            flags = ((name, (_dashed(name),), item) for name, item in split_flags(value, "bench"))
+            values, notes = resolve_repeats(flags, "bench")
+            self._note(place, "bench.flags", notes)
+            return {name: item for (name,), item in values.items()}
+        return {_dashed(name): item for name, item in value.items()} if isinstance(value, dict) else value
 
     def _pasted(self, section: str, value: Any) -> list[tuple[str, Any]]:
         if value is None:
@@ -64,7 +96,7 @@ class Reader:
             return [(name, text) for name, _, text in (str(item).partition("=") for item in value)]
         raise ValueError("this is not a mapping. Write `key: value` pairs")
 
-    def _paths(self, section: str, rest: str, value: Any) -> Iterator[tuple[KeyPath, Any]]:
+    def _paths(self, section: str, rest: str, value: Any, place: str) -> Iterator[tuple[KeyPath, Any]]:
         if rest.count(".") > MAX_DEPTH:
             raise ValueError(f"the key nests deeper than the limit of {MAX_DEPTH}. Flatten it")
         if not rest:
@@ -85,8 +117,9 @@ class Reader:
             if section != "bench":
                 yield (section, key, *nested), value
             elif key == "flags":
-                yield (section, key, *map(_dashed, nested[:1]), *nested[1:]), value if nested else _tool_flags(value)
-            elif key not in BENCH_IGNORED:
+                value = value if nested else self._tool_flags(value, place)
+                yield (section, key, *map(_dashed, nested[:1]), *nested[1:]), value
+            else:
                 yield (section, BENCH_ALIASES.get(key, key), *nested), value
 
     def _check_conflicts(self, assignments: list[Assignment]) -> None:
@@ -105,19 +138,9 @@ def _dashed(flag: str) -> str:
     return flag.lstrip("-").replace("_", "-")
 
 
-def _tool_flags(value: Any) -> Any:
-    value = dict(split_flags(value, "bench")) if isinstance(value, str | list) else value
-    return {_dashed(name): item for name, item in value.items()} if isinstance(value, dict) else value
-
-
 def _spelling(value: Any) -> str:
     text = str(value)
     return text.lower() if text.lower() in ("true", "false") else text
-
-
-def _last_wins(pairs: Iterable[tuple[KeyPath, Any]]) -> Iterator[tuple[KeyPath, Any]]:
-    """On a command line a repeated flag keeps its last value, and JSON values merge."""
-    yield from {leaf: item for path, value in pairs for leaf, item in _leaves(path, value)}.items()
 
 
 def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:

@@ -101,7 +101,9 @@ def _check_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int,
 
 def _open(path: Path) -> "io.TextIOWrapper[io.BufferedReader]":
     raw = path.open("rb")
-    return io.TextIOWrapper(raw, "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", newline="\n")
+    return io.TextIOWrapper(
+        raw, "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", newline="\n"
+    )
 
 
 def _digest(file: "io.TextIOWrapper[io.BufferedReader]") -> str:

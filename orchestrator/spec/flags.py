@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch, within_command_limit
@@ -59,12 +60,23 @@ _SHORTEST_PREFIXES = {
 }
 _SIZES = ("prefill-context-parallel-size", "data-parallel-size-local")
 _PER_NODE = {"nnodes", "node-rank", "master-addr", "headless", "data-parallel-address", "data-parallel-start-rank"}
-_COMMAND = re.compile(r"\s*(\$ +)?(uv run +)?(\S*vllm +(bench +)?serve|python[\d.]* +-m +vllm\.\S+)(?=\s|$)")
+COMMAND = re.compile(
+    r"\s*(\$ +)?(?P<uv>uv run +)?(?P<program>\S*vllm(?= +(bench +)?serve(\s|$))|\S*python[\d.]*(?= +-m +vllm\.))"
+    r" +(?P<job>(bench +)?serve|-m +\S+)"
+)
+_SERVERS = ("serve", "-m vllm.entrypoints.openai.api_server")
 _SHELL_PARTS = re.compile(
     r"""(?P<literal>\\.|'[^']*')|(?P<quoted>"(?:\\.|[^"\\])*")|(?P<comment>(?<!\S)\#[^\n]*)"""
-    r"""|(?P<shell>(?<!\S)(?:[12&]?>\S*|(?:\|\|?|&&?|;)(?!\S))|\$[{(]?\w+[})]?)""",
+    r"""|(?P<shell>(?<!\S)(?:[12&]?>\S*|(?:\|\|?|&&?|;)(?!\S))|\$[{(]?\w+[})]?|`)"""
+    r"""|(?P<home>(?<!\S)~[\w-]*/\S*)""",
     re.S,
 )
+
+
+class Backend(Plain):
+    """A launcher that was written as one of vLLM's flags."""
+
+    flag = written = ""
 
 
 def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, Any]]:
@@ -97,14 +109,19 @@ def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, 
             value = int(value)
         if name in _VLLM_SETTINGS and not nested:
             path = _VLLM_SETTINGS[name]
-            native = path == ("launcher",) and value in ("mp", "uni")
-            yield path, "native" if native else None if value is None else Plain(value)
+            yield path, None if value is None else _backend(name, value) if path == ("launcher",) else Plain(value)
             return
         if name.endswith("-config"):
             nested[:1] = [part.replace("-", "_") for part in nested[:1]]
             if isinstance(value, dict) and not nested:
                 value = {part.replace("-", "_"): item for part, item in value.items()}
     yield ("serve", name, *nested), value
+
+
+def _backend(flag: str, value: Any) -> Backend:
+    backend = Backend("native" if value in ("mp", "uni") else value)
+    backend.flag, backend.written = flag, str(value)
+    return backend
 
 
 def parse_json(name: str, text: str) -> Any:
@@ -137,20 +154,23 @@ def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
     """A pasted command line, or a list of its words, as flags and their values."""
     within_command_limit(text if isinstance(text, str) else " ".join(map(str, text)))
     if isinstance(text, str):
-        text = _SHELL_PARTS.sub(_without_shell, re.sub(r"\\[ \t]*\n", " ", text))
+        text = _SHELL_PARTS.sub(lambda found: _without_shell(found, engine), re.sub(r"\\[ \t]*\n", " ", text))
         if found := re.match(r"\s*(?:\$ +)?(?:export +|env +)?(\w+)=", text):
             raise ValueError(f"{found[1]} is a variable, not a flag. Move it under `env`")
+        text = _without_program(text, engine)
         try:
-            words = shlex.split(text[found.end() :] if (found := _COMMAND.match(text)) else text)
+            words = shlex.split(text)
         except ValueError as error:
             raise ValueError(f"the flags cannot be split: {str(error).lower()}. Check the quotes") from None
     elif all(isinstance(word, str) for word in text):
         words = [part for word in text for part in (shlex.split(word) if re.match(r"--?[\w.-]+ ", word) else [word])]
     else:
         raise ValueError("a list of flags holds words only. Write a mapping of `flag: value` instead")
+    if any(pair in (("vllm", "serve"), ("vllm", "bench")) for pair in pairwise(words[1:])):
+        raise ValueError("a second command starts here. Keep the server's under `serve`, and the load's under `bench`")
     flags: list[tuple[str, list[Any]]] = []
     for word in words:
-        if word == "\\" or not word.strip("\n"):
+        if word == "\\" or (word and not word.strip("\n")):
             continue
         if re.match(r"[\u2013\u2014]-?\w", word):
             raise ValueError(f"`{word}` starts with a typographic dash. Type two hyphens")
@@ -169,11 +189,23 @@ def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
     return [_flag_value(name, values) for name, values in flags]
 
 
-def _without_shell(found: re.Match[str]) -> str:
+def _without_program(text: str, engine: str) -> str:
+    if not (found := COMMAND.match(text)):
+        return text
+    wanted = ("bench serve",) if engine == "bench" else _SERVERS
+    if " ".join(found["job"].split()) not in wanted:
+        remedy = "Paste that command" if engine == "bench" else "Paste that command, or use `engine: custom`"
+        raise ValueError(f"`{found['program']} {found['job']}` is not `vllm {wanted[0]}`. {remedy}")
+    return text[found.end() :]
+
+
+def _without_shell(found: re.Match[str], engine: str) -> str:
     """Drop a comment, and refuse what only a shell could carry out."""
+    if found["home"] and engine != "bench":  # A data set's path is on this machine, and is expanded later.
+        raise ValueError(f"`{found['home']}` needs a shell, and the server runs without one. Write the whole path")
     variable = re.search(r"(?<!\\)\$[{(]?\w+[})]?", found["quoted"] or "")
     if part := found["shell"] or (variable and variable[0]):
-        remedy = "Write the value itself, or put it in single quotes" if part[0] == "$" else "Keep only the flags"
+        remedy = "Write the value itself, or put it in single quotes" if part[0] in "$`" else "Keep only the flags"
         raise ValueError(f"`{part}` needs a shell, and the server runs without one. {remedy}")
     return "" if found["comment"] else found[0]
 

@@ -79,7 +79,7 @@ def load_playbook(
         merge(base, problems),
     )
     for text in sets:
-        playbook = _with_setting(playbook, read_assignment("--set", text, reader.engine))
+        playbook = _with_setting(playbook, read_assignment("--set", text, reader.engine, document.notes))
     if (size := math.prod(map(len, playbook.axes)) + len(playbook.include)) > MAX_CELLS:
         problems.append(
             f"{document.place('matrix')}: the matrix has {brief(f'{size:,}')} cells, over the limit of {MAX_CELLS:,}. "
@@ -106,16 +106,16 @@ def load_playbook(
     return playbook
 
 
-def read_assignment(option: str, text: str, engine: str) -> Choice:
+def read_assignment(option: str, text: str, engine: str, notes: list[str] | None = None) -> Choice:
     """`dotted.key=value` from the command line."""
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"{option}: `{text}` has no value. Write it like bench.num-prompts=64.")
-    reader = Reader(Document(Path(option), ""), engine, [])
+    reader = Reader(Document(Path(option), "", notes=[] if notes is None else notes), engine, [])
     found = reader.entry(key, read_value(value), ()) if _is_setting(reader, key, ()) else []
     if reader.problems:
-        raise InputError(problem.replace(f"{option}:1", option, 1) for problem in reader.problems)
-    return tuple(replace(assignment, place=option) for assignment in found)
+        raise InputError(reader.problems)
+    return tuple(found)
 
 
 def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:

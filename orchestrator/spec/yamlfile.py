@@ -12,6 +12,7 @@ import yaml
 
 from orchestrator.errors import InputError
 from orchestrator.spec.scalars import Plain
+from orchestrator.spec.split_numbers import split_number
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -34,9 +35,13 @@ class Document:
     data: dict[str, Any] = field(default_factory=dict)
     lines: dict[Key, int] = field(default_factory=dict)
     duplicates: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What its readers have left out or changed."""
 
     def place(self, *key: str | int) -> str:
         """`file:line` of the key, or of its nearest parent that the file has."""
+        if not self.text:  # It stands for an option of the command line.
+            return str(self.path)
         key = _fold(key)
         while key and key not in self.lines:
             key = key[:-1]
@@ -182,14 +187,30 @@ class _Builder:
 
     def _sequence(self, key: Key) -> list[Any]:
         items: list[Any] = []
+        events: list[Any] = []
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             self.document.lines[_fold((*key, len(items)))] = _line(event)
             items.append(self._value(event, (*key, len(items))))
+            events.append(event)
+        self._check_commas(events, key)
         return items
+
+    def _check_commas(self, events: list[Any], key: Key) -> None:
+        groups: list[list[str]] = []
+        first = None
+        for before, event in zip([None, *events], events, strict=False):
+            if _joined_by_comma(before, event):
+                groups[-1].append(event.value)
+                first = first or event
+            else:
+                groups.append([getattr(event, "value", "")])
+        if first and (problem := split_number(groups, is_axis=len(key) == 2 and key[0] == "matrix")):
+            raise self._problem(first, problem)
 
     def _mapping(self, key: Key) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
+        before = None
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._problem(event, "a key must be a word. Quote a value that starts with `{{`.")
@@ -203,7 +224,13 @@ class _Builder:
                     f"{self.document.path}:{line}: duplicate key `{name}`, first on line {first}. Keep one."
                 )
             self.document.lines[_fold((*key, name))] = line
-            value = self._value(next(self.events), (*key, name))
+            earlier, before = before, next(self.events)
+            value = self._value(before, (*key, name))
+            if earlier and value is None and name.isdecimal() and _joined_by_comma(earlier, event):
+                written = f"{earlier.value},{name}"
+                raise self._problem(
+                    event, f"YAML splits `{written}` at the comma. Remove the comma, or quote the value."
+                )
             if name != "<<":
                 own[name] = value
                 continue
@@ -212,6 +239,13 @@ class _Builder:
                     raise self._problem(event, "`<<` merges mappings only. Point it at an anchored mapping.")
                 merged = source | merged
         return merged | own
+
+
+def _joined_by_comma(before: Any, event: Any) -> bool:
+    """Tell whether two unquoted scalars have nothing but a comma between them."""
+    if not all(isinstance(one, yaml.ScalarEvent) and not one.style for one in (before, event)):
+        return False
+    return (before.end_mark.line, before.end_mark.column + 1) == (event.start_mark.line, event.start_mark.column)
 
 
 def _line(event: Any) -> int:

@@ -1,0 +1,50 @@
+"""Warnings about what a playbook's flags say and the plan does not do as written."""
+
+from collections.abc import Iterator
+
+from orchestrator.plan.cells import Cell, runs_as_pasted
+from orchestrator.spec.flags import Backend
+from orchestrator.spec.playbook import Playbook
+
+
+def remarks(playbook: Playbook, cells: list[Cell]) -> list[str]:
+    found = list(playbook.document.notes)
+    for cell in {cell.server_key: cell for cell in cells if cell.settings.engine == "vllm"}.values():
+        found += [*_about_sizes(playbook, cell), *_about_backend(playbook, cell)]
+    return list(dict.fromkeys(found))
+
+
+def _about_sizes(playbook: Playbook, cell: Cell) -> Iterator[str]:
+    topology = playbook.topologies[cell.settings.topology].topology
+    own = cell.settings.parallelism.model_fields_set
+    sizes = topology.parallelism.model_dump(exclude_defaults=True, exclude=own)
+    words = ", ".join(name if value is True else f"{name} {value}" for name, value in sizes.items())
+    pasted = [one for one in (*cell.choice, *playbook.base) if one.pasted]
+    if sizes and runs_as_pasted(playbook, cell.choice):
+        place = next((one.place for one in pasted if one.pasted == "command"), playbook.document.place("serve"))
+        yield (
+            f"{place}: serve: the command does not set the topology's {words}, so vLLM's default holds. "
+            "Set `parallelism` to choose."
+        )
+    elif sizes and (layout := [one for one in pasted if one.path[0] == "parallelism"]):
+        yield (
+            f"{layout[0].place}: serve: these flags add to the topology's {words}. "
+            "Set `parallelism` to choose, or paste the whole command."
+        )
+
+
+def _about_backend(playbook: Playbook, cell: Cell) -> Iterator[str]:
+    chosen = next((one for one in (*cell.choice, *playbook.base) if one.path == ("launcher",)), None)
+    if not chosen or not isinstance(backend := chosen.value, Backend) or backend.flag != "distributed-executor-backend":
+        return
+    sizes = cell.topology.parallelism
+    ranks = sizes.tp * sizes.pp * int(cell.settings.serve.get("prefill-context-parallel-size") or 1)
+    if backend.written == "ray":
+        instead = "--data-parallel-backend ray" if sizes.dp > 1 else None
+    else:
+        instead = None if backend.written == ("mp" if ranks > 1 else "uni") else "vLLM's default executor"
+    if instead:
+        yield (
+            f"{chosen.place}: serve: --{backend.flag} {backend.written} only chooses the launcher, "
+            f"and this layout runs with {instead}. Write `launcher: {backend}` instead."
+        )
