@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import stored
 from orchestrator.cli.app import Json
 from orchestrator.cli.matrix import matrix
 from orchestrator.cli.output import show, show_json
@@ -22,9 +21,10 @@ def compare(
     json: Json = False,
 ) -> None:
     """Show what changed between two runs, and fail on a slowdown or a new failure."""
+    from orchestrator.spec.stored import blaming
     from orchestrator.verdict.compare import compare_runs
 
-    with stored.reading(a, b):
+    with blaming((a, b)):
         comparison = compare_runs(a, b, threshold or ())
         show_json(comparison.to_json()) if json else show("\n".join(comparison.lines()))
     raise typer.Exit(comparison.exit_status)

@@ -37,7 +37,8 @@ def diagnose(
         cells = [cell for run in runs for cell in rejudge(run, rules)]
     failed = [cell for cell in cells if cell["outcome"] not in ("pass", "skipped")]
     if json:
-        first = failed[0] if failed else {"category": "none", "root_cause": ""}
+        healthy = {"category": "none", "root_cause": ""}
+        first = next((cell for cell in failed if cell["category"]), failed[0] if failed else healthy)
         top = {key: first.get(key) for key in ("category", "root_cause", "signature")}
         show_json({"format": 1, **top, "cells": cells})
     else:
@@ -66,7 +67,9 @@ def _show_cells(cells: list[dict[str, Any]], failed: list[dict[str, Any]]) -> No
             for text in cell["advisories"]:
                 show(f"Advisory: {text}")
             show("")
-    show(f"{len(failed)} of {len(cells)} cells failed.")
+    unjudged = sum(cell["outcome"] == "inconclusive" for cell in failed)
+    rest = f", and {unjudged} could not be judged" if unjudged else ""
+    show(f"{len(failed) - unjudged} of {len(cells)} cells failed{rest}.")
 
 
 def _show_cause(found: dict[str, Any]) -> None:

@@ -81,8 +81,6 @@ def run(
         thresholds=tuple(threshold or ()),
     )
     loaded, cells = load(playbook, topology, hosts, sets)
-    if baseline:
-        stored.check(baseline)
     with progress() as reporter, Pool(accept_new) as pool:
         summary = run_matrix(pool, loaded, cells, options, reporter)
     _conclude(summary, json)

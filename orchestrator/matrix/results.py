@@ -7,10 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError
+from orchestrator.errors import OrchestratorError
 from orchestrator.matrix.summary import exit_status, write_summary
 from orchestrator.plan.cells import Cell
 from orchestrator.report import write_reports
+from orchestrator.spec.stored_gaps import log_bytes
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.run import FORMAT, RunFolder
 from orchestrator.verdict.compare import compare_runs
@@ -113,6 +114,7 @@ class Results:
             "folder": folder and str(folder.relative_to(self.run.path)),
             "folders": [str(at.relative_to(self.run.path)) for at, _ in attempts],
             "attempts": [one.outcome for _, one in attempts],
+            "log_bytes": [log_bytes(at) for at, _ in attempts],
             "repeats": cell.settings.repeats,
             "seconds": round(sum(_seconds(at) for at, _ in attempts), 3),
         }
@@ -140,7 +142,7 @@ class Results:
                 comparison = compare_runs(baseline, self.run.path, thresholds, summary=summary)
                 summary |= {"comparison": comparison.to_json(), "comparison_lines": comparison.lines()}
                 summary["exit_status"] = max(summary["exit_status"], comparison.exit_status)
-            except InputError as error:
+            except OrchestratorError as error:
                 summary |= {"problems": summary["problems"] + error.problems, "exit_status": 3}
             write_summary(self.run.path, summary)
         write_reports(self.run.path, summary)

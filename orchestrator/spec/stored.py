@@ -13,9 +13,11 @@ from pydantic import ValidationError
 from orchestrator.errors import InputError, OrchestratorError
 from orchestrator.spec import stored_shapes as shapes
 from orchestrator.spec.model import brief
+from orchestrator.spec.stored_gaps import gaps_in_attempt, gaps_in_row
 
 MAX_BYTES = 128 << 20
 FORMAT = 1
+_MOST_LOST = 5
 
 _Shapes = dict[str, type[shapes.Shape]]
 _RESTORE = "Restore it from the original run, or run again."
@@ -40,12 +42,18 @@ class _NotJson(InputError):
     pass
 
 
+class NewerFormatError(InputError):
+    """The file is whole, but a later release wrote it."""
+
+
 def check_folder(folder: Path) -> list[str]:
     """Raises the problems of a run's or an attempt's JSON files. Returns warnings."""
     problems, warnings = [], []
     for path, shape, from_node in _documents(folder):
         try:
             _check(path, shape)
+        except NewerFormatError:
+            raise
         except InputError as error:
             if from_node and isinstance(error, _NotJson):
                 warnings.append(f"{error} It is left out.")
@@ -53,19 +61,22 @@ def check_folder(folder: Path) -> list[str]:
                 problems += [f"{error} {_RESTORE}"] if isinstance(error, _NotJson) else error.problems
     if problems:
         raise InputError(problems[:20])
-    if lost := list(_lost(folder)):
-        more = f", like {len(lost) - 1} more" if lost[1:] else ""
-        warnings.append(f"{lost[0]}: is missing{more}, so a cause may be missed. Copy the whole run folder.")
     return warnings
 
 
-def _lost(folder: Path) -> Iterator[Path]:
-    """The folders of logs that the summary's judged attempts once had."""
-    with suppress(FileNotFoundError, NotADirectoryError):
-        for row in shapes.Summary.model_validate(json.loads((folder / "summary.json").read_bytes())).cells:
-            for attempt, outcome in zip(row.folders, row.attempts, strict=False):
-                if outcome != "inconclusive" and not (logs := folder / attempt / "nodes").is_dir():
-                    yield logs if logs.parent.is_dir() else logs.parent
+def lost_evidence(folder: Path) -> list[str]:
+    """Return warnings about the files that a checked run or attempt has lost."""
+    if (summary := folder / "summary.json").is_file():
+        rows = shapes.Summary.model_validate(json.loads(summary.read_bytes())).cells
+        lost = [fact for row in rows for _, fact in gaps_in_row(folder, row)]
+    elif (folder / "evidence.json").is_file():
+        lost = list(gaps_in_attempt(folder))
+    else:
+        lost = [fact for attempt in sorted(folder.glob("cells/*/*/")) for fact in gaps_in_attempt(attempt)]
+        lost = [f"{summary}: is missing", *lost] if (folder / "lock.json").is_file() else lost
+    if len(lost) > _MOST_LOST:
+        lost[_MOST_LOST:] = [f"{folder}: {len(lost) - _MOST_LOST} more files are missing or cut"]
+    return [f"{fact}, so a cause may be missed. Copy the whole run folder." for fact in lost]
 
 
 def check_lines(path: Path) -> None:
@@ -124,7 +135,7 @@ def _check(path: Path, shape: type[shapes.Shape]) -> None:
     except (ValueError, RecursionError):
         raise _NotJson(f"{path}: is not JSON text, or nests too deeply.") from None
     if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
-        raise InputError(
+        raise NewerFormatError(
             f"{path}: has format {brief(data['format'])}, and this release reads {FORMAT}. Upgrade orchestrator."
         )
     try:

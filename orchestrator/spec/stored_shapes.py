@@ -36,6 +36,7 @@ class Row(Shape):
     folder: AttemptFolder | None = None
     folders: list[AttemptFolder] = []
     attempts: list[Outcome] = []
+    log_bytes: list[int] = []
     repeats: int = 1
     seconds: float = 0
 

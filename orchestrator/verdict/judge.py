@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.spec.settings import Outcome
+from orchestrator.spec.stored_gaps import lost_logs
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
 from orchestrator.store.run import attempts_in
@@ -57,6 +58,8 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     verdict = Verdict(outcome, reason, metrics={key: value for key, value in bench.items() if key != "format"})
     if outcome == "inconclusive":
         return verdict
+    if outcome == "pass" and (lost := lost_logs(folder)):
+        return Verdict("inconclusive", f"{lost[0].relative_to(folder)} is missing, so the pass is not proven")
     logs, rdma = _logs(folder, evidence), evidence.fabric != "tcp"
     found = (
         Diagnosis(advisories=advisories_in(logs, rules, rdma=rdma))
@@ -69,7 +72,10 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
         return _with_transport_checked(verdict, evidence)
-    return _with_cause(verdict, found, evidence, folder)
+    verdict = _with_cause(verdict, found, evidence, folder)
+    if verdict.category == "missing_tool":
+        return replace(verdict, outcome="inconclusive", reason="a node lacks a tool that the engine compiles with")
+    return verdict
 
 
 def _logs(folder: Path, evidence: Evidence) -> list[Log]:

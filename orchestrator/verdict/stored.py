@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.spec.stored_gaps import log_bytes
 from orchestrator.store.files import read_json
 from orchestrator.store.run import FORMAT, attempts_in
-from orchestrator.verdict.judge import judge
+from orchestrator.verdict.judge import Verdict, judge
 from orchestrator.verdict.logs import Rules
 from orchestrator.verdict.repeats import combine
 
@@ -15,7 +16,7 @@ from orchestrator.verdict.repeats import combine
 def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
     """A row for each cell of a run folder that was tried, or for one attempt's folder."""
     if (path / "evidence.json").exists():
-        return [_row(path.absolute().parent.name, [path], rules)]
+        return [_row(path.absolute().parent.name, [path], rules, 1, {})]
     summary = read_json(path / "summary.json") or {}
     if summary.get("format", FORMAT) != FORMAT:
         raise InputError(
@@ -26,7 +27,12 @@ def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
     if not summary.get("finished"):
         tried = {cell: folders + _unlisted(path / "cells" / cell, folders) for cell, folders in tried.items()}
     planned = {row["id"]: row.get("repeats", 1) for row in summary.get("cells", [])}
-    return [_row(cell, attempts, rules, planned.get(cell, 1)) for cell, attempts in tried.items() if attempts]
+    sizes = {
+        path / folder: size
+        for row in summary.get("cells", [])
+        for folder, size in zip(row["folders"], row.get("log_bytes", ()), strict=False)
+    }
+    return [_row(cell, attempts, rules, planned.get(cell, 1), sizes) for cell, attempts in tried.items() if attempts]
 
 
 def _unlisted(cell: Path, listed: list[Path]) -> list[Path]:
@@ -35,7 +41,16 @@ def _unlisted(cell: Path, listed: list[Path]) -> list[Path]:
     return [one for one in attempts if int(one.name) > int(listed[-1].name)] if listed else attempts[-1:]
 
 
-def _row(cell: str, attempts: list[Path], rules: Rules | None, planned: int = 1) -> dict[str, Any]:
-    number, verdict = combine([judge(attempt, rules) for attempt in attempts], max(planned, len(attempts)))
+def _judged(attempt: Path, rules: Rules | None, size: int) -> Verdict:
+    """`size` is that of the attempt's logs when it was first judged."""
+    verdict = judge(attempt, rules)
+    if verdict.outcome == "pass" and log_bytes(attempt) < size:
+        return Verdict("inconclusive", "its logs are cut short, so the pass is not proven")
+    return verdict
+
+
+def _row(cell: str, attempts: list[Path], rules: Rules | None, planned: int, sizes: dict[Path, int]) -> dict[str, Any]:
+    verdicts = [_judged(attempt, rules, sizes.get(attempt, 0)) for attempt in attempts]
+    number, verdict = combine(verdicts, max(planned, len(attempts)))
     where = verdict.where and str(attempts[number] / verdict.where)
     return {"id": cell, **asdict(verdict), "where": where}

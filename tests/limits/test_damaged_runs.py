@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from orchestrator.errors import InputError
+from orchestrator.errors import BedError, InputError
 from tests.formats.support import command, unpack
 
 ATTEMPT = "cells/num-prompts-3-39207a/1"
@@ -59,7 +59,7 @@ def pipe(path):
 )
 def test_damage_is_named(run, name, file, damage, said):
     damage(run / file)
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(BedError if name == "compare" else InputError, match=said):
         command(*COMMANDS[name])
 
 

@@ -7,6 +7,7 @@ from orchestrator.errors import InputError
 from orchestrator.verdict.compare import check_run, compare_runs, parse_thresholds
 from orchestrator.verdict.compare.change import change_of
 from orchestrator.verdict.compare.student import critical_value
+from orchestrator.verdict.compare.thresholds import DEFAULTS
 from tests.report.support import finished, measured, paced_run, row
 
 STEADY = [20, 20.1, 19.9]
@@ -33,7 +34,13 @@ def test_critical_values_are_those_of_the_tables(alpha, freedom, table):
         ([23, 23.1, 22.9], ["median_tpot_ms=10%", "20%"], "slower", 1),
         ([17, 17.1, 16.9], [], "faster", 0),
         ([18, 23, 30], [], "unclear", 0),
-        ([40], [], "too_few_repeats", 0),
+        ([30], [], "too_few_repeats", 0),
+        ([92], [], "slower", 1),
+        ([92], ["400%", "output_throughput=90%"], "too_few_repeats", 0),
+        ([5], [], "too_few_repeats", 0),
+        ([35, 240], [], "slower", 1),
+        ([20, 21, 400], [], "unclear", 0),
+        ([21.1, 21.5, 21.9], [], "unclear", 0),
         (STEADY, ["p42_ttft_ms=5%"], "same", 3),
     ],
 )
@@ -65,7 +72,8 @@ def test_speed(runs, tpots, thresholds, state, status):
 )
 def test_outcomes(runs, before, after, state, status):
     for run, cell in zip(runs, (before, after), strict=True):
-        finished(run, [row("other"), *filter(None, [cell])])
+        cell = measured(run, "x", STEADY) if cell == row("x") else cell
+        finished(run, [measured(run, "other", STEADY), *filter(None, [cell])])
     found = compare_runs(*runs).to_json()
     assert (found["cells"][1]["state"], found["exit_status"]) == (state, status)
 
@@ -111,6 +119,22 @@ def test_all_bad_thresholds_are_reported_together():
 def test_a_few_milliseconds_of_ttft_fail_only_on_request(thresholds, finding):
     limit = parse_thresholds(thresholds)["median_ttft_ms"]
     assert change_of("median_ttft_ms", [2, 2.1, 1.9], [7, 8, 9], limit, family=3).finding == finding
+
+
+def test_slower_needs_the_whole_interval_past_the_threshold():
+    change = change_of("median_tpot_ms", [20, 21, 19], [24.2, 29.3, 35.5], DEFAULTS["median_tpot_ms"], family=3)
+    assert 0 < change.interval[0] < 5 and change.interval[1] > 100
+    assert change.finding == "unclear"
+
+
+@pytest.mark.parametrize(("before", "after", "finding"), [(3, 14, "too_few_repeats"), (30, 140, "worse")])
+def test_one_try_fails_on_ttft_only_past_scheduling_noise(before, after, finding):
+    assert change_of("median_ttft_ms", [before], [after], DEFAULTS["median_ttft_ms"], family=0).finding == finding
+
+
+@pytest.mark.parametrize("scenario", [(6, 1, 0.1, 0, 0), (50, 2, 0.1, 0, 0), (6, 3, 0.3, 0, 0.1)])
+def test_a_gross_slowdown_always_fails(scenario):
+    assert failing_share(100, scenario, slowdown=3.6) == 1
 
 
 def test_noise_alone_seldom_fails():

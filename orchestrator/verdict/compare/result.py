@@ -90,4 +90,5 @@ class Comparison:
 def _line(change: Change) -> str:
     interval = "[{:+.1f}%, {:+.1f}%]".format(*change.interval) if change.interval else ""
     figures = f"{change.a:>10.2f} -> {change.b:>10.2f} {change.percent:>+7.1f}%"
-    return f"  {change.metric:<19}{figures}  {interval:<20} {change.finding.replace('_', ' ')}"
+    finding = change.finding.replace("_", " ") + (", twofold or more" if change.gross else "")
+    return f"  {change.metric:<19}{figures}  {interval:<20} {finding}"

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError
 from orchestrator.store.files import read_json
-from orchestrator.store.run import FORMAT
 from orchestrator.verdict.compare.change import Change, change_of
 from orchestrator.verdict.compare.environment import differences
-from orchestrator.verdict.compare.result import CellChange, Comparison, State
+from orchestrator.verdict.compare.evidence import Row, check_run, repeats_of
+from orchestrator.verdict.compare.result import REGRESSIONS, CellChange, Comparison, State
 from orchestrator.verdict.compare.thresholds import DEFAULTS, parse_thresholds
 
-Row = dict[str, Any]
 Samples = dict[str, tuple[list[float], list[float]]]
 
+_MOST_DAMAGE = 10
 _NO_VERDICT = ("inconclusive", "skipped")
 _BY_FINDING: dict[str, State] = {
     "worse": "slower",
@@ -25,26 +24,9 @@ _BY_FINDING: dict[str, State] = {
     "same": "same",
 }
 _NOTES = {
-    "too_few_repeats": "Too few repeats: one try has no interval, so its speed cannot fail. Set `repeats: 3` or more.",
+    "too_few_repeats": "Too few repeats: with one try only a twofold slowdown fails. Set `repeats: 3` or more.",
     "unclear": "Unclear: the repeats vary too much to rule out a slowdown. Raise `repeats` or `num-prompts`.",
 }
-
-
-def check_run(path: Path) -> dict[str, Any]:
-    """The summary of the run in that folder."""
-    summary = read_json(path / "summary.json")
-    if not isinstance(summary, dict):
-        raise InputError(f"{path}: has no readable summary.json. Name a folder that `matrix run` wrote.")
-    if summary.get("format", FORMAT) != FORMAT:
-        raise InputError(f"{path}: has format {summary['format']}, which this release cannot read. Upgrade it.")
-    cells = summary.get("cells")
-    if not isinstance(cells, list) or not all(_is_row(cell) for cell in cells):
-        raise InputError(f"{path}/summary.json: is not a run's summary. Name a folder that `matrix run` wrote.")
-    return summary
-
-
-def _is_row(cell: Any) -> bool:
-    return isinstance(cell, dict) and all(isinstance(cell.get(key), str) for key in ("id", "outcome"))
 
 
 def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict[str, Any] | None = None) -> Comparison:
@@ -52,11 +34,12 @@ def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict
     limits = parse_thresholds(thresholds)
     old = {row["id"]: row for row in check_run(a)["cells"]}
     new = {row["id"]: row for row in (summary or check_run(b))["cells"]}
-    common = [name for name in new if name in old]
+    common = {name: (repeats_of(a, old[name], limits), repeats_of(b, new[name], limits)) for name in new if name in old}
+    damage = {name: facts for name, (first, second) in common.items() if (facts := first.damage + second.damage)}
     samples = {
-        name: samples_of(_benches(a, old[name]), _benches(b, new[name]), list(limits))
-        for name in common
-        if old[name]["outcome"] == new[name]["outcome"] == "pass"
+        name: samples_of(first.benches, second.benches, list(limits))
+        for name, (first, second) in common.items()
+        if old[name]["outcome"] == new[name]["outcome"] == "pass" and name not in damage
     }
     family = sum(min(map(len, pair)) > 1 for one in samples.values() for pair in one.values())
     cells = []
@@ -65,31 +48,33 @@ def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict
             changes = [change_of(key, *pair, limits[key], family) for key, pair in samples[name].items()]
             cells.append(_by_speed(old[name], new[name], changes))
         else:
-            before, after = old.get(name), new.get(name)
-            state, detail = _by_outcome(before, after)
-            outcomes = (row["outcome"] if row else None for row in (before, after))
-            cells.append(CellChange(name, state, next(outcomes), next(outcomes), detail))
+            cells.append(_without_speed(name, old.get(name), new.get(name), damage.get(name)))
     problems = [] if common else ["The runs have no cell in common. Cells pair by id, so use the same matrix in both."]
     problems += [
         f"--threshold {key}: no cell has this metric in both runs. Check the bench's metric-percentiles and goodput."
         for key in limits
         if key not in DEFAULTS and samples and not any(key in one for one in samples.values())
     ]
+    locks = {path: read_json(path) for path in (a / "lock.json", b / "lock.json")}
+    unlocked = [f"{path}: is missing" for path, lock in locks.items() if not isinstance(lock, dict)]
+    problems += _damage_problems([*unlocked, *(fact for facts in damage.values() for fact in facts)])
     findings = {change.finding for cell in cells if cell.state != "slower" for change in cell.changes}
     notes = [text for finding, text in _NOTES.items() if finding in findings]
-    locks = [read_json(path / "lock.json") for path in (a, b)]
-    if known := all(isinstance(lock, dict) for lock in locks):
-        environment = differences(*locks)
-    else:
-        notes.append("A run has no readable lock.json, so the environments were not compared.")
-    return Comparison(str(a), str(b), cells, environment if known else [], problems, notes)
+    environment = [] if unlocked else differences(locks[a / "lock.json"], locks[b / "lock.json"])
+    return Comparison(str(a), str(b), cells, environment, problems, notes)
 
 
-def _benches(run: Path, row: Row) -> list[Row]:
-    """One for each repeat. A summary that was kept without its cells still gives one, of the medians."""
-    folders = row.get("folders") or filter(None, [row.get("folder")])
-    found = [bench for folder in folders if isinstance(bench := read_json(run / folder / "bench.json"), dict)]
-    return found if len(found) > 1 else [row.get("metrics") or {}]
+def _damage_problems(facts: list[str]) -> list[str]:
+    facts = list(dict.fromkeys(facts))
+    problems = [f"{fact}. Restore it from the original run, or run again." for fact in facts[:_MOST_DAMAGE]]
+    return problems + [f"{len(facts) - _MOST_DAMAGE} more files are damaged."] * (len(facts) > _MOST_DAMAGE)
+
+
+def _without_speed(name: str, a: Row | None, b: Row | None, damage: list[str] | None) -> CellChange:
+    state, detail = _by_outcome(a, b)
+    if damage and state not in REGRESSIONS:  # The summaries alone show a new failure.
+        state, detail = "inconclusive", "its evidence is damaged"
+    return CellChange(name, state, a["outcome"] if a else None, b["outcome"] if b else None, detail)
 
 
 def samples_of(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
@@ -105,7 +90,7 @@ def samples_of(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
 
 def _by_speed(a: Row, b: Row, changes: list[Change]) -> CellChange:
     findings = {change.finding for change in changes}
-    state: State = next((state for finding, state in _BY_FINDING.items() if finding in findings), "same")
+    state: State = next((state for finding, state in _BY_FINDING.items() if finding in findings), "inconclusive")
     loads = [
         f"{key} {old} -> {new}"
         for key in ("num_prompts", "max_concurrency", "request_rate", "model_id")
@@ -128,7 +113,7 @@ def _by_outcome(a: Row | None, b: Row | None) -> tuple[State, str]:
         return "skipped", b.get("reason") or ""
     if open_sides := [f"{side}: {_words(row)}" for side, row in (("A", a), ("B", b)) if row["outcome"] in _NO_VERDICT]:
         return "inconclusive", "; ".join(open_sides)
-    if a["outcome"] == "pass":
+    if a["outcome"] == "pass" != b["outcome"]:
         return "new_failure", _words(b)
     if b["outcome"] == "pass":
         return "fixed", f"was {_words(a)}"

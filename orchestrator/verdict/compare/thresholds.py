@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.errors import InputError
 
@@ -17,13 +17,15 @@ class Threshold:
     percent: float
     floor: float = 0.0
     """The whole interval must lie beyond this, in the metric's own unit, for a change to count."""
+    gross_floor: float = 0.0
+    """A twofold change must exceed this, in the same unit, to count without an interval."""
 
 
 DEFAULTS = {
     "output_throughput": Threshold(5),
     "median_tpot_ms": Threshold(5),
     # A short TTFT moves by large fractions with the scheduling of the client alone.
-    "median_ttft_ms": Threshold(10, floor=5),
+    "median_ttft_ms": Threshold(10, floor=5, gross_floor=20),
 }
 
 
@@ -34,7 +36,7 @@ def parse_thresholds(texts: Sequence[str]) -> dict[str, Threshold]:
         if not (match := _THRESHOLD.fullmatch(text.strip())):
             problems.append(f"--threshold {text}: is not a percentage. Write 5% or p99_ttft_ms=10%.")
         elif match[1] is None:
-            general = {name: Threshold(float(match[2]), one.floor) for name, one in DEFAULTS.items()}
+            general = {name: replace(one, percent=float(match[2])) for name, one in DEFAULTS.items()}
         elif _METRIC.fullmatch(name := match[1].strip()):
             named[name] = Threshold(float(match[2]))
         else:

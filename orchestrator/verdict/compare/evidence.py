@@ -1,0 +1,70 @@
+"""Read what a comparison rests on from a run folder, and name what is damaged."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import BedError, InputError
+from orchestrator.spec import stored_shapes as shapes
+from orchestrator.spec.stored import NewerFormatError, check_folder
+from orchestrator.spec.stored_gaps import gaps_in_row
+from orchestrator.store.files import read_json
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Repeats:
+    benches: list[Row] = field(default_factory=list)
+    """One for each repeat of a cell that passed."""
+    damage: list[str] = field(default_factory=list)
+
+
+def check_run(path: Path) -> dict[str, Any]:
+    """Return the summary of the run in that folder. A damaged run is a BedError, and any other folder bad input."""
+    was_a_run = (path / "lock.json").exists() or (path / "cells").is_dir()
+    try:
+        check_folder(path)
+    except InputError as error:
+        if was_a_run and not isinstance(error, NewerFormatError):
+            raise BedError(error.problems) from None
+        raise
+    if isinstance(summary := read_json(path / "summary.json"), dict):
+        return summary
+    if was_a_run:
+        raise BedError(f"{path / 'summary.json'}: is missing. Restore it from the original run, or run again.")
+    raise InputError(f"{path}: has no readable summary.json. Name a folder that `matrix run` wrote.")
+
+
+def repeats_of(run: Path, row: Row, metrics: Iterable[str]) -> Repeats:
+    folders = row.get("folders") or list(filter(None, [row.get("folder")]))
+    # A baseline may be kept as its summary, lock and figures alone. An attempt that has more must be whole.
+    gaps = gaps_in_row(run, shapes.Row.model_validate(row))
+    found = Repeats(damage=[fact for attempt, fact in gaps if _has_more_than_figures(attempt)])
+    if row["outcome"] != "pass":
+        return found
+    if len(folders) < (planned := row.get("repeats", 1)):
+        found.damage.append(f"{run / 'summary.json'}: lists {len(folders)} of {planned} repeats")
+    measured = [key for key in metrics if _is_figure((row.get("metrics") or {}).get(key))]
+    for path in (run / folder / "bench.json" for folder in folders):
+        if not isinstance(bench := read_json(path), dict):
+            found.damage.append(f"{path}: is {'cut short or is not JSON' if path.exists() else 'missing'}")
+        elif bench.get("finished") is False:
+            found.damage.append(f"{path}: is of a bench that did not finish")
+        elif lacking := [key for key in measured if not _is_figure(bench.get(key))]:
+            found.damage.append(f"{path}: has no figure for {', '.join(lacking)}")
+        elif bench.get("output_throughput") == 0 != (row.get("metrics") or {}).get("output_throughput", 0):
+            found.damage.append(f"{path}: has a throughput of 0")
+        else:
+            found.benches.append(bench)
+    return found
+
+
+def _has_more_than_figures(attempt: Path) -> bool:
+    return (attempt / "evidence.json").exists() or (attempt / "nodes").exists()
+
+
+def _is_figure(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf
