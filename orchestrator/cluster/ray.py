@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
-from orchestrator.engines.vllm import per_node_variables
+from orchestrator.engines.vllm import node_variables, per_node_variables
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
@@ -26,6 +26,9 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
     """Give every node its planned environment, and leave Ray running in it, or stopped if none is planned."""
     by_name = {plan.name: plan for plan in plans}
     key = digest([[plan.env, plan.ray] for plan in plans] + [dict(secret_env)])
+    # A Ray that `up` started has vLLM's variables. Another engine ignores them, so they are no reason to restart it.
+    spare = {name: node_variables(site.address, not cluster.topology.gpus) for name, site in cluster.sites.items()}
+    keys = key, digest([[spare[plan.name] | plan.env, plan.ray] for plan in plans] + [dict(secret_env)])
     per_node = per_node_variables([plan.env for plan in plans])
     token = secrets.token_hex(32)
     written = [value for plan in plans for name, value in plan.env.items() if is_secret(name)]
@@ -49,7 +52,7 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
         return job
 
     jobs = cluster.each(prepare).values()
-    if all(job and job["exit"] is None and job["note"]["key"] == key for job in jobs):
+    if all(job and job["exit"] is None and job["note"]["key"] in keys for job in jobs):
         return
     if any(jobs):
         stop(cluster)

@@ -14,14 +14,8 @@ SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
 # Switches that have no `--no-` form.
 _ON_ONLY = ("disable-log-stats", "aggregate-engine-logging", "data-parallel-multi-port-external-lb", "grpc")
 
-# The CPU build would otherwise pin every rank to the same cores, reserve most of the memory for its
-# cache, and need a C++ compiler at the first request.
-CPU_ENV = {
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "OMP_NUM_THREADS": "1",
-    "TORCHDYNAMO_DISABLE": "1",
-}
+# The CPU build would otherwise pin every rank to the same cores, and reserve most of the memory for its cache.
+_CPU_VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 
 
 def command(launch: Launch) -> list[str] | None:
@@ -42,9 +36,30 @@ def command(launch: Launch) -> list[str] | None:
     return ["vllm", "serve", str(launch.model), *flag_argv(flags)]
 
 
-def environment(launch: Launch) -> dict[str, str]:
-    spans = launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node
-    return {"VLLM_RAY_DP_PACK_STRATEGY": "span"} if spans else {}
+def node_variables(address: str, on_cpu: bool) -> dict[str, str]:
+    """Return what any vLLM on a node needs, whatever it serves. No other program reads these variables."""
+    return {"VLLM_HOST_IP": address, "VLLM_NO_USAGE_STATS": "1"} | (_CPU_VARIABLES if on_cpu else {})
+
+
+def environment(launch: Launch, on_cpu: bool) -> dict[str, str]:
+    """Return every variable that we set for this server because it is vLLM."""
+    env = node_variables(launch.address, on_cpu)
+    if launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node:
+        env["VLLM_RAY_DP_PACK_STRATEGY"] = "span"
+    if on_cpu:
+        env["OMP_NUM_THREADS"] = "1"  # Unpinned ranks would each start a thread for every core.
+    if on_cpu and not _compiles(launch.flags):
+        # Even then a few helper functions are compiled at the first request, which would need a C++ compiler.
+        env["TORCHDYNAMO_DISABLE"] = "1"
+    return env
+
+
+def _compiles(flags: Mapping[str, Any]) -> bool:
+    """Tell whether vLLM compiles the model under these flags. If so, it cannot start without Dynamo."""
+    config = flags.get("compilation-config")
+    mode = config.get("mode", config.get("level")) if isinstance(config, dict) else config
+    chosen = flags.get("optimization-level") if mode is None else mode
+    return flags.get("enforce-eager") is not True and chosen not in (0, "0", "NONE", "none")
 
 
 def per_node_variables(envs: Sequence[Mapping[str, str]]) -> list[str]:

@@ -11,6 +11,7 @@ from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.matrix.stall import StallRule
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.commands import engine_only_variables
 from orchestrator.plan.tools import dataset_file, tool_argv
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_json
@@ -87,7 +88,9 @@ def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
     write_json(watcher.folder / "load.json", {"format": FORMAT, **spec})
     head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
     argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
-    head.link.call("start", name="bench", argv=argv, log=f"{name}/bench.log", note={})
+    head.link.call(
+        "start", name="bench", argv=argv, log=f"{name}/bench.log", note={}, without=engine_only_variables(cell)
+    )
     return name
 
 

@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .claims import Claims, port_is_free
@@ -145,8 +145,18 @@ class Node:
             for path in glob.glob(os.path.join(glob.escape(self.folder), pattern)):
                 shutil.rmtree(path, ignore_errors=True)
 
-    def op_start(self, name: str, argv: list[str], log: str, note: dict[str, Any], health: Any = None) -> None:
-        job = Job(name, self.holder["id"] if self.holder else "", note, self.env)
+    def op_start(
+        self,
+        name: str,
+        argv: list[str],
+        log: str,
+        note: dict[str, Any],
+        health: Any = None,
+        without: Sequence[str] = (),
+    ) -> None:
+        """The job gets the variables in `without` as the node inherited them, and not as they were configured."""
+        env = {**self.inherited, **{key: value for key, value in self.env.items() if key not in without}}
+        job = Job(name, self.holder["id"] if self.holder else "", note, env)
         self.jobs.start(job, argv, log, health, self.claims.gpu_descriptors())
 
     def op_stop(self, names: list[str], grace: float) -> dict[str, Any]:

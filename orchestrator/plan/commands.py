@@ -25,7 +25,6 @@ _OBJECT_STORE_BYTES = {"gpu": 1 << 30, "cpu": 128 << 20}
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    "VLLM_NO_USAGE_STATS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     # With usage stats off, a Ray head still sends one report that says so.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
@@ -88,39 +87,63 @@ def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
 
 
 def plan_cluster(topology: Topology, sites: Sites) -> list[NodePlan]:
-    """A cluster with no server."""
-    return [
-        NodePlan(name, _node_env(topology, name, sites, {}), _ray_start(topology, name, sites, 1))
-        for name in topology.nodes
-    ]
+    """Plan a cluster with no server, on which a user may start vLLM by hand."""
+    plans = []
+    for name in topology.nodes:
+        for_vllm = vllm.node_variables(sites[name].address, on_cpu=not topology.gpus)
+        plans.append(
+            NodePlan(name, _node_env(topology, name, sites, for_vllm, {}), _ray_start(topology, name, sites, 1))
+        )
+    return plans
 
 
 def plan_server(cell: Cell, sites: Sites) -> list[NodePlan]:
     topology, settings = cell.topology, cell.settings
     plans = []
     for rank, name in enumerate(topology.nodes):
-        host, port = endpoint(cell, sites[name])
-        launch = Launch(
-            model=settings.model,
-            flags=settings.serve,
-            parallelism=topology.parallelism,
-            launcher=topology.launcher,
-            rank=rank,
-            nodes=cell.layout.nodes,
-            ranks_per_node=cell.layout.ranks_per_node,
-            address=sites[name].address,
-            head=sites[topology.head].address,
-            host=host,
-            ports={**sites[topology.head].ports, "api": port},
-        )
+        launch = _launch(cell, rank, name, sites)
         argv: list[str] | None
         if settings.engine == "custom":
-            argv, env = custom.command(str(settings.command), launch), {}
+            argv = custom.command(str(settings.command), launch)
         else:
-            argv, env = vllm.command(launch) if rank < cell.layout.nodes else None, vllm.environment(launch)
-        ray = _ray_start(topology, name, sites, cell.layout.ranks_per_node)
-        plans.append(NodePlan(name, _node_env(topology, name, sites, env | settings.env), ray, argv))
+            argv = vllm.command(launch) if rank < cell.layout.nodes else None
+        env = _node_env(topology, name, sites, _engine_env(cell, launch), settings.env)
+        plans.append(NodePlan(name, env, _ray_start(topology, name, sites, cell.layout.ranks_per_node), argv))
     return plans
+
+
+def _launch(cell: Cell, rank: int, name: str, sites: Sites) -> Launch:
+    topology = cell.topology
+    host, port = endpoint(cell, sites[name])
+    return Launch(
+        model=cell.settings.model,
+        flags=cell.settings.serve,
+        parallelism=topology.parallelism,
+        launcher=topology.launcher,
+        rank=rank,
+        nodes=cell.layout.nodes,
+        ranks_per_node=cell.layout.ranks_per_node,
+        address=sites[name].address,
+        head=sites[topology.head].address,
+        host=host,
+        ports={**sites[topology.head].ports, "api": port},
+    )
+
+
+def _engine_env(cell: Cell, launch: Launch) -> dict[str, str]:
+    return vllm.environment(launch, on_cpu=not cell.topology.gpus) if cell.settings.engine == "vllm" else {}
+
+
+def engine_only_variables(cell: Cell) -> list[str]:
+    """Name the variables that we set on the head for the engine's sake, and that a bench tool must not inherit."""
+    topology, bench = cell.topology, cell.settings.bench
+    ours = set(_engine_env(cell, _launch(cell, 0, topology.head, assumed_sites(topology))))
+    # `vllm bench serve` finds its tokenizer in the cache that we filled, but a data set of its own may be on the Hub.
+    if bench.tool != "vllm" or bench.flags.get("dataset-name") == "hf":
+        ours.add("HF_HUB_OFFLINE")
+    return sorted(
+        ours - {*topology.env, *cell.settings.env, *topology.nodes[topology.head].env, *cell.settings.secrets}
+    )
 
 
 def endpoint(cell: Cell, site: Site) -> tuple[str, int]:
@@ -139,12 +162,13 @@ def flag_secrets(cell: Cell) -> dict[str, str]:
     }
 
 
-def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, str]) -> dict[str, str]:
+def _node_env(
+    topology: Topology, name: str, sites: Sites, for_engine: Mapping[str, str], chosen: Mapping[str, str]
+) -> dict[str, str]:
     site, head = sites[name], sites[topology.head]
     env = {
         "HOME": site.home,
         "PYTHONUNBUFFERED": "1",
-        "VLLM_HOST_IP": site.address,
         "GLOO_SOCKET_IFNAME": site.interface,
         "NCCL_SOCKET_IFNAME": f"={site.interface}",
         **_NO_TELEMETRY,
@@ -156,8 +180,6 @@ def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, 
             "CUDA_VISIBLE_DEVICES": ",".join(site.gpus),
             "NCCL_RAS_ADDR": f"localhost:{site.ports['nccl_ras']}",
         }
-    else:
-        env |= vllm.CPU_ENV
     if topology.launcher == "ray":
         env |= {
             "RAY_ADDRESS": f"{head.address}:{head.ports['ray']}",
@@ -168,7 +190,7 @@ def _node_env(topology: Topology, name: str, sites: Sites, chosen: Mapping[str, 
         if name == topology.head:
             env["AUTOSCALER_METRIC_PORT"] = str(head.ports["ray_autoscaler_metrics"])
             env["DASHBOARD_METRIC_PORT"] = str(head.ports["ray_dashboard_metrics"])
-    env |= topology.env | dict(chosen) | topology.nodes[name].env
+    env |= dict(for_engine) | topology.env | dict(chosen) | topology.nodes[name].env
     if (overlay := site.env.get("PYTHONPATH")) and env["PYTHONPATH"] != overlay:
         env["PYTHONPATH"] = f"{overlay}:{env['PYTHONPATH']}"
     return env

@@ -22,6 +22,7 @@ def hub_models(cell: Cell) -> list[HubModel]:
     wanted = [
         (settings.model, flags.get("revision"), flags.get("load-format") != "dummy"),
         (flags.get("tokenizer"), flags.get("tokenizer-revision"), False),
+        (settings.bench.flags.get("tokenizer"), None, False),
         (draft.get("model"), draft.get("revision"), True),
     ]
     return [

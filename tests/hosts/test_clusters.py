@@ -277,6 +277,6 @@ def test_the_python_api_reaches_a_server_in_a_remote_container(alice):
     playbook = alice.playbook()
     with orchestrator.Cluster(alice.folder / "pair.yaml") as cluster, cluster.serve(alice.folder / playbook) as server:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert json.load(opener.open(f"{server.url}/fake/state"))["env"]["VLLM_HOST_IP"] == alice.lab.hosts[0].address
+        assert json.load(opener.open(f"{server.url}/fake/state"))["env"]["GLOO_SOCKET_IFNAME"] == "eth0"
         assert "argv" in server.logs()["host2"]
     assert alice.leftovers() == ""

@@ -128,6 +128,11 @@ rules:
     contains: [must be divisible by, is not divisible by weight quantization, larger than the number of available GPUs,
                ": error: argument", "error: unrecognized arguments", "error: the following arguments are required",
                is greater than the derived max_model_len]
+  - category: missing_tool
+    contains: [No working C++ compiler found, InvalidCxxCompiler, Failed to find C compiler,
+               "Python.h: No such file", "No such file or directory: 'openssl'", "No such file or directory: 'ninja'",
+               "No such file or directory: 'g++'", "No such file or directory: 'gcc'", "nvcc: not found",
+               Could not find nvcc, "cannot execute 'cc1plus'", "cannot execute ‘cc1plus’"]
   - category: import_error
     contains: [undefined symbol, cannot open shared object file, ModuleNotFoundError, ImportError,
                executable file not found, "ray: command not found", "vllm: command not found", No module named]
