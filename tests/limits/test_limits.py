@@ -86,7 +86,7 @@ def test_the_binary_files_of_a_patch_count_together(monkeypatch):
 
 
 def test_the_manual_gives_the_limits_in_force():
-    from orchestrator.spec import dataset, playbook, scalars, stored, yamlfile
+    from orchestrator.spec import dataset, json_stream, playbook, scalars, stored, yamlfile
     from orchestrator.store import archive
     from orchestrator.verdict.logs import scan
 
@@ -95,5 +95,5 @@ def test_the_manual_gives_the_limits_in_force():
     for size in [*sizes, patch.MAX_BINARY_BYTES, archive.MAX_PACKED, archive.MAX_UNPACKED]:
         assert (f"| {size >> 30} GiB" if size >> 30 else f"| {size >> 20} MiB") in page
     counts = [yamlfile.MAX_DEPTH, yamlfile.MAX_VALUES, yamlfile.MAX_KEYS, playbook.MAX_CELLS, scalars.MAX_COMMAND]
-    for count in [*counts, scan.MAX_LINE, archive.MAX_MEMBERS]:
+    for count in [*counts, json_stream.MAX_VALUE, scan.MAX_LINE, archive.MAX_MEMBERS]:
         assert f"| {count:,}" in page
