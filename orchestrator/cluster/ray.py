@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
@@ -14,25 +14,27 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import NodePlan, plan_cluster, ray_gpus
-from orchestrator.secrets import MIN_LENGTH, is_secret
-from orchestrator.store.scrub import secrets_in
+from orchestrator.secrets import all_spellings, holds_secret, is_secret, secrets_in
 
 START_TIMEOUT = 180.0
 _REACH_TIMEOUT = 10.0
 _PROBE = "ray-state"
 
 
-def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[str, str]) -> None:
-    """Give every node its planned environment, and leave Ray running in it, or stopped if none is planned."""
+def configure(
+    cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[str, str], masked: Iterable[str] = ()
+) -> None:
+    """Give every node its planned environment, and leave Ray running in it, or stopped if none is planned.
+
+    The nodes mask the secrets of both in their logs, and the values in `masked`.
+    """
     by_name = {plan.name: plan for plan in plans}
     key = digest([[plan.env, plan.ray] for plan in plans] + [dict(secret_env)])
     per_node = per_node_variables([plan.env for plan in plans])
     token = secrets.token_hex(32)
-    written = [value for plan in plans for name, value in plan.env.items() if is_secret(name)]
-    written += secrets_in(
-        "\n".join(text for plan in plans for text in (*plan.env.values(), " ".join(plan.serve or ())))
-    )
-    hidden = [value for value in {*secret_env.values(), *written, token} if len(value) >= MIN_LENGTH]
+    written = secrets_in([[plan.env, plan.serve] for plan in plans])
+    passed = [value for name, value in secret_env.items() if holds_secret(name, value) or not is_secret(name)]
+    hidden = all_spellings({*passed, *written, *masked, token})
 
     def prepare(node: Node) -> dict[str, Any] | None:
         home = cluster.sites[node.name].home
@@ -41,7 +43,8 @@ def configure(cluster: Cluster, plans: Sequence[NodePlan], secret_env: Mapping[s
             f"{home}/ray_bootstrap_config.yaml": "{}\n",
             f"{home}/.config/vllm/ray_non_carry_over_env_vars.json": json.dumps(per_node),
         }
-        env = by_name[node.name].env | dict(secret_env)
+        own = cluster.topology.nodes[node.name].env
+        env = by_name[node.name].env | {name: own.get(name, value) for name, value in secret_env.items()}
         if env["HOME"] != home and by_name[node.name].ray:
             raise BedError(f"{node.name}: `env` sets HOME, which must stay private to keep Ray offline. Remove it.")
         reply = node.link.call("configure", env=env, secrets=hidden, files=files)

@@ -34,14 +34,21 @@ def secret_env(topology: Topology, cell: Cell | None = None) -> dict[str, str]:
         raise InputError(f"secrets: {name} is not set in this shell. Export it, or remove it." for name in missing)
     passed = wanted if topology.guarded else ("HF_TOKEN", *wanted)
     found = {name: os.environ[name] for name in passed if name in os.environ}
-    written = topology.env | (cell.settings.env | flag_secrets(cell) if cell else {})
-    return found | {name: value for name, value in written.items() if secrets.is_secret(name)}
+    written = topology.env | (cell.settings.env if cell else {})
+    found |= {name: value for name, value in written.items() if secrets.is_secret(name)}
+    return found | (flag_secrets(cell) if cell else {})
 
 
 def secret_values(cell: Cell) -> set[str]:
-    """All that must stay out of a run's folder, the secrets of single nodes included."""
-    own = (item for node in cell.topology.nodes.values() for item in node.env.items())
-    return {*secret_env(cell.topology, cell).values(), *(value for name, value in own if secrets.is_secret(name))}
+    """Return all that must stay out of a run's folder and its logs, wherever in the cell's settings it stands."""
+    topology = cell.topology
+    written = [topology.env, *(node.env for node in topology.nodes.values()), cell.values | {"checks": []}]
+    passed = (
+        value
+        for name, value in secret_env(topology, cell).items()
+        if name in cell.settings.secrets or secrets.holds_secret(name, value)
+    )
+    return {*passed, *secrets.secrets_in(written)}
 
 
 def start_server(cluster: Cluster, cell: Cell) -> tuple[Server, list[NodePlan]]:
@@ -58,7 +65,7 @@ def start_server(cluster: Cluster, cell: Cell) -> tuple[Server, list[NodePlan]]:
 
     cluster.each(reserve)
     plans = plan_server(cell, cluster.sites)
-    ray.configure(cluster, plans, secret_env(topology, cell))
+    ray.configure(cluster, plans, secret_env(topology, cell), secret_values(cell))
     host, port = endpoint(cell, cluster.sites[topology.head])
     served = settings.serve.get("served-model-name")
     served = served[0] if isinstance(served, list) and served else served

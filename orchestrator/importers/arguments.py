@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from orchestrator.importers.draft import Draft, count, is_unresolved
-from orchestrator.importers.redact import is_secret_name, keep_secret, remember, remember_secrets
+from orchestrator.importers.redact import keep_secret, names_secret, remember, remember_secrets
 from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
@@ -106,7 +106,7 @@ def settings(draft: Draft, flags: Flags) -> Iterator[tuple[KeyPath, Any]]:
             continue
         if draft.engine == "vllm" and key in _SECRET_VARIABLES:
             keep_secret(draft, _SECRET_VARIABLES[key], value)
-        elif is_secret_name(key.rpartition(".")[2]) and not isinstance(value, bool):
+        elif names_secret(key, value) and not isinstance(value, bool):
             remember(draft, value)
             draft.note("BLANK", "serve", f"the value of {name} is a secret, and was not copied.")
         elif key in ("model", "model_path", "model_tag") and isinstance(value, str):

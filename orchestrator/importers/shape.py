@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from orchestrator.importers.draft import Draft, count, is_unresolved
-from orchestrator.importers.redact import is_secret_name, keep_secret, scrub
+from orchestrator.importers.redact import keep_secret, names_secret, scrub
 from orchestrator.plan.archs import numbers
 from orchestrator.plan.gpus import find_gpu, release_cuda
 from orchestrator.spec.image import Image
@@ -69,7 +69,7 @@ def _model(draft: Draft) -> str:
 
 def _env(draft: Draft) -> dict[str, str]:
     for name, value in draft.env.items():
-        if is_secret_name(name) and re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
+        if names_secret(name, value) and re.fullmatch(r"[A-Za-z_]\w*", name, re.A):
             keep_secret(draft, name, value)
     env = {}
     for name, value in draft.env.items():

@@ -16,9 +16,9 @@ from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import Changes, shown, try_vary
 from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.flat import difference, flatten
+from orchestrator.secrets import secrets_in
 from orchestrator.spec.playbook import read_assignment
 from orchestrator.store.files import write_text
-from orchestrator.store.scrub import secrets_in
 
 _PAST_ONSET = 4
 _MOST_PROMPTS = 1_000_000

@@ -69,7 +69,9 @@ class Replay:
         if not topology:
             check_shape(self._folder / "topology.yaml")
         named = (self._folder / "playbook.yaml").rename(self._folder / "replay.yaml")
-        playbook = load_playbook(str(named), topology or str(self._folder / "topology.yaml"), hosts, sets)
+        playbook = load_playbook(
+            str(named), topology or str(self._folder / "topology.yaml"), hosts, sets, published=True
+        )
         for name, file in playbook.topologies.items():
             playbook.topologies[name] = replace(file, topology=file.topology.model_copy(update={"guarded": True}))
         cells = plan_cells(playbook)

@@ -12,6 +12,7 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.matrix.stall import StallRule
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.tools import dataset_file, tool_argv
+from orchestrator.secrets import hide_data
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.store.files import write_json
 from orchestrator.store.run import FORMAT
@@ -84,7 +85,7 @@ def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
     if dataset := dataset_file(cell.settings.bench):
         spec["dataset_file"] = f"{inside}/{dataset[0]}"
         head.link.call("write", takes=len(dataset[1]) / _SLOW_UPLOAD, files={f"{name}/{dataset[0]}": dataset[1]})
-    write_json(watcher.folder / "load.json", {"format": FORMAT, **spec})
+    write_json(watcher.folder / "load.json", {"format": FORMAT, **hide_data(spec), "checks": spec["checks"]})
     head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
     argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
     head.link.call("start", name="bench", argv=argv, log=f"{name}/bench.log", note={})

@@ -9,7 +9,7 @@ from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.plan.tools import tool_argv
-from orchestrator.secrets import HIDDEN, hide_env, is_secret
+from orchestrator.secrets import hide_data, hide_env
 from orchestrator.spec.topology import Topology
 
 
@@ -20,30 +20,32 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
         if not cell.skip_reason and cell.server_key not in servers:
             plans = plan_server(cell, assumed_sites(cell.topology, offline=bool(hub_models(cell))))
             servers[cell.server_key] = [
-                {"name": plan.name, "env": hide_env(plan.env), "commands": list(map(_hidden, plan.commands))}
-                for plan in plans
+                {"name": plan.name, "env": hide_env(plan.env), "commands": hide_data(plan.commands)} for plan in plans
             ]
             if (image := cell.topology.image) or cell.topology.gpus:
                 entry = _image(cell.topology)
                 images.setdefault(digest([entry, image and image.model_dump(mode="json")]), entry)
+    # The cells of a large matrix share a few benches.
+    distinct = {id(cell.values["bench"]): cell.values["bench"] for cell in cells}
+    benches = {key: hide_data(bench) for key, bench in distinct.items()}
     return {
         "format": 1,
         "cells": [
             {
                 "id": cell.id,
-                "axes": cell.axes,
+                "axes": hide_data(cell.axes),
                 "topology": cell.topology.name,
                 "outcome": "skipped" if cell.skip_reason else None,
                 "reason": cell.skip_reason,
                 "expected": cell.expect.outcome if cell.expect else "pass",
                 "server": cell.server_key,
-                "bench": cell.values["bench"],
-                "bench_command": tool_argv(cell),
+                "bench": benches[id(cell.values["bench"])],
+                "bench_command": hide_data(tool_argv(cell)),
                 "nodes": [] if cell.skip_reason else servers[cell.server_key],
             }
             for cell in cells
         ],
-        "images": list(images.values()),
+        "images": hide_data(list(images.values())),
     }
 
 
@@ -62,16 +64,3 @@ def _image(topology: Topology) -> dict[str, Any]:
 def _this_platform() -> str:
     machine = platform.machine().lower()
     return "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
-
-
-def _hidden(argv: list[str]) -> list[str]:
-    """A custom server takes its secrets as flags."""
-    shown = []
-    for before, word in zip(["", *argv], argv, strict=False):
-        name, equals, _ = word.partition("=")
-        if before.startswith("-") and not word.startswith("-") and "=" not in before and is_secret(before):
-            word = HIDDEN
-        elif equals and is_secret(name):
-            word = f"{name}={HIDDEN}"
-        shown.append(word)
-    return shown

@@ -5,7 +5,7 @@ from typing import Any
 from orchestrator.engines.vllm import PER_NODE_VARIABLES
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
-from orchestrator.secrets import is_secret
+from orchestrator.secrets import HIDDEN, hide_data
 from orchestrator.spec.topology import Topology
 
 _OF_THE_SITE = {*PER_NODE_VARIABLES, "VLLM_HOST_IP", "CUDA_VISIBLE_DEVICES", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"}
@@ -16,7 +16,8 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
     """The data, and a note for each thing that was left out."""
     data, topology = flatten(cell), cell.topology
     env, serve = topology.env | data.get("env", {}), data.get("serve", {})
-    private = sorted({*filter(is_secret, [*env, *serve]), *data.pop("secrets", ())})
+    named = [name for name, value in (env | serve).items() if hide_data(value, name) == HIDDEN]
+    private = sorted({*named, *data.pop("secrets", ())})
     local = {name for name in env if name in _OF_THE_SITE or name.upper().endswith("_PROXY")}
     local |= {name for node in topology.nodes.values() for name in node.env}
     data["env"] = {name: value for name, value in env.items() if name not in private and name not in local}

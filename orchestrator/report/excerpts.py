@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from orchestrator.report.words import plain
-from orchestrator.store.scrub import scrub
+from orchestrator.secrets import scrub
 
 _LINE = 400
 _TAIL_BYTES = 32_000

@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.spec.assignments import Assignment, Reader, merge, override
+from orchestrator.spec.exposed import exposed_secrets
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
 from orchestrator.spec.scalars import sounds_like_switch
@@ -33,6 +34,8 @@ class Playbook:
     base_data: dict[str, Any]
     topologies: dict[str | None, TopologyFile] = field(default_factory=dict)
     """By the name that settings use. With --topology, every name leads to that file."""
+    published: bool = False
+    """Whether the file is a bundle's, so that what it holds is no secret any more."""
 
     @property
     def name(self) -> str:
@@ -41,7 +44,11 @@ class Playbook:
     def settings(self, choice: Choice = ()) -> Settings:
         """The base with `choice` on top."""
         data = override(self.base_data, choice)
-        return validate(Settings, data, self.document.path.parent, lambda key: self.place(choice, *key), _OWN_KEYS)
+        found = validate(Settings, data, self.document.path.parent, lambda key: self.place(choice, *key), _OWN_KEYS)
+        exposed = [(self.place(choice, *key), ".".join(key), text) for key, text in exposed_secrets(found)]
+        if problems := [f"{at}: {key}: {text}" for at, key, text in exposed if at == "--set" or not self.published]:
+            raise InputError(problems)
+        return found
 
     def place(self, choice: Choice, *key: str | int) -> str:
         """`file:line` of what set `key`, or something inside it."""
@@ -55,7 +62,11 @@ class Playbook:
 
 
 def load_playbook(
-    argument: str, topology: str | None = None, hosts: Sequence[str] = (), sets: Sequence[str] = ()
+    argument: str,
+    topology: str | None = None,
+    hosts: Sequence[str] = (),
+    sets: Sequence[str] = (),
+    published: bool = False,
 ) -> Playbook:
     """Read a playbook and every topology that it names. `topology`, `hosts` and `sets` are the command line's."""
     document = read_document(locate(argument, "playbooks"))
@@ -77,6 +88,7 @@ def load_playbook(
         _choices(reader, matrix, "exclude"),
         _expectations(reader, document.data.get("expect")),
         merge(base, problems),
+        published=published,
     )
     for text in sets:
         playbook = _with_setting(playbook, read_assignment("--set", text, reader.engine))

@@ -11,16 +11,22 @@ from typing import Any
 from urllib.parse import unquote
 
 from orchestrator.secrets import HIDDEN
+from orchestrator.secrets.hiding import find_secrets, is_hidden_whole, map_leaves
+from orchestrator.secrets.literals import Values, find_userinfo
+from orchestrator.secrets.logins import find_logins
+from orchestrator.secrets.named import find_named
+from orchestrator.secrets.names import is_value, looks_random
+from orchestrator.secrets.text import Span, Text, hide, in_order, occurrences
 from orchestrator.store.sensitive.addresses import canonical, find_addresses
-from orchestrator.store.sensitive.credentials import find_named, is_value, looks_random, names_secret
-from orchestrator.store.sensitive.literals import Values, find_shaped, find_userinfo
 from orchestrator.store.sensitive.names import Names
 from orchestrator.store.sensitive.placeholders import Placeholders
-from orchestrator.store.sensitive.text import Span, Text, hide, in_order, occurrences
 from orchestrator.store.sensitive.words import is_common
 
 _KINDS = ("secret", "user", "home", "host", "address", "mac", "email", "gpu")
 _DESTINATION = re.compile(r"(?:\w+://)?(?:(.*)@)?(\[.*\]|[^:]*(?=:\d+$)|.*)(?::\d+)?", re.S)
+_TELLING_KEY = re.compile(
+    r"(?i)\w*(?:host|hostname|node|user|username|logname|owner|ssh|addr|address|ip|version|driver)"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Known:
     """Numbered first, in this order."""
     keep: tuple[str, ...] = ()
     """Never altered, such as a Hub model id whose owner is also a user's name."""
+    products: tuple[str, ...] = ()
+    """The run's model, GPUs and packages. A user or host named like one is replaced only where it is plainly meant."""
 
 
 class Redactor:
@@ -44,7 +52,7 @@ class Redactor:
     def __init__(self, known: Known) -> None:
         self._keep = [word for word in (*known.keep, HIDDEN) if word]
         self._values = Values()
-        self._names = Names()
+        self._names = Names(known.products)
         self._placeholders = Placeholders()
         self._counts: Counter[tuple[str, str]] = Counter()
         for value in known.secrets:
@@ -68,7 +76,7 @@ class Redactor:
     def learn(self, text: str) -> None:
         """Note the secrets and users that the text gives away, to replace them wherever they stand bare."""
         seen = Text(text)
-        for span in self._unkept(seen, find_named(seen)):
+        for span in self._unkept(seen, [*find_named(seen), *find_logins(seen)]):
             value = text[span.start : span.end]
             # Under `token` there may be a model's token, which is a word like any other.
             if span.key.lower() != "token" or looks_random(value):
@@ -96,33 +104,39 @@ class Redactor:
 
     def data(self, value: Any) -> Any:
         """A redacted copy of JSON-like data."""
-        return self._data(value, "")
+        return self._keys(map_leaves(value, "", self._leaf), "")
 
     def replaced(self) -> list[dict[str, Any]]:
         """What was replaced so far, without the originals."""
         order = sorted(self._counts, key=lambda entry: (_KINDS.index(entry[0]), len(entry[1]), entry[1]))
         return [{"kind": kind, "placeholder": name, "count": self._counts[kind, name]} for kind, name in order]
 
-    def _data(self, value: Any, name: str) -> Any:
+    def _leaf(self, name: str, value: Any) -> Any:
+        if value not in self._keep and (
+            is_hidden_whole(name, value) or (type(value) is int and str(value) in self._values)
+        ):
+            self._counts["secret", HIDDEN] += 1
+            return HIDDEN
+        if not isinstance(value, str):
+            return value
+        return self._after(f"{name}=", value) if _TELLING_KEY.fullmatch(name) else self.text(value)
+
+    def _keys(self, value: Any, name: str) -> Any:
         if isinstance(value, dict):
-            named = value.get("name")
+            label = "nodes/" if name == "nodes" else ""
             return {
-                self._data(key, ""): self._data(item, str(named if key == "value" else key))
+                self._after(label, key) if isinstance(key, str) else key: self._keys(item, key)
                 for key, item in value.items()
             }
-        if isinstance(value, list | tuple):
-            flags = [item if isinstance(item, str) and re.fullmatch(r"--[\w-]+", item) else "" for item in value]
-            return [
-                self._data(item, name if own else before or name)
-                for item, own, before in zip(value, flags, ["", *flags], strict=False)
-            ]
-        if isinstance(value, str):
-            if not (names_secret(name) and is_value(name, value)) or value in self._keep:
-                return self.text(value)
-        elif type(value) is not int or not (str(value) in self._values or name.lower().endswith("password")):
-            return value
-        self._counts["secret", HIDDEN] += 1
-        return HIDDEN
+        return [self._keys(item, "") for item in value] if isinstance(value, list) else value
+
+    def _after(self, label: str, value: str) -> str:
+        """Redact a value in the light of its key, which may show that it is a host's name or a version."""
+        counts, result = self._counts.copy(), self.text(label + value)
+        if result.startswith(label):
+            return result[len(label) :]
+        self._counts = counts
+        return self.text(value)
 
     def _learn_secret(self, value: str) -> None:
         for spelling in (value, unquote(value)):
@@ -135,15 +149,11 @@ class Redactor:
 
     def _redact(self, raw: str) -> str:
         text = Text(raw)
-        logins = list(find_userinfo(text))
-        secrets = [*self._values.find(text), *find_named(text), *find_shaped(text)]
-        secrets += [span for span in logins if span.kind == "secret"]
-        if secrets := self._unkept(text, secrets):
+        if secrets := self._unkept(text, [*self._values.find(text), *find_secrets(text)]):
             raw, count = hide(raw, secrets)
             self._counts["secret", HIDDEN] += count
             text = Text(raw)
-            logins = list(find_userinfo(text))
-        spans = [span for span in logins if span.kind == "user" and span.key not in ("git", "root")]
+        spans = [span for span in find_userinfo(text) if span.kind == "user" and span.key not in ("git", "root")]
         spans += [*self._names.find(text), *find_addresses(text, self._addresses)]
         return self._rename(text.raw, self._unkept(text, spans))
 

@@ -16,10 +16,9 @@ from typing import Any
 from orchestrator import __version__
 from orchestrator.errors import InputError
 from orchestrator.node.files import Files
-from orchestrator.secrets import MIN_LENGTH, hide_in_assignment, hide_in_yaml, hide_values
+from orchestrator.secrets import all_spellings, hide_data, hide_in_assignment, hide_in_yaml, hide_values, secrets_in
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.files import draft_of, read_json, write_json, write_text
-from orchestrator.store.scrub import secrets_in
 
 FORMAT = 1
 
@@ -27,7 +26,7 @@ FORMAT = 1
 class RunFolder:
     def __init__(self, path: Path, secrets: Iterable[str], hold: int, kind: str) -> None:
         self.path = path
-        self.secrets = list(secrets)
+        self.secrets = all_spellings(secrets)
         self._hold = hold
         earlier = read_json(path / "lock.json") or {}
         if earlier.get("format", FORMAT) != FORMAT:
@@ -64,7 +63,7 @@ class RunFolder:
                 on_failure.callback(os.close, hold)
                 _lock(hold, path)
                 documents = [playbook.document, *(file.document for file in playbook.topologies.values())]
-                found = secrets_in("\n".join([*(document.text for document in documents), *sets]))
+                found = secrets_in([*([document.text, document.data] for document in documents), *sets])
                 run = cls(path, {*secrets, *found}, hold, kind)
                 run.lock["set"] = [hide_in_assignment(text) for text in sets]
                 run.write("lock.json", run.lock)
@@ -104,11 +103,8 @@ class RunFolder:
         write_json(self.path / name, self.hide(value))
 
     def hide(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self.hide(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.hide(item) for item in value]
-        return hide_values(value, self.secrets) if isinstance(value, str) else value
+        """Return a copy of a text or of plain data without the run's secrets, and without any others that it shows."""
+        return hide_data(value, known=self.secrets)
 
     def event(self, kind: str, **details: Any) -> None:
         with (self.path / "events.jsonl").open("a") as journal:
@@ -122,7 +118,7 @@ class RunFolder:
             yield folder
         finally:
             copies = Files(str(folder))
-            copies.secrets = frozenset(secret.encode() for secret in self.secrets if len(secret) >= MIN_LENGTH)
+            copies.secrets = frozenset(secret.encode() for secret in self.secrets)
             copies.mask_in_place(["**"])
 
     def attempts(self, cell: str) -> list[Path]:

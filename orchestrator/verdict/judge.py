@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.secrets import scrub
 from orchestrator.spec.settings import Outcome
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
 from orchestrator.store.run import attempts_in
-from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, advisories_in, diagnose, signature_of

@@ -76,7 +76,7 @@ def test_a_reply_that_is_not_streamed_can_fail_under_status_200(bench, scripted,
 @pytest.mark.slow
 def test_a_commands_files_and_numbers_are_kept_and_its_status_counts(user):
     playbook = user.playbook(
-        serve={"api-key": "sesame-sesame"},
+        env={"VLLM_API_KEY": "sesame-sesame"},
         checks=[{"prompt": "hello", "pattern": "."}],
         matrix={"bench.command": [COMMAND, f"{COMMAND} 0 stream", f"{COMMAND} 4"]},
     )

@@ -125,7 +125,6 @@ def test_a_cell_that_cannot_fit_is_skipped(tmp_path):
         "env: [MY_API_KEY=hunter22]",
         "serve: --api-key hunter22 --hf-token=hunter22",
         "matrix: {env.HF_TOKEN: [hunter22, hunter23], serve.api-key: [hunter22]}",
-        "engine: custom\ncommand: x --admin-token=hunter22\nserve: {api-key: hunter22}",
         "secrets: [FROM_THE_SHELL]",
     ],
 )

@@ -46,8 +46,12 @@ def reported(tmp_path_factory):
     )
     playbook = user.playbook(
         command=talking(user.folder / "said"),
-        serve=CRASH | {"fake-crash-after": 6, "api-key": "plant3d-flag"},
-        env={"STORE": "https://bob:plant3d-url@example.org/x", "MY_API_KEY": "plant3d-env"},
+        serve=CRASH | {"fake-crash-after": 6},
+        env={
+            "STORE": "https://bob:plant3d-url@example.org/x",
+            "MY_API_KEY": "plant3d-env",
+            "VLLM_API_KEY": "plant3d-key",
+        },
         secrets=["FROM_SHELL"],
         matrix={"bench.seed": [1, 2]},
     )

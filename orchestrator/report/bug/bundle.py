@@ -13,13 +13,12 @@ from orchestrator.report.bug.prompts import PromptFilter, read_requests, shared
 from orchestrator.report.bug.scripts import write_scripts
 from orchestrator.report.bug.subject import Subject, choose_subject
 from orchestrator.report.markdown import findings
-from orchestrator.secrets import HIDDEN, MIN_LENGTH, is_secret
+from orchestrator.secrets import HIDDEN, scrub_code, secrets_in
 from orchestrator.spec import yamlwrite
 from orchestrator.store import case
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import read_json, write_json, write_text
 from orchestrator.store.redact import Known, Redactor
-from orchestrator.store.scrub import scrub_code
 
 FORMAT = 1
 _OF_THE_FAILURE = (
@@ -147,6 +146,9 @@ class _Bundle:
 
 def _known(subject: Subject) -> Known:
     model = str(subject.case.playbook.get("model") or "")
-    secrets = sorted(value for name, value in os.environ.items() if is_secret(name) and len(value) >= MIN_LENGTH)
+    secrets = sorted(secrets_in(dict(os.environ)))
     names = {kind: tuple(values) for kind, values in subject.case.identities.items()}
-    return Known(secrets=tuple(secrets), keep=(model,) if model and not model.startswith("/") else (), **names)
+    gpu = (subject.case.topology.get("gpus") or {}).get("model") or ""
+    products = (model.rstrip("/").rpartition("/")[2], gpu, *subject.case.lock.get("packages", ()))
+    keep = (model,) if model and not model.startswith("/") else ()
+    return Known(secrets=tuple(secrets), keep=keep, products=products, **names)

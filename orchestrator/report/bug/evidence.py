@@ -71,7 +71,7 @@ class SharedEvidence:
                 text = without_prompts(text)
             elif self._private:  # A server that refuses a prompt may quote it.
                 text = _in_values("error|detail", without_prompts, text)
-            target = folder.joinpath(*(redactor.text(part).replace("/", "_") for part in name.split("/")))
+            target = folder / redactor.text(name).lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(_redacted(name, text, redactor), encoding="utf-8", errors="replace", newline="")
 

@@ -22,7 +22,7 @@ _MOVED = {"api": 10_000, "ray": 10_000}
 
 
 def write_scripts(folder: Path, manifest: dict[str, Any]) -> None:
-    cells = plan_cells(load_playbook(str(folder / "playbook.yaml")))
+    cells = plan_cells(load_playbook(str(folder / "playbook.yaml"), published=True))
     cell, scripts = cells[-1], folder / "scripts"
     sites = _sites(cell)
     plans = plan_server(cell, sites)

@@ -1,1 +1,1 @@
-"""Where a text holds what must not be shared: `credentials`, `literals`, `addresses` and `names`, over `text`."""
+"""Where a text holds what must not be shared, besides secrets: `addresses`, `names` and `quotes` of prompts."""

@@ -5,7 +5,8 @@ import re
 from collections.abc import Container, Iterator
 from functools import lru_cache
 
-from orchestrator.store.sensitive.text import Span, Text
+from orchestrator.secrets.text import Span, Text
+from orchestrator.store.sensitive.versions import is_version
 
 # Each starts at a literal and the rest is looked up backwards, which is much faster than trying at every digit.
 _DOTTED = re.compile(r"\.(?<=\d\.)\d{1,3}\.\d{1,3}\.\d{1,3}(?!\d|\.\d)", re.A)
@@ -16,17 +17,6 @@ _HEX_AND_COLONS = "0123456789abcdef:"
 _MAC = re.compile(r"[0-9a-f]{2}(?::[0-9a-f]{2}){5,19}")
 _DECIMAL_GID = re.compile(r"\d{2,3}(?::\d{2,3}){15}")
 _GPU = [re.compile(rf"{kind}-([0-9a-f]{{8}}(?:-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}})") for kind in ("gpu", "mig")]
-
-_BEFORE_VERSION = re.compile(r"(?:[=~<>!]=|\.so\.|(?<![a-z])v)\Z")
-_LABEL = re.compile(r"""[\s"'\\:=|(/,-]*+([\w.+-]*)""")
-_PACKAGE = re.compile(
-    r"version|release|^ver$|^(?:nvidia|types)[-_]|^lib[a-z]|cuda|cudnn|cublas|cufft|curand|cusolver|cusparse|cufile"
-    r"|tensorrt|opencv|driver$|firmware|vbios|ofed|^nccl$|rocm|torch$|^vllm$|^flash|triton|^wsl|^kernel$|^chrome$"
-)
-# Far more private addresses than versions start with 10.
-_AT_TEN = re.compile(r"version|cu(?:rand|fft|solver|sparse|dnn|blas)|tensorrt|nvinfer")
-_NOT_PACKAGE = re.compile(r"host|addr|node|server|(?<![a-z])ip")
-_AFTER_VERSION = re.compile(r"\+[a-z]|\.?(?:post|dev|rc)\d|[ab]\d|\.(?:dist-info|tar|whl)|-(?:py\d|cp\d|\d\+|\dubuntu)")
 
 
 @lru_cache(maxsize=4096)
@@ -62,24 +52,8 @@ def _dotted(text: Text, known: Container[str]) -> Iterator[Span]:
         if not first or not (address := canonical(first[0] + found[0])):
             continue
         start, end = first.start(), found.end()
-        if address in known or len(first[0]) == 3 or not _is_version(text, start, end):
+        if address in known or not is_version(text, start, end):
             yield Span(start, end, "address", address)
-
-
-def _is_version(text: Text, start: int, end: int) -> bool:
-    before = text.before(start, 64)
-    if _AFTER_VERSION.match(text.lower, end) or _BEFORE_VERSION.search(before[-5:]):
-        return True
-    label = _LABEL.match(before.rpartition("\n")[2][::-1])
-    if not label or before.endswith("//"):
-        return False
-    name = label[1][::-1]
-    return _is_package(name) and (not text.lower.startswith("10.", start) or bool(_AT_TEN.search(name)))
-
-
-@lru_cache(maxsize=4096)
-def _is_package(label: str) -> bool:
-    return bool(_PACKAGE.search(label)) and not _NOT_PACKAGE.search(label)
 
 
 def _with_colons(text: Text) -> Iterator[Span]:

@@ -1,10 +1,10 @@
 """Users, their home folders and e-mail addresses, and hosts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from orchestrator.store.sensitive.text import Span, Text, lowered, occurrences
-from orchestrator.store.sensitive.words import is_common, is_numbered
+from orchestrator.secrets.text import Span, Text, lowered, occurrences
+from orchestrator.store.sensitive.words import is_common, is_numbered, is_product
 
 _EVERYWHERE = {"", "root", "git", "localhost", "localhost.localdomain"}
 _HOMES = [re.compile(rf"/{top}/(\w(?:[\w.@-]{{0,62}}\w)?)") for top in ("home", "Users")]
@@ -26,11 +26,37 @@ _AFTER = {
 }
 _JOINED = re.compile(r"[_-]\w|\.[a-z]")
 
+# A product's name is rarer than a common word, so weaker signs show that it means the user or the host.
+_OPENING = r"""[ =:]{1,3}[\\"'`(\[]{0,3}"""
+_BEFORE_PRODUCT = {
+    "user": re.compile(
+        rf"(?:(?<![a-z])(?:users?|username|account|login|owner|sudo -u|su -?|chown|whoami|(?:run|running|logged in) as"
+        rf"|(?:run|owned|started|held|used|use|submitted) by|(?:denied|password|publickey) for){_OPENING}|-of-"
+        r"|/(?:scratch|users?|u|people|work|data|raid|lustre|gpfs|nfs|mnt|tmp|mail|homes?)\d*/"
+        r"|/tmp/\w{1,20}[-_]|torchinductor_|[r-][w-][xst-] +\d+ (?:\w+ +)?)\Z"
+    ),
+    "host": re.compile(
+        rf"(?:(?<![a-z])(?:hosts?|hostname|nodes?|nodelist|machine|server|peer|master|addr|address|ping|linux|resolve"
+        rf"|reach|connect(?:ed|ing|ion)? (?:to|from)|(?:running|started|starting|listening|died|killed|exited|logged in"
+        rf"|server|ray|worker|process|log|(?:rank|pid|gpu|worker) ?\d+\)?) +on){_OPENING}|nodes/|nodes: ?\{{"
+        r"|[a-z]{3} +\d\d? \d\d:\d\d:\d\d )\Z"
+    ),
+}
+_AFTER_PRODUCT = {
+    "user": re.compile(r"'s (?:home|account|job|process)"),
+    "host": re.compile(r":\d{2,5}(?![\w.])|:[/~]| (?:has died|exited with|was killed|is unreachable)"),
+}
+_HEADS_A_LINE = {"user": re.compile(r" +\d+ +\d"), "host": re.compile(r":\s|[$#] ")}
+_AS_HARDWARE = re.compile(r" (?:gpus?|devices?|arch\w*|cards?|kernels?|class|nodes|sxm\d?|pcie|\d+ ?gb)\b(?!:| \d)")
+_AS_A_WORK = re.compile(r" et al\b|\.(?:py|cu|cuh|cpp|so)\b")
+
 
 class Names:
     """The users, homes and hosts that are known by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, products: Iterable[str] = ()) -> None:
+        """`products` are the names of the run's model, GPUs and packages, whose words count as products too."""
+        self._products = {word for name in products for word in (name.lower(), *re.findall(r"[^\W_]+", name.lower()))}
         self._names: dict[str, tuple[str, str, str]] = {}
         """By kind and lower-case name: the kind, the spelling and the key."""
         self._homes: dict[str, str] = {}
@@ -65,6 +91,7 @@ class Names:
         yield from self._mails(text)
         lower = lowered(text.raw) if self._names and text.view is not text.raw else text.lower
         for kind, name, key in self._names.values():
+            product = is_product(name) or name.lower() in self._products
             common = is_common(name)
             exact = common or len(name) <= 3 or is_numbered(name) or not name.isascii()
             for start in occurrences(text.raw, name) if exact else occurrences(lower, name.lower()):
@@ -73,7 +100,13 @@ class Names:
                     continue
                 domain = _DOMAIN.match(text.lower, end) if kind == "host" else None
                 end = domain.end() if domain else end
-                if not common or _is_identity(text, kind, start, end):
+                if product:
+                    meant = bool(domain and not _is_vendors(domain[0])) or _is_no_product(text, kind, name, start, end)
+                elif common:
+                    meant = _is_identity(text, kind, start, end)
+                else:
+                    meant = not (_AS_A_WORK.match(text.lower, end) or text.before(start, 9) == "packages/")
+                if meant:
                     yield Span(start, end, kind, key)
 
     def find_homes(self, text: Text) -> Iterator[Span]:
@@ -108,3 +141,21 @@ def _is_identity(text: Text, kind: str, start: int, end: int) -> bool:
     if _JOINED.match(text.lower, end) or text.before(start, 1) in ("-", "_", "."):
         return False
     return bool(_AFTER[kind].match(text.lower, end) or _BEFORE[kind].search(text.before(start, 20)))
+
+
+def _is_vendors(domain: str) -> bool:
+    """Return whether the name and this ending make a public site, as in `deepseek.com`."""
+    return domain in (".com", ".ai", ".org", ".io", ".net")
+
+
+def _is_no_product(text: Text, kind: str, name: str, start: int, end: int) -> bool:
+    """Return whether a name that is also a product's stands for the user or the host here."""
+    if _is_identity(text, kind, start, end):
+        return True
+    if text.raw[start:end] != name or _JOINED.match(text.lower, end) or _AS_HARDWARE.match(text.lower, end):
+        return False
+    before = text.before(start, 40)
+    if not before.rpartition("\n")[2].strip() and _HEADS_A_LINE[kind].match(text.lower, end):
+        return True
+    joined = before.endswith(("-", "_", "."))
+    return bool(_BEFORE_PRODUCT[kind].search(before) or (not joined and _AFTER_PRODUCT[kind].match(text.lower, end)))

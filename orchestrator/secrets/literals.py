@@ -1,4 +1,4 @@
-"""Secrets that are told by themselves: known values in any spelling, token shapes, URL userinfo and key blocks."""
+"""Secrets that are told by themselves: known values, token shapes, URL logins, webhooks and key blocks."""
 
 import base64
 import json
@@ -7,11 +7,41 @@ import shlex
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
-from orchestrator.secrets import MIN_LENGTH, TOKEN_SHAPES
-from orchestrator.store.sensitive.credentials import is_value, looks_random
-from orchestrator.store.sensitive.text import Span, Text, occurrences
+from orchestrator.secrets.names import is_value, looks_random
+from orchestrator.secrets.text import Span, Text, occurrences
 
-_SHAPES = [re.compile(shape, re.A) for shape in TOKEN_SHAPES]
+MIN_LENGTH = 6
+"""Shorter values are not searched for in text, since that would garble it."""
+
+# One pattern each, starting with a literal: searched one by one, they are many times faster than their union.
+_TOKEN_SHAPES = (
+    r"hf_[A-Za-z0-9]{16,}",
+    r"sk-[\w-]{16,}",
+    r"sk_(?:live|test)_\w{16,}",
+    r"nvapi-[\w-]{16,}",
+    r"glpat-[\w-]{16,}",
+    r"gh[pousr]_\w{16,}",
+    r"github_pat_\w{16,}",
+    r"A[KS]IA[A-Z0-9]{16}",
+    r"AIza[\w-]{30,}",
+    r"xox[a-z]-[\w-]{10,}",
+    r"ya29\.[\w-]{20,}",
+    r"pypi-AgE[\w-]{20,}",
+    r"dckr_pat_[\w-]{16,}",
+    r"eyJ[\w-]{8,2000}+\.[\w-]{8,}+\.[\w-]*",
+)
+_SHAPES = [re.compile(shape, re.A) for shape in _TOKEN_SHAPES]
+# Whoever has a webhook's path can post to it.
+_WEBHOOKS = [
+    re.compile(rf"{start}(?P<path>[\w/@:=+~%.-]{{8,500}}(?<![.:]))", re.A)
+    for start in (
+        r"://hooks?\.[\w.-]{1,100}/(?:(?:services|workflows|triggers|hooks/catch)/)?",
+        r"/(?:webhook(?:s|b2)?|hooks?)/(?:(?:v\d|incoming)/)?",
+        r"api\.telegram\.org/bot",
+        r"://hc-ping\.com/",
+    )
+]
+_IN_URL = re.compile(r"""https?://[^\s"'<>]*\Z""")
 _BEARER = re.compile(r"bearer +([\w.~+/=-]*[\w=])")
 _USERINFO = re.compile(r"""://([^\s/"'\\<>?#:]{0,300}(?::[^\s/"\\<>]{0,2000})?)@(?=[\w\[$<{])""")
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
@@ -36,7 +66,7 @@ class Values:
         value = value.strip()
         if len(value) < MIN_LENGTH or (value in self._plain and self._plain[value] <= whole_word):
             return
-        for spelling in _spellings(value):
+        for spelling in spellings(value):
             self._plain[spelling] = whole_word or value.isdigit()
         self._encoded.update(_in_base64(value))
         for line in value.splitlines():
@@ -68,7 +98,17 @@ def find_shaped(text: Text) -> Iterator[Span]:
     for found in _BEARER.finditer(text.lower):
         if looks_random(found[1]):
             yield Span(*found.span(1), "secret")
+    yield from _webhooks(text)
     yield from _key_blocks(text.view)
+
+
+def _webhooks(text: Text) -> Iterator[Span]:
+    for pattern in _WEBHOOKS:
+        for found in pattern.finditer(text.view):
+            parts = found["path"].split("/")
+            coded = any(len(part) >= 8 and "." not in part and not re.fullmatch(r"[a-z_-]+", part) for part in parts)
+            if (coded or found[0].startswith(":")) and _IN_URL.search(text.before(found.start("path"), 300)):
+                yield Span(*found.span("path"), "secret")
 
 
 def find_userinfo(text: Text) -> Iterator[Span]:
@@ -99,7 +139,7 @@ def _key_blocks(view: str) -> Iterator[Span]:
             yield Span(*line.span(), "secret")
 
 
-def _spellings(value: str) -> set[str]:
+def spellings(value: str) -> set[str]:
     data = value.encode(errors="replace")
     in_url = {quote(data), quote(data, safe=""), quote_plus(data)}
     in_url |= {re.sub("%..", lambda found: found[0].lower(), spelling) for spelling in in_url}

@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from orchestrator.secrets import is_secret
-from orchestrator.store.sensitive.text import Span, Text
-
-_ENDINGS = ("token", "secret", "pass(?:word|wd|phrase)?", "pwd", "key(?:_id|s)?", "credentials?", "auth(?:orization)?")
-_ANCHORS = [re.compile(rf"""{end}(?=[\\"'=: ,\n])""") for end in (*_ENDINGS, "cookie", "sig(?:nature)?", "_pat")]
-_NAME_TAIL = re.compile(r"[\w-]*", re.A)
-_CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_MORE_NAMES = re.compile(
-    r"(?i:(password|passwd|authtoken|api[_-]?keys|access[_-]key[_-]id)$|[_-](pat|pwd)$|(^|[_-])(authorization|cookie)$"
-    r"|(^|[_-])(private|auth|license|encryption|signing|master|account|subscription|app|client)[_-]?key$"
-    r"|(^|[_-])(db|user|admin|smtp|redis|proxy|ssh)[_-]?pass$|^x-(amz|goog)-signature$)"
-    r"|^(?!VLLM_)[A-Z0-9_]+_(PASS|AUTH)$|^[A-Z0-9_]+(?<!PUBLIC)(?<!CACHE)_KEY$|^[A-Z0-9]+(TOKEN|SECRET)$"
+from orchestrator.secrets.names import (
+    NO_VALUE,
+    REFERENCE,
+    holds_secret,
+    is_secret,
+    is_value,
+    looks_random,
+    may_be_secret,
 )
-_VOCABULARY = re.compile(r"(?i)(^|[_-])(cls|new|max|output|input|prompt|video|audio|vision|draft|decoded|think)_token$")
+from orchestrator.secrets.text import Span, Text
+
+# Every name of a secret holds one of these. Searched one by one, they are many times faster than their union.
+_STEMS = ("token", "secret", "pass", "pw", "key", "credential", "auth", "cookie", "sig", "_pat", "hook")
+_ANCHORS = [re.compile(rf"""{stem}[\w-]{{0,40}}+(?=[\\"'=: ,\n])""", re.A) for stem in _STEMS]
+_NAME_TAIL = re.compile(r"[\w-]*", re.A)
 _QUERY_NAMES = {"key", "sig", "signature", "auth", "pass", "pwd"}
 
 _QUOTE = r"""\\{0,7}["']"""
@@ -40,56 +41,37 @@ _SCHEME = re.compile(r"(?i)(?:bearer|basic|token|negotiate|apikey) +")
 _LIST_GAP = re.compile(r"[\s,]{0,200}")
 _BLOCK = re.compile(r"([|>][+-]?)?[ \r]*(?=\n)")
 _BLOCK_LINE = re.compile(r"\n+( *+)(- )?([^\r\n]*)\r?")
-_REFERENCE = re.compile(r"""\$[{(]|\{\{|\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+|\d)(?![^\s"'\\,;@)}])|<[\w -]{1,60}>""")
-_NO_VALUE = re.compile(
-    r"(?i)none|null|nil|true|false|yes|no|not|on|off|unset|empty|str|string|bool|optional|required|missing|invalid"
-    r"|expired|\W*|\[?redacted\]?|\{\w+\}?|%s"
-)
-_PLACEHOLDER = re.compile(r"\b(?:(?:user|host|email)\d\d?|192\.0\.2\.\d+|2001:db8::\w+)\b")
 _CODE = re.compile(r"(?:self|args|os|envs|config|\w+_config)\.|[a-z_.]+[(\[]|(?:hf_|auth_|api_)?(?:token|key)$")
-
-
-@lru_cache(maxsize=4096)
-def names_secret(name: str) -> bool:
-    name = _CAMEL.sub("_", name.rpartition(".")[2])
-    return (is_secret(name) or bool(_MORE_NAMES.search(name))) and not _VOCABULARY.search(name)
-
-
-def is_value(name: str, value: str) -> bool:
-    """False for what only stands in for a value, says that there is none, or counts something."""
-    if _REFERENCE.match(value) or _NO_VALUE.fullmatch(value):
-        return False
-    return not (len(value) <= 6 and value.lstrip("-").replace(".", "").isdigit() and "pass" not in name.lower())
-
-
-def looks_random(value: str) -> bool:
-    value = _PLACEHOLDER.sub("", value)
-    return len(value) >= 20 or (len(value) >= 6 and any(map(str.isdigit, value)) and any(map(str.isalpha, value)))
 
 
 def find_named(text: Text) -> Iterator[Span]:
     """Each span's key is the name that the value stands under."""
-    done = 0
+    done = {True: 0, False: 0}  # How far the values of certain names reach, and those of doubtful ones.
     for end in sorted({found.end() for anchor in _ANCHORS for found in anchor.finditer(text.lower)}):
-        if end < done:
+        if end < done[True]:
             continue
         tail = _NAME_TAIL.match(text.view[max(0, end - 80) : end][::-1])
         name = tail[0][::-1] if tail else ""
+        certain = is_secret(name) or _in_query(text, name, end)
+        if not certain and (end < done[False] or not may_be_secret(name)):
+            continue
         for start, stop in _values(text, name, end):
-            if _REFERENCE.match(text.view, start):
+            if REFERENCE.match(text.view, start):
                 continue
-            done = stop
-            if is_value(name, text.raw[start:stop]):
+            done[certain] = stop
+            if (is_value if certain else holds_secret)(name, text.raw[start:stop]):
                 yield Span(start, stop, "secret", name)
 
 
+def _in_query(text: Text, name: str, end: int) -> bool:
+    """Return whether this is a URL's parameter that holds a secret."""
+    is_parameter = text.view.startswith("=", end) and text.before(end - len(name), 5).endswith(("?", "&", "&amp;"))
+    return is_parameter and (name.lower() in _QUERY_NAMES or is_secret(name))
+
+
 def _values(text: Text, name: str, end: int) -> Iterator[tuple[int, int]]:
-    view, start = text.view, end - len(name)
-    before = text.before(start, 80)
-    in_query = before.endswith(("?", "&", "&amp;")) and view.startswith("=", end)
-    if not (names_secret(name) or (in_query and name.lower() in _QUERY_NAMES)):
-        return
-    if in_query:
+    view, before = text.view, text.before(end - len(name), 80)
+    if _in_query(text, name, end):
         yield from _matched(_IN_QUERY, view, end + 1, "),.;]}")
     elif before.endswith("${"):
         if view.startswith((":-", ":="), end):
@@ -137,7 +119,7 @@ def _assigned(text: Text, name: str, before: str, assigns: re.Match[str]) -> Ite
         return
     elif is_key and not assigns["closing"] and assigns["colon"].endswith(" "):
         for first, last in _matched(_REST_OF_LINE, view, at, " "):
-            is_prose = _NO_VALUE.fullmatch(view[first:last].split(" ", 1)[0].rstrip(","))
+            is_prose = NO_VALUE.fullmatch(view[first:last].split(" ", 1)[0].rstrip(","))
             yield (last if is_prose else first), last
     elif assigns["closing"] and assigns["colon"] and before.endswith(('"', "'")):
         if "pass" in name.lower():
@@ -169,7 +151,7 @@ def _quoted(quote: str) -> re.Pattern[str]:
 
 
 def _matched(pattern: re.Pattern[str], view: str, at: int, trailing: str) -> Iterator[tuple[int, int]]:
-    if not _REFERENCE.match(view, at) and (found := pattern.match(view, at)):
+    if not REFERENCE.match(view, at) and (found := pattern.match(view, at)):
         yield at, at + len(found[0].rstrip(trailing))
 
 

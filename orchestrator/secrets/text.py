@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from orchestrator.secrets import HIDDEN
+HIDDEN = "<secret>"
 
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrt]|(?:u001[bB]|x1[bB]|033)\[[0-9;]{0,20}m|u[0-9a-fA-F]{4})")
 _COLOUR = re.compile(r"\[(?<=[\x1b\ufffd]\[)[0-9;]{0,20}m")
