@@ -1,4 +1,5 @@
 # A matrix in two shards, merged and compared with a baseline. See docs/ci.md.
+# The uploaded run folders hold no secrets or private prompts, but they name hosts and users. See docs/security.md.
 #
 # Variables: ORCHESTRATOR_GIT_URL   such as https://git.example.com/orchestrator.git@COMMIT
 #            BASELINE_BUILD         optional: the UUID of the build to compare with

@@ -1,4 +1,5 @@
 # A nightly matrix in two shards, merged and compared with the last good run. See docs/ci.md.
+# The uploaded run folders hold no secrets or private prompts, but they name hosts and users. See docs/security.md.
 #
 # Variables: ORCHESTRATOR_GIT_URL   such as https://git.example.com/orchestrator.git@COMMIT
 # Secrets:   SSH_KEY, SSH_KNOWN_HOSTS, and HF_TOKEN for gated models

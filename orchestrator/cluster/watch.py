@@ -19,7 +19,7 @@ _SLOW_REPLY = 5.0
 _COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
 RAY_LOGS = "ray/session_2*/logs/**"
-_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/bench.log", "bench/out/**")
+_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/seen.jsonl", "bench/bench.log", "bench/out/**")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from orchestrator.plan.cells import Cell
 from orchestrator.plan.tools import dataset_file, tool_argv
 from orchestrator.secrets import hide_data
 from orchestrator.store.evidence import Ending, Evidence
-from orchestrator.store.files import write_json
+from orchestrator.store.files import write_json, write_text
 from orchestrator.store.run import FORMAT
 
 # vLLM answers a few requests with errors before its process exits.
@@ -84,6 +84,7 @@ def _start(watcher: Watcher, server: Server, cell: Cell, salt: str) -> str:
         spec |= {"argv": tool, "patience": cell.settings.timeouts.work}
     if dataset := dataset_file(cell.settings.bench):
         spec["dataset_file"] = f"{inside}/{dataset[0]}"
+        write_text(watcher.folder / dataset[0], dataset[1])  # These prompts are then left out of the run folder.
         head.link.call("write", takes=len(dataset[1]) / _SLOW_UPLOAD, files={f"{name}/{dataset[0]}": dataset[1]})
     write_json(watcher.folder / "load.json", {"format": FORMAT, **hide_data(spec), "checks": spec["checks"]})
     head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})

@@ -18,11 +18,13 @@ from orchestrator.hosts.facts import describe_host
 from orchestrator.imaging.changes import code_of
 from orchestrator.imaging.portable import portable_image
 from orchestrator.imaging.software import Software
+from orchestrator.matrix.withhold import has_own_prompts
 from orchestrator.node.environment import PREFIX
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import difference
 from orchestrator.plan.portable import portable_playbook, portable_topology
 from orchestrator.store import case
+from orchestrator.store.files import write_json
 from orchestrator.store.run import RunFolder
 
 _ENVIRONMENT_SECONDS = 120
@@ -59,7 +61,7 @@ class Keeper:
             portable_topology(cell.topology),
             lock,
             _identities(cluster),
-            bool(cell.settings.bench.dataset or cell.settings.bench.command or cell.settings.bench.flags),
+            has_own_prompts(cell),
             notes + image.notes,
         )
         for name, diff in image.patches.items():
@@ -73,7 +75,7 @@ class Keeper:
             self._write(folder / "nodes" / name / "environment.json", {"format": 1, **found})
 
     def _write(self, path: Path, value: Any) -> None:
-        self.run.write(path.relative_to(self.run.path), value)
+        write_json(path, self.run.hide(value))
 
     def _environment(self, node: Node, software: Software) -> dict[str, Any]:
         key = (software.key, f"{node.host} {node.name}")

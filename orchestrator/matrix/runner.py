@@ -19,6 +19,7 @@ from orchestrator.matrix.prepare import Prepared, prepare
 from orchestrator.matrix.results import Results
 from orchestrator.matrix.resume import remove_leftovers
 from orchestrator.matrix.session import Session
+from orchestrator.matrix.withhold import EvidenceGuard, has_own_prompts
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
@@ -36,6 +37,7 @@ class Runner:
     options: Options
     progress: Progress
     began: float = field(default_factory=time.monotonic)
+    _guards: dict[Session, EvidenceGuard] = field(default_factory=dict)
 
     @cached_property
     def keeper(self) -> Keeper:
@@ -54,6 +56,7 @@ class Runner:
         """For the cells of one cluster."""
         topology, run, progress = cells[0].topology, self.run, self.progress
         hosts = pool.reach(topology, hardware=True).unwrap()
+        run.has_own_prompts |= any(map(has_own_prompts, cells))
         if run.resumed:
             remove_leftovers(run, hosts, cells[0].settings.timeouts.stop, progress)
         prepared = prepare(hosts, playbook, cells, self.options.waived, progress)
@@ -107,6 +110,8 @@ class Runner:
             problems = self._let_go(session, grace)
             self.results.problems += problems
             self.run.event("cluster_stopped", cluster=session.cluster.holder.id, problems=problems)
+            if guard := self._guards.pop(session, None):
+                guard.close()
 
     def _let_go(self, session: Session, grace: float) -> list[str]:
         cluster = session.cluster
@@ -123,14 +128,18 @@ class Runner:
     def attempt(self, session: Session, cell: Cell, software: Software) -> tuple[Path, Evidence, Verdict]:
         folder = self.run.new_attempt(cell.id)
         self.run.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=session.cluster.holder.id)
+        guard = self._guards.setdefault(session, EvidenceGuard(self.run, self.results.rules))
+        originals = guard.folder_for(cell, folder, same_server=session.watcher.server is not None)
         try:
-            evidence = session.attempt(cell, folder, *self.results.keys[cell.id])
+            evidence = session.attempt(cell, originals, *self.results.keys[cell.id])
         finally:
             with interrupt.shielded():
+                guard.publish()
                 verdict = self._record(cell, folder)
         if verdict.outcome not in ("pass", "inconclusive"):
             references = [self.results.cells[other] for other in cell.references.values()]
             self.keeper.keep(session.watcher, cell, references, session.benched[:-1], software)
+            guard.publish()
         return folder, evidence, verdict
 
     def _next(self, session: Session, pending: list[Cell], software: Software) -> None:

@@ -23,7 +23,7 @@ from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import NodePlan, plan_server, ray_gpus
 from orchestrator.secrets import hide_env
 from orchestrator.store.evidence import Ending, Evidence
-from orchestrator.store.files import write_text
+from orchestrator.store.files import write_json, write_text
 from orchestrator.store.run import RunFolder
 from orchestrator.verdict.stacks import fold
 
@@ -110,7 +110,7 @@ class Session:
 
     def _write_commands(self) -> None:
         nodes = [asdict(plan) | {"env": hide_env(plan.env)} for plan in self._plans]
-        self.run.write(self.watcher.folder.relative_to(self.run.path) / "commands.json", {"format": 1, "nodes": nodes})
+        write_json(self.watcher.folder / "commands.json", self.run.hide({"format": 1, "nodes": nodes}))
 
     def _copy_startup_logs(self) -> None:
         """Each cell's serve.log is the server's start-up followed by that cell's own part."""

@@ -28,7 +28,8 @@ _OPTIONS = [
 _COMMAND = re.compile(r"""(?:dump|admin|sh|restore|import|export|\.exe)?[\s"'\\]""")
 _NETRC = re.compile(rf"password[ \t]+{_VALUE}")
 _NETRC_ENTRY = re.compile(
-    r"(?:\bmachine\s+(?:[\w-]+\.\S+|\S+(?=\s+login))|\bdefault(?=\s+login))(?:\s+(?:login|account|port)\s+\S+)*\s+\Z"
+    r"(?:\bmachine\s+(?:[\w-]+\.\S+|\S+(?=\s+login))|\bdefault(?=\s+login))"
+    r"(?:\s+(?:login|account|port)\s+\S+)*\s+\Z"
 )
 _NETRC_PART = re.compile(r"(?:\b(?:login|machine)[ \t]+\S+\s+|(?:\A|\n)[ \t]*)\Z")
 

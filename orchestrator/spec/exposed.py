@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from orchestrator.secrets import HIDDEN, hide_data, scrub
 from orchestrator.spec.settings import Settings
+
+_Key = tuple[str, ...]
 
 _SHOWS = "would show in the host's process list."
 _FOR_THE_SERVER = (
@@ -18,10 +21,10 @@ _FOR_THE_TOOL = (
 _NAME_BEFORE = re.compile(r"""(?<![\w-])(--[\w.-]+|-\w\b|[\w.-]+(?==))[ ="']*\Z""")
 
 
-def exposed_secrets(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
+def exposed_secrets(settings: Settings) -> Iterator[tuple[_Key, str]]:
     """Yield the key of each setting that holds one, and the fact and remedy. The words never quote the secret."""
-    lines = [(("bench", "command"), settings.bench.command, _FOR_THE_TOOL)]
-    flags = [(("bench", "flags"), settings.bench.flags, _FOR_THE_TOOL)]
+    lines: list[tuple[_Key, str | None, str]] = [(("bench", "command"), settings.bench.command, _FOR_THE_TOOL)]
+    flags: list[tuple[_Key, dict[str, Any], str]] = [(("bench", "flags"), settings.bench.flags, _FOR_THE_TOOL)]
     if settings.engine == "custom":
         lines.append((("command",), settings.command, _FOR_THE_SERVER))
         flags.append((("serve",), settings.serve, _FOR_THE_SERVER))

@@ -19,6 +19,7 @@ from orchestrator.node.files import Files
 from orchestrator.secrets import all_spellings, hide_data, hide_in_assignment, hide_in_yaml, hide_values, secrets_in
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.files import draft_of, read_json, write_json, write_text
+from orchestrator.store.originals import PROMPT_FILES, new_originals
 
 FORMAT = 1
 
@@ -27,6 +28,8 @@ class RunFolder:
     def __init__(self, path: Path, secrets: Iterable[str], hold: int, kind: str) -> None:
         self.path = path
         self.secrets = all_spellings(secrets)
+        self.has_own_prompts = False
+        """Whether a cell has private prompts, which any log of its nodes may then quote."""
         self._hold = hold
         earlier = read_json(path / "lock.json") or {}
         if earlier.get("format", FORMAT) != FORMAT:
@@ -120,6 +123,12 @@ class RunFolder:
             copies = Files(str(folder))
             copies.secrets = frozenset(secret.encode() for secret in self.secrets)
             copies.mask_in_place(["**"])
+            # Nothing here knows every prompt that a lost server had, so its logs cannot be filtered.
+            found = sorted(folder.glob("*/"))
+            if found and (self.has_own_prompts or any(path.name in PROMPT_FILES for path in folder.rglob("*"))):
+                originals = new_originals(folder)
+                for path in found:
+                    shutil.move(path, originals)
 
     def attempts(self, cell: str) -> list[Path]:
         return attempts_in(self.path / "cells" / cell)

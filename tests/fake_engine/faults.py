@@ -32,6 +32,7 @@ import time
 from collections.abc import Awaitable
 from typing import Callable
 
+from . import quoting
 from .completions import Completion
 from .log import log, log_traceback
 from .options import Options
@@ -127,6 +128,7 @@ AFTER_REQUESTS: dict[str, RequestFault] = {
     "fake-error-after": error,
     "fake-cut-after": cut,
     "fake-empty-after": empty,
+    **quoting.AFTER_REQUESTS,
 }
 
 

@@ -60,7 +60,7 @@ def test_an_error_that_quotes_an_own_prompt_is_left_out(run, attempt):
     files = shared(run)
     assert [name for name, text in files.items() if "Initech" in text] == []
     errors = [json.loads(line)["error"] for line in files["evidence/requests.jsonl"].splitlines()]
-    assert errors == ["<prompt left out>", "HTTP 500"]
+    assert errors == ["HTTP 400: cannot take <prompt left out>", "HTTP 500"]
 
 
 def test_a_link_brings_no_file_of_the_users_into_a_bundle(run, attempt, tmp_path):

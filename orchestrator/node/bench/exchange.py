@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 from time import perf_counter
-from typing import Any
+from typing import Any, Callable
 
 from .ledger import Ledger, Request
 from .reply import Reply, ReplyError, error_message
@@ -19,13 +19,13 @@ _HAS_BODY = re.compile(rb"(?im)^(content-length|transfer-encoding):")
 class Exchange:
     """Inference goes into the ledger. Anything else, such as /tokenize, is only a sign of life."""
 
-    def __init__(self, head: bytes, ledger: Ledger, strict: bool) -> None:
+    def __init__(self, head: bytes, ledger: Ledger, strict: bool, on_body: Callable[[bytes], None]) -> None:
         line, _, headers = head.partition(b"\r\n")
         method, _, target = line.partition(b" ")
         self._path = target.partition(b" ")[0].partition(b"?")[0]
         self._bodiless = method == b"HEAD"
         self._inference = method == b"POST" and not _NO_INFERENCE.search(self._path)
-        self._ledger, self._strict = ledger, strict
+        self._ledger, self._strict, self._on_body = ledger, strict, on_body
         self._body = bytearray()
         self._error: str | None = None
         self._chunked = False
@@ -41,6 +41,8 @@ class Exchange:
 
     def sent(self, data: bytes) -> None:
         self._keep(self.upload.feed(data))
+        if self.upload.complete:
+            self._on_body(bytes(self._body))
         if not (self.upload.complete and self._inference):
             return
         body = self._document()
@@ -100,7 +102,7 @@ class Exchange:
         return reply.fault(self.asked if reply.done or not abandoned else None, self._strict)
 
     def _keep(self, data: bytes) -> None:
-        if self._inference and len(self._body) < MAX_EVENT:
+        if len(self._body) < MAX_EVENT:
             self._body += data
 
     def _document(self) -> dict[str, Any]:

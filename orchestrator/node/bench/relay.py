@@ -9,13 +9,14 @@ from typing import cast
 
 from .exchange import Exchange
 from .ledger import Ledger
+from .seen import SeenBodies
 from .spec import Spec
 from .wire import MAX_HEAD
 
 
 class Relay:
-    def __init__(self, spec: Spec, ledger: Ledger) -> None:
-        self.spec, self.ledger = spec, ledger
+    def __init__(self, spec: Spec, ledger: Ledger, seen: SeenBodies) -> None:
+        self.spec, self.ledger, self.seen = spec, ledger, seen
         family, _, _, _, address = socket.getaddrinfo(spec.host, spec.port, type=socket.SOCK_STREAM)[0]
         self.target = family, address
         self.lines: set[_Line] = set()
@@ -131,7 +132,9 @@ class _Line(_Side):
             self._head = b"" if blank else head[-MAX_HEAD:]
             if not blank:
                 return
-            self.exchange = Exchange(head + blank, self._relay.ledger, self._relay.spec.strict_length)
+            self.exchange = Exchange(
+                head + blank, self._relay.ledger, self._relay.spec.strict_length, self._relay.seen.add
+            )
         elif self.exchange.upload.complete:
             return
         self.exchange.sent(data)

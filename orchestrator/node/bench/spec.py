@@ -45,6 +45,7 @@ class Spec(NamedTuple):
     sharegpt_output_len: int | None = None
     skip_chat_template: bool = False
     tool: str = "builtin"
+    flags: dict[str, Any] | None = None
     argv: Sequence[str] = ()
     result: str | None = None
     patience: float = 1800.0

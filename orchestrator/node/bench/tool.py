@@ -16,6 +16,7 @@ from typing import Any
 
 from .ledger import Ledger
 from .relay import Relay
+from .seen import SeenBodies
 from .spec import Spec
 
 _MAX_METRICS = 1000
@@ -25,7 +26,7 @@ _GRACE = 3.0
 
 class Tool:
     def __init__(self, spec: Spec, ledger: Ledger, folder: str, key: str | None) -> None:
-        self.relay = Relay(spec, ledger)
+        self.relay = Relay(spec, ledger, SeenBodies(spec, folder))
         self.pid: int | None = None
         self.status: int | None = None
         self.error: str | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator.report.bug import issue
 from orchestrator.report.bug.evidence import SharedEvidence, files_in
-from orchestrator.report.bug.prompts import PromptFilter, read_requests, shared
+from orchestrator.report.bug.prompts import prompt_filter, shared
 from orchestrator.report.bug.scripts import write_scripts
 from orchestrator.report.bug.subject import Subject, choose_subject
 from orchestrator.report.markdown import findings
@@ -18,7 +18,9 @@ from orchestrator.spec import yamlwrite
 from orchestrator.store import case
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import read_json, write_json, write_text
+from orchestrator.store.originals import originals_of
 from orchestrator.store.redact import Known, Redactor
+from orchestrator.store.sent import read_requests
 
 FORMAT = 1
 _OF_THE_FAILURE = (
@@ -37,24 +39,27 @@ _OF_THE_FAILURE = (
 def write_bug_report(run: Path, cell: str | None, with_prompts: bool, out: Path | None) -> dict[str, Any]:
     """Write issue.md and repro.tar.gz. Returns the manifest, with their paths."""
     subject, out = choose_subject(run, cell), out or run / "report"
+    private = subject.case.own_prompts and not with_prompts
+    source = originals_of(subject.attempt) if with_prompts and subject.case.own_prompts else subject.attempt
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".bundle-", dir=out) as scratch:
-        manifest = _Bundle(subject, Path(scratch), subject.case.own_prompts and not with_prompts).write()
+        manifest = _Bundle(subject, source, Path(scratch), private).write()
         write_archive(out / "repro.tar.gz", Path(scratch))
         write_text(out / "issue.md", Path(scratch, "issue.md").read_text(encoding="utf-8"))
     return manifest | {"cell": subject.row["id"], "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
 
 
 class _Bundle:
-    def __init__(self, subject: Subject, folder: Path, private: bool) -> None:
+    def __init__(self, subject: Subject, source: Path, folder: Path, private: bool) -> None:
+        """`source` has the attempt's evidence, and `folder` becomes the bundle."""
         self.subject, self.folder, self.private = subject, folder, private
-        self.sent = subject.attempt / case.FOLDER / case.SENT
-        self.evidence = SharedEvidence(subject.attempt, subject.row["where"], private)
+        self.sent = source / case.FOLDER / case.SENT
+        self.evidence = SharedEvidence(source, subject.row["where"], private)
         inputs = [path for path in files_in(subject.run, "inputs/**/*.yaml") if ".before-" not in path.name]
         self.inputs = {path.relative_to(subject.run): path.read_text(encoding="utf-8") for path in inputs}
         self.known = _known(subject)
         self.redactor = Redactor(self.known)
-        self.without_prompts = PromptFilter(self.sent).text if private else str
+        self.without_prompts = prompt_filter(source) if private else str
 
     def write(self) -> dict[str, Any]:
         kept, redactor, folder = self.subject.case, self.redactor, self.folder

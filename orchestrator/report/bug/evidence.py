@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.store import case
+from orchestrator.store.originals import NOTICE, PROMPT_FILES
 from orchestrator.store.redact import Redactor
 
 _HEAD_BYTES, _TAIL_BYTES, _AROUND_CAUSE = 4 << 20, 12 << 20, 500
@@ -32,7 +33,7 @@ class SharedEvidence:
 
     def _choose(self) -> Iterator[str]:
         names = [path.relative_to(self._attempt).as_posix() for path in files_in(self._attempt, "**/*")]
-        withheld = (f"{case.FOLDER}/", *(("out/", "bench.log") if self._private else ()))
+        withheld = (f"{case.FOLDER}/", NOTICE, *PROMPT_FILES, *(("out/", "bench.log") if self._private else ()))
         room, left_out = _TOTAL_BYTES, 0
         for number, name in enumerate(sorted(names, key=lambda name: ("/ray/" in name, name))):
             if name.startswith(withheld):
