@@ -65,6 +65,11 @@ def test_a_quote_goes_in_any_form(prompt):
         assert shown.count("\n") == text.count("\n")
 
 
+def test_an_unquoted_prompt_of_several_lines_goes_from_its_first_word():
+    prompt = "Notes for Initech:\nthe merger closes on Friday"
+    assert knowing(prompt).data(f"cannot take {prompt} here") == f"cannot take {LEFT_OUT} here"
+
+
 def test_any_two_prompts_leave_the_same_cause():
     quotes = knowing(*PROMPTS)
     causes = {quotes.hide(f"ValueError: {prompt!r} is too long: 5000 > 4096") for prompt in PROMPTS}

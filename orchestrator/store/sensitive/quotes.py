@@ -57,6 +57,7 @@ class Quotes:
         self._runs: set[int] = set()
         self._firsts: set[int] = set()
         self._lasts: set[int] = set()
+        """The last run of each text, and of its first line."""
         self._pairs: set[int] = set()
         """The first two words of each prompt."""
         self._short: set[str] = set()
@@ -76,7 +77,7 @@ class Quotes:
         # Past the budget the middle of a text keeps only runs that do not overlap, which still cover it.
         self._runs.update(runs if len(self._runs) < _MOST_RUNS else (*runs[:16], *runs[::_RUN], *runs[-16:]))
         self._firsts.update(runs[:1])
-        self._lasts.update(runs[-1:])
+        self._lasts.update(runs[-1:], list(_runs(_words(text.lstrip().partition("\n")[0][-4 * _HEAD :])))[-1:])
         if is_prompt and runs and len(words[0] + words[1]) >= 8:
             self._pairs.add(hash((words[0], words[1])))
         if is_prompt and words and not runs:
@@ -173,7 +174,7 @@ class Quotes:
         self, text: str, words: list[str], places: list[tuple[int, int]], follows: bool
     ) -> Iterator[tuple[int, int]]:
         """Yield the stretches that known runs cover, unless they are short enough to be chance."""
-        runs = list(_runs(words))
+        runs, few = list(_runs(words)), len(self._runs) < _FEW_RUNS
         stretches: list[list[int]] = []
         for at in (at for at, run in enumerate(runs) if run in self._runs):
             if stretches and at <= stretches[-1][1] + _RUN:
@@ -185,16 +186,17 @@ class Quotes:
             begins, ends = runs[first] in self._firsts, runs[last_run] in self._lasts
             # A quote that was cut short may start or end in a part of a word.
             if not begins and first and not _is_cut(text, places[first][0]):
-                first -= _is_cut(text, places[first - 1][0])
+                closed = "' " in text[places[first - 1][1] : places[first][0]]
+                first -= _is_cut(text, places[first - 1][0]) and not closed
             if not ends and last + 1 < len(words) and not _CLOSES.match(text, places[last][1]):
                 last += bool(_CLOSES.match(text, places[last + 1][1]))
             start, end = places[first][0], places[last][1]
-            opened = _is_cut(text, start) or (begins and (not first or _opens(text, start)))
+            opened = _is_cut(text, start) or (begins and (few or not first or _opens(text, start)))
             goes_on = follows and (not first or "]" in text[places[first - 1][1] : start])
             framed = (opened or goes_on) and (ends or _CLOSES.match(text, end))
             numbers = all(map(str.isdigit, words[first : last + 1]))
             # The more prompts there are, the longer are the phrases that a log shares with them by chance.
-            enough = 12 if len(self._runs) >= _FEW_RUNS else 8 if numbers else 5
+            enough = 12 if not few else 8 if numbers else 5
             enough = min(enough, 6) if (begins or ends) and not numbers else enough
             if last - first + 1 >= enough or (begins and ends) or (framed and not numbers):
                 yield start, end
