@@ -15,8 +15,9 @@ from orchestrator.plan.cells import Cell
 from orchestrator.plan.commands import engine_only_variables
 from orchestrator.plan.prefix_cache import isolation
 from orchestrator.plan.tools import dataset_file, tool_argv
+from orchestrator.secrets import hide_data
 from orchestrator.store.evidence import Ending, Evidence
-from orchestrator.store.files import write_json
+from orchestrator.store.files import write_json, write_text
 from orchestrator.store.run import FORMAT
 
 # vLLM answers a few requests with errors before its process exits.
@@ -94,8 +95,9 @@ def _start(watcher: Watcher, server: Server, cell: Cell, salt: str, warm: bool) 
         spec |= {"argv": tool, "patience": cell.settings.timeouts.work}
     if dataset := dataset_file(cell.settings.bench):
         spec["dataset_file"] = f"{inside}/{dataset[0]}"
+        write_text(watcher.folder / dataset[0], dataset[1])  # These prompts are then left out of the run folder.
         head.link.call("write", takes=len(dataset[1]) / _SLOW_UPLOAD, files={f"{name}/{dataset[0]}": dataset[1]})
-    write_json(watcher.folder / "load.json", {"format": FORMAT, **spec})
+    write_json(watcher.folder / "load.json", {"format": FORMAT, **hide_data(spec), "checks": spec["checks"]})
     head.link.call("write", files={f"{name}/spec.json": json.dumps(spec)})
     argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
     head.link.call(

@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.secrets import scrub
 from orchestrator.spec.settings import Outcome
 from orchestrator.spec.stored_gaps import lost_logs
 from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
 from orchestrator.store.run import attempts_in
-from orchestrator.store.scrub import scrub
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, signature_of

@@ -34,6 +34,7 @@ from collections.abc import Awaitable
 from typing import Callable
 
 from . import deceits
+from . import quoting
 from .completions import Completion
 from .log import log, log_traceback
 from .options import Options
@@ -135,6 +136,7 @@ AFTER_REQUESTS: dict[str, RequestFault] = {
     "fake-cut-after": cut,
     "fake-empty-after": empty,
     **deceits.AFTER_REQUESTS,
+    **quoting.AFTER_REQUESTS,
 }
 
 
