@@ -21,7 +21,7 @@ steps:
       # Shards run at the same time, so each has hosts of its own.
       HOSTS_1: ci@gpu-1.example.com,ci@gpu-2.example.com
       HOSTS_2: ci@gpu-3.example.com,ci@gpu-4.example.com
-    # `down` would end the clusters of another build on the same hosts.
+    # A second build on the same hosts would find their GPUs taken.
     concurrency: 1
     concurrency_group: "serving-hosts/{{matrix.shard}}"
     timeout_in_minutes: 90

@@ -16,7 +16,7 @@ permissions:
   contents: read
   actions: read
 
-# `down` would end the clusters of another run on the same hosts.
+# A second run on the same hosts would find their GPUs taken.
 concurrency:
   group: serving-hosts
   cancel-in-progress: false

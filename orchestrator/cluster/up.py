@@ -112,7 +112,7 @@ def _serve(cluster: Cluster, cell: Cell, logs: Path) -> Server:
         watcher.collect(final=True)
         Evidence("start", ending).write(logs)
         verdict = judge(logs)
-        raise EngineError(
+        raise (BedError if verdict.outcome == "inconclusive" else EngineError)(
             [f"The server did not start: {verdict.reason}", *filter(None, [verdict.root_cause, *verdict.advice])]
         )
     return watcher.server

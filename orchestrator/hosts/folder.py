@@ -8,7 +8,6 @@ import io
 import json
 import marshal
 import os
-import re
 import struct
 import tarfile
 from collections.abc import Sequence
@@ -24,7 +23,7 @@ from orchestrator.hosts import private
 from orchestrator.hosts.shell import Shell
 from orchestrator.node.files import Files
 from orchestrator.node.masks import secrets_in_copy
-from orchestrator.secrets import MIN_LENGTH, TOKEN_SHAPES, is_secret
+from orchestrator.secrets import MIN_LENGTH, is_secret, secrets_in
 
 RECORD_FORMAT = 1
 _LABELLED = ("format", "topology", "cluster", "node", "kind", "owner", "since", "origin", "python", "ray_temp")
@@ -117,12 +116,12 @@ def delete_stub(shell: Shell, path: str) -> None:
 
 
 def _likely_secrets(folder: Path) -> set[bytes]:
-    """Return this shell's secrets and all that is shaped like a token, for a node that wrote no masks."""
+    """Return this shell's secrets and all that the logs show to be one, for a node that wrote no masks."""
     found = {os.fsencode(value) for name, value in os.environ.items() if is_secret(name) and len(value) >= MIN_LENGTH}
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             while text := b"".join(file.readlines(1 << 20)):
-                found.update(match[0] for shape in TOKEN_SHAPES for match in re.finditer(rb"\b" + shape.encode(), text))
+                found.update(map(os.fsencode, secrets_in(os.fsdecode(text))))
     return found
 
 

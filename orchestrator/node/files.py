@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import glob
 import os
 import stat
+import tempfile
 
 RAY_LOGS = "ray/session_2*/logs/**"
 LOGS = ["jobs/**", RAY_LOGS]
 BATCH_BYTES = 4 << 20
 _LEAST_FREE_BYTES = 1 << 20
+_PROBE_BYTES = 64 << 10
 
 
 class Files:
@@ -28,6 +31,16 @@ class Files:
         disk = os.statvfs(self.folder)
         blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
         return bool(disk.f_blocks and blocks * disk.f_frsize < _LEAST_FREE_BYTES) or disk.f_files > disk.f_ffree == 0
+
+    def refuses_writes(self) -> bool:
+        """Return whether a write fails for want of room, which is the only way to see most quotas."""
+        try:
+            with tempfile.TemporaryFile(dir=self.folder, buffering=0) as file:
+                file.write(bytes(_PROBE_BYTES))
+                os.fsync(file.fileno())
+        except OSError as error:
+            return error.errno in (errno.EDQUOT, errno.ENOSPC)
+        return False
 
     def _sizes(self, patterns: list[str]) -> dict[str, int]:
         sizes = {}

@@ -221,6 +221,10 @@ class Node:
 
         `gently` is for a server that may be healthy: only its stacks are taken, and no process is paused.
         """
+        if not gently and self.files.refuses_writes():
+            raise RefusedError(
+                "the disk that holds the node's logs is full, or over its quota. Free space on the host."
+            )
         with self._probing() as probes:
             return probes.capture(folder, limit, self.env or self.inherited, gently)
 

@@ -199,10 +199,11 @@ def _lookup(cell: Cell, path: Iterable[str]) -> Any:
 
 
 def _axis_value(cell: Cell, assignment: Assignment) -> Any:
-    if secrets.is_secret(assignment.path[-1]):
+    written = json.loads(json.dumps(assignment.value))
+    if secrets.is_secret(assignment.path[-1]) or secrets.hide_data(written, assignment.path[-1]) != written:
         return f"{secrets.HIDDEN} {digest(assignment.value, 4)}"
     if assignment.path[0] in ("image", "mounts") or (assignment.path == ("model",) and assignment.value):
-        return json.loads(json.dumps(assignment.value))  # As written: the resolved form holds local paths.
+        return written  # The resolved form holds local paths.
     return _lookup(cell, assignment.path)
 
 

@@ -1,14 +1,12 @@
 """The commands of the bench tools other than the built-in one, and the prompts that the head is sent."""
 
 import json
-import re
 from itertools import cycle, islice
 from typing import Any
 
 from orchestrator.engines.custom import render
 from orchestrator.engines.launch import flag_argv
 from orchestrator.plan.cells import Cell, digest
-from orchestrator.secrets import is_secret
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.settings import BENCH_IGNORED, Bench
 
@@ -20,7 +18,6 @@ _SHARED = {"backend", "dataset_name", "num_prompts", "request_rate", "max_concur
 _RANDOM = {"random_input_len", "random_output_len", "random_range_ratio", "random_prefix_len"}
 _FREE = {"dataset_name", "dataset_path", "tokenizer", "trust_remote_code", "percentile_metrics", "save_detailed"}
 _SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FREE
-_ASSIGNED = re.compile(r"""(?:--([\w-]+) +|([\w-]+)=)["']?(?!EMPTY\b)[^\s$"'-]""")
 
 
 def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | None:
@@ -94,16 +91,11 @@ def tool_problems(playbook: Playbook, cell: Cell) -> list[str]:
 
     if cell.settings.faults:
         refuse(f"tool `{bench.tool}` cannot pause for a fault. Use the built-in tool, or remove them", "faults")
-    exposed = "would show in the host's process list. The tool gets the server's key as OPENAI_API_KEY; use `secrets`"
-    for name, value in bench.flags.items():
-        if is_secret(name) or (name == "header" and re.search(r"(?i)authorization|api.?key", str(value))):
-            refuse(f"the secret {exposed}", "bench", "flags", name)
-        elif name.replace("-", "_") in _SETTLED:
+    for name in bench.flags:
+        if name.replace("-", "_") in _SETTLED:
             refuse("the run sets this flag. Remove it", "bench", "flags", name)
         elif name.replace("-", "_") in set(Bench.key_names()) - _FREE:
             refuse("this is a key of `bench`. Move it there", "bench", "flags", name)
-    for name in filter(is_secret, map("".join, _ASSIGNED.findall(bench.command or ""))):
-        refuse(f"the value of `{name}` {exposed}", "bench", "command")
     try:
         tool_argv(cell)
     except ValueError as error:

@@ -14,7 +14,7 @@ from orchestrator.store.files import read_json
 from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
-from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, signature_of
+from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, load_rules, signature_of
 from orchestrator.verdict.outcome import one_line, outcome_of
 from orchestrator.verdict.stacks import fold
 
@@ -78,7 +78,8 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
         return _with_transport_checked(verdict, evidence)
     verdict = _with_cause(verdict, found, evidence, folder)
-    if verdict.category == "missing_tool":
+    rule = (rules or load_rules()).match((verdict.root_cause or "").partition("\n")[0])
+    if rule and rule.id == "missing-tool":
         return replace(verdict, outcome="inconclusive", reason="a node lacks a tool that the engine compiles with")
     return verdict
 

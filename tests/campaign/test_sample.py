@@ -9,10 +9,12 @@ import pytest
 from benchmarks.campaign import journal
 
 SAMPLE = {
-    8: ("restart-docker", "bench"),
-    19: ("host-disk", "bench"),
-    39: ("sigkill", "capture"),
-    66: ("drop-ssh", "between"),
+    27: ("host-disk", "bench"),
+    53: ("restart-docker", "bench"),
+    57: ("delete-home", "bench"),
+    58: ("sigkill", "capture"),
+    66: ("kill-supervisor", "bench"),
+    73: ("take-port", "server"),
 }
 
 

@@ -95,7 +95,6 @@ TELLTALES = {
         "ModuleNotFoundError: No module named 'ray'",
         'docker: Error response from daemon: exec: "ray": executable file not found in $PATH',
     ],
-    "missing_tool": ["RuntimeError: Failed to find C compiler. Please specify via CC environment variable."],
     "disk_full": ["RuntimeError: Data processing error: IO Error (os error 28)"],
     "engine_stall": [
         "ray.exceptions.RayChannelTimeoutError: System error: Timed out waiting for object available to read.",

@@ -33,8 +33,7 @@ import time
 from collections.abc import Awaitable
 from typing import Callable
 
-from . import deceits
-from . import quoting
+from . import deceits, quoting
 from .completions import Completion
 from .log import log, log_traceback
 from .options import Options

@@ -1,5 +1,8 @@
 """Copying by offset with secrets masked."""
 
+import errno
+import os
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,3 +31,12 @@ def test_a_flood_does_not_starve_a_small_file(tmp_path, monkeypatch):
     (tmp_path / "b").write_bytes(b"cause")
     pieces, data, left = Files(str(tmp_path)).fetch(["*"], {}, final=True)
     assert (pieces, data[:5], left) == ([["b", 0, 5], ["a", 0, 95]], b"cause", 905)
+
+
+def test_a_quota_shows_only_in_a_write(tmp_path, monkeypatch):
+    def over_quota(descriptor):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    assert not Files(str(tmp_path)).refuses_writes()
+    monkeypatch.setattr(os, "fsync", over_quota)
+    assert Files(str(tmp_path)).refuses_writes()

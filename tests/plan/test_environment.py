@@ -78,7 +78,7 @@ def test_a_host_without_a_compiler_is_not_the_engine_s_failure(tmp_path, line):
     (tmp_path / "nodes/a").mkdir(parents=True)
     (tmp_path / "nodes/a/serve.log").write_text(f"{line}\nRuntimeError: Engine core initialization failed.\n")
     verdict = judge(tmp_path)
-    assert (verdict.outcome, verdict.category) == ("inconclusive", "missing_tool")
+    assert verdict.outcome == "inconclusive" and "lacks a tool" in verdict.advice[0]
 
 
 @pytest.mark.slow

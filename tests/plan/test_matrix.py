@@ -125,6 +125,8 @@ def test_a_cell_that_cannot_fit_is_skipped(tmp_path):
         "env: [MY_API_KEY=hunter22]",
         "serve: --api-key hunter22 --hf-token=hunter22",
         "matrix: {env.HF_TOKEN: [hunter22, hunter23], serve.api-key: [hunter22]}",
+        "matrix: {env.DB_URL: ['redis://:hunter22@a', 'redis://:hunter23@a']}",
+        "matrix: {bench.extra-body: [{user: {api_key: hunter22}}]}",
         "secrets: [FROM_THE_SHELL]",
     ],
 )

@@ -73,10 +73,6 @@ categories:
     advice:
       - Try the import in the engine's environment on each node. Install what is missing, or a build made for that
         PyTorch and CUDA.
-  missing_tool:
-    advice:
-      - The engine compiles code as it runs, and the node lacks a tool for that. Install it on the host, or with
-        `image.setup` in a container. On a CPU, vLLM needs g++, openssl and Python's headers unless `enforce-eager` is set.
   disk_full:
     advice:
       - Free space under the model cache, Docker's root and /tmp/ray, or move them to a larger disk.

@@ -136,7 +136,11 @@ rules:
     contains: [must be divisible by, is not divisible by weight quantization, larger than the number of available GPUs,
                ": error: argument", "error: unrecognized arguments", "error: the following arguments are required",
                is greater than the derived max_model_len]
-  - category: missing_tool
+  - category: exception
+    id: missing-tool           # which makes a cell inconclusive
+    advice: >-
+      The engine compiles code as it runs, and the node lacks a tool for that. Install it on the host, or with
+      `image.setup` in a container. On a CPU, vLLM needs g++, openssl and Python's headers unless `enforce-eager` is set.
     contains: [No working C++ compiler found, InvalidCxxCompiler, Failed to find C compiler,
                "Python.h: No such file", "No such file or directory: 'openssl'", "No such file or directory: 'ninja'",
                "No such file or directory: 'g++'", "No such file or directory: 'gcc'", "nvcc: not found",
