@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
+from .records import Garbage
 from .reply import Reply
 
 PLAIN_TOKENS = 16
@@ -58,7 +58,7 @@ class Suspects:
             self._flaws[flaw] += 1
             self.route, self._first = self.route or route, self._first or index
 
-    def confirm(self, answers: Sequence[Reply]) -> dict[str, Any] | None:
+    def confirm(self, answers: Sequence[Reply]) -> Garbage | None:
         """Return the facts for the verdict if the answers to the plain prompts are flawed too."""
         answered = [(text, reply) for text, reply in zip(PLAIN_PROMPTS, answers) if reply.http.status == 200]
         flawed = [(text, reply, flaw) for text, reply in answered if (flaw := flaw_of(reply))]
@@ -67,8 +67,8 @@ class Suspects:
         if not (beyond_doubt or (flawed and len(flawed) == len(answered))):
             return None
         prompt, reply, flaw = (beyond_doubt or flawed)[0]
-        facts = {"flaw": flaw, "prompt": prompt, "answer": reply.text[:200]}
-        return {**facts, "replies": sum(self._flaws.values()), "first": self._first}
+        replies = sum(self._flaws.values())
+        return Garbage(flaw=flaw, prompt=prompt, answer=reply.text[:200], replies=replies, first=self._first)
 
     def note(self) -> str | None:
         """Describe flaws that plain prompts did not show. Text that is missing is usual under `ignore_eos`."""

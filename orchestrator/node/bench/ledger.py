@@ -6,10 +6,11 @@ import heapq
 import time
 from collections import deque
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
 from .garbage import Suspects
 from .metrics import Metrics
+from .records import FirstError, LoadProgress
 from .reply import Reply
 
 _TEXT_CHARACTERS = 200
@@ -25,7 +26,7 @@ class Request:
         self.index, self.phase, self.prompt_tokens = index, phase, prompt_tokens
         self.streamed = True
         self.route: str | None = None
-        """The path, if it is a route that answers with text."""
+        """The request's path, if that route answers with text."""
         self.restart()
 
     def restart(self) -> None:
@@ -36,12 +37,12 @@ class Request:
 class Ledger:
     """Passes each ended request to `on_record`, with `secret` blanked out, and keeps the totals."""
 
-    def __init__(self, total: int, secret: str | None, on_record: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, total: int, secret: str | None, on_record: Callable[[object], None]) -> None:
         self.phase = "prepare"
         self.notes: list[str] = []
         self.failed = {"warmup": 0, "main": 0, "check": 0}
         self.paused_after: int | None = None
-        self.first_error: dict[str, Any] | None = None
+        self.first_error: FirstError | None = None
         self.metrics = Metrics()
         self.suspects = Suspects()
         self._total, self._secret, self._on_record = total, secret, on_record
@@ -53,6 +54,10 @@ class Ledger:
         self._peak_open = 0
         self._silences: deque[tuple[int, float]] = deque(maxlen=1000)
         self._latest_starts: deque[float] = deque(maxlen=_OVERTAKERS)
+
+    @property
+    def measured(self) -> int:
+        return self.metrics.completed + self.failed["main"]
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -80,11 +85,12 @@ class Ledger:
         self._max_ttft = max(self._max_ttft, reply.ttft or 0.0)
         self._max_gap = max(self._max_gap, reply.max_gap)
         prompt_tokens = reply.usage.get("prompt_tokens", request.prompt_tokens)
+        error = error and self._redact(error)[:_ERROR_CHARACTERS]
         record = {
             "index": request.index,
             "phase": request.phase,
             "ok": error is None,
-            "error": error and self._redact(error)[:_ERROR_CHARACTERS],
+            "error": error,
             "status": reply.http.status,
             "start": request.unix_start,
             "ttft": reply.ttft,
@@ -112,8 +118,8 @@ class Ledger:
             return
         self.failed[request.phase] += 1
         if self.first_error is None:
-            self.first_error = {key: record[key] for key in ("index", "phase", "error")}
-            self.first_error["client_error"] = flags.get("client_error", False)
+            own = flags.get("client_error", False)
+            self.first_error = FirstError(index=request.index, phase=request.phase, error=error, client_error=own)
 
     def abandon_open(self, cancelled: bool = False) -> None:
         for request in list(self._open.values()):
@@ -123,7 +129,7 @@ class Ledger:
             )
             self.close(request, error, unfinished=True, cancelled=cancelled)
 
-    def progress(self) -> dict[str, Any]:
+    def progress(self) -> LoadProgress:
         now = perf_counter()
         replies = [request.reply for request in self._open.values()]
         active = max([self._active, *(reply.advanced for reply in replies if reply.chunks)])
@@ -157,7 +163,7 @@ class Ledger:
         }
 
     def _longest_silence(self, idle: float) -> float:
-        """The longest silence of all requests that has ended lately. A compile at the start is soon forgotten."""
+        """Return the longest silence of all requests that has ended lately. A compile at the start is soon forgotten."""
         if idle < self._idle and self._idle > 0.5 and self.phase != "prepare":
             self._silences.append((self._completed, self._idle))
         self._idle = idle

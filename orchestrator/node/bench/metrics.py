@@ -7,7 +7,6 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 
 class Distribution:
@@ -24,7 +23,7 @@ class Distribution:
         self._counts.update([round((after - before) * 1e6) for before, after in zip(moments, moments[1:])])
 
     def summary(self, name: str, percentiles: Sequence[float]) -> dict[str, float]:
-        """Mean, median, population deviation and linearly interpolated percentiles in ms; 0 when empty."""
+        """Return the mean, median, population deviation and linearly interpolated percentiles in ms; 0 when empty."""
         counts = self._counts or {0: 1}
         values = sorted(counts)
         ranks = list(accumulate(counts[value] for value in values))
@@ -48,14 +47,14 @@ class Metrics:
     def __init__(self) -> None:
         self.origin: float | None = None  # when the first request was sent
         self.limits: dict[str, float] = {}  # in ms, that a request must meet to count as good
-        self._completed = self._good = self._input_tokens = self._output_tokens = 0
+        self.completed = self._good = self._input_tokens = self._output_tokens = 0
         self._latencies = {name: Distribution() for name in ("ttft", "tpot", "itl", "e2el")}
         self._chunks_by_second: Counter[int] = Counter()
         self._requests_by_second: Counter[int] = Counter()
 
     def add(self, start: float, times: Sequence[float], counts: Sequence[int], prompt: int, output: int) -> None:
         """Add a request whose chunks came `counts[i]` together at `times[i]`, with these token counts."""
-        self._completed += 1
+        self.completed += 1
         self._input_tokens += prompt
         self._output_tokens += output
         latencies, origin = self._latencies, self.origin or 0.0
@@ -71,17 +70,17 @@ class Metrics:
             self._chunks_by_second[int(time - origin)] += count
         self._requests_by_second.update(range(int(start - origin), int(times[-1] - origin) + 1))
 
-    def summary(self, duration: float, failed: int, percentiles: Sequence[float]) -> dict[str, Any]:
+    def summary(self, duration: float, failed: int, percentiles: Sequence[float]) -> dict[str, float | None]:
         def rate(amount: int) -> float:
             return amount / duration if duration > 0 else 0.0
 
         result = {
             "duration": duration,
-            "completed": self._completed,
+            "completed": self.completed,
             "failed": failed,
             "total_input_tokens": self._input_tokens,
             "total_output_tokens": self._output_tokens,
-            "request_throughput": rate(self._completed),
+            "request_throughput": rate(self.completed),
             "request_goodput": rate(self._good) if self.limits else None,
             "output_throughput": rate(self._output_tokens),
             "total_token_throughput": rate(self._input_tokens + self._output_tokens),

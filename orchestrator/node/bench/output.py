@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
-from typing import Any
 
 
 class Output:
@@ -20,15 +19,15 @@ class Output:
         # Kept in reserve, so that progress is still reported when sockets have taken every descriptor.
         self._spare = os.open(os.devnull, os.O_RDONLY)
 
-    def append_request(self, record: dict[str, Any]) -> None:
+    def append_request(self, record: object) -> None:
         self._requests.write(json.dumps(record) + "\n")
         self._requests.flush()
 
-    def append_sent(self, requests: Iterable[dict[str, Any]]) -> None:
+    def append_sent(self, requests: Iterable[object]) -> None:
         with open(os.path.join(self._folder, "sent.jsonl"), "a", encoding="utf-8") as file:
             file.writelines(json.dumps(request) + "\n" for request in requests)
 
-    def replace(self, name: str, document: dict[str, Any]) -> None:
+    def replace(self, name: str, document: object) -> None:
         path = os.path.join(self._folder, name)
         os.close(self._spare)
         try:

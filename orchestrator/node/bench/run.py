@@ -17,6 +17,7 @@ from .client import Client
 from .ledger import Ledger
 from .output import Output
 from .prompts import Prompt, Writer
+from .records import Garbage, LoadProgress, LoadResult
 from .reply import Reply
 from .sender import Sender
 from .spec import Spec, load
@@ -54,7 +55,7 @@ class _Run:
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
         self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
         self._problem: str | None = None
-        self._garbage: dict[str, Any] | None = None
+        self._garbage: Garbage | None = None
         self._model = spec.model
         self._exact = False
         self._duration = self._cpu = 0.0
@@ -79,7 +80,7 @@ class _Run:
         self._output.replace("bench.json", self._tool.report(result) if self._tool else result)
         self._output.replace("progress.json", self._ledger.progress())
 
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self) -> LoadProgress:
         progress = self._ledger.progress()
         if self._tool and not progress["open"]:
             progress["idle_s"] = max(progress["idle_s"], self._tool.relay.waiting())
@@ -181,11 +182,24 @@ class _Run:
             self._duration += time.perf_counter() - start
             self._cpu += time.process_time() - cpu
 
-    def _result(self, finished: bool) -> dict[str, Any]:
+    def _result(self, finished: bool) -> dict[str, object]:
         spec, ledger = self._spec, self._ledger
-        figures = ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles)
         own = "The port through which the tool is watched" if self._tool else "The load generator"
         saturated = [who for who, one in ((own, self._own_strain), ("The tool", self._tool_strain)) if one.saturated]
+        outcome: LoadResult = {
+            "finished": finished,
+            "warmup_failed": ledger.failed["warmup"],
+            "checks_failed": ledger.failed["check"],
+            "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
+            "notes": [*ledger.notes, *map(_SATURATED.format, saturated)],
+            "first_error": ledger.first_error,
+            "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,
+            "client_saturated": bool(saturated),
+        }
+        if self._problem:
+            outcome["tool_error"] = self._problem
+        if self._garbage:
+            outcome["garbage"] = self._garbage
         return {
             "format": FORMAT,
             "date": time.strftime("%Y%m%d-%H%M%S"),
@@ -194,21 +208,12 @@ class _Run:
             "label": None,
             "model_id": self._model,
             "tokenizer_id": self._model,
-            "num_prompts": figures["completed"] + figures["failed"] if spec.duration else spec.num_prompts,
+            "num_prompts": ledger.measured if spec.duration else spec.num_prompts,
             "request_rate": "inf" if math.isinf(spec.request_rate) else spec.request_rate,
             "burstiness": "inf" if math.isinf(spec.burstiness) else spec.burstiness,
             "max_concurrency": spec.max_concurrency,
-            **figures,
-            "finished": finished,
-            "warmup_failed": ledger.failed["warmup"],
-            "checks_failed": ledger.failed["check"],
-            "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
-            **({"tool_error": self._problem} if self._problem else {}),
-            **({"garbage": self._garbage} if self._garbage else {}),
-            "notes": [*ledger.notes, *map(_SATURATED.format, saturated)],
-            "first_error": ledger.first_error,
-            "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,
-            "client_saturated": bool(saturated),
+            **ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles),
+            **outcome,
         }
 
 

@@ -12,7 +12,6 @@ import subprocess
 from collections.abc import Iterator
 from itertools import islice
 from time import perf_counter
-from typing import Any
 
 from .ledger import Ledger
 from .relay import Relay
@@ -105,13 +104,13 @@ class Tool:
         except (OSError, ValueError, RecursionError) as error:
             self.error = f"out/{os.path.relpath(paths[-1], self._out)} is no result: {error}. Fix the tool or `result`"
 
-    def report(self, own: dict[str, Any]) -> dict[str, Any]:
-        """The tool's numbers over those measured in passing. What a verdict rests on is never the tool's to replace."""
+    def report(self, own: dict[str, object]) -> dict[str, object]:
+        """Return our result overlaid with the tool's numbers, except for those that a verdict rests on."""
         kept = ["format", "finished", "first_error", "notes", "completed", "failed", "warmup_failed", "checks_failed"]
         kept.append("client_saturated")
         result = {**own, **self.numbers, **{key: own[key] for key in kept}}
         result.update(tool=self._spec.tool, tool_status=self.status, tool_error=self.error, tool_shortfall=None)
-        result["num_prompts"] = own["completed"] + own["failed"] if self._spec.tool == "command" else own["num_prompts"]
+        result["num_prompts"] = self._ledger.measured if self._spec.tool == "command" else own["num_prompts"]
         del result["prompt_lengths"]
         if self._spec.tool == "vllm" and self.status == 0 and not self.error:
             result["tool_shortfall"] = self._shortfall()
@@ -126,8 +125,8 @@ class Tool:
         return None
 
 
-def _numbers(value: Any, name: str, in_lists: bool) -> Iterator[tuple[str, float]]:
-    """Under dotted names. Lists of plain values are samples, not metrics."""
+def _numbers(value: object, name: str, in_lists: bool) -> Iterator[tuple[str, float]]:
+    """Yield the numbers under dotted names. Lists of plain values are samples, not metrics."""
     if isinstance(value, dict):
         for key, item in sorted(value.items(), key=lambda pair: isinstance(pair[1], (dict, list))):
             yield from _numbers(item, f"{name}.{key}" if name else key, in_lists)

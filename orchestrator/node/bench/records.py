@@ -1,0 +1,70 @@
+"""The documents that the load generator writes and the controller reads."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class OpenRequest(TypedDict):
+    index: int
+    phase: str
+    silent_s: float
+    chunks: int
+    overtaken: bool
+
+
+class LoadProgress(TypedDict):
+    """The contents of progress.json."""
+
+    phase: str
+    paused_after: int | None
+    longest_silence_s: float
+    total: int
+    sent: int
+    completed: int
+    failed: int
+    open: int
+    chunks: int
+    idle_s: float
+    quietest: list[OpenRequest]
+    max_ttft_s: float
+    max_gap_s: float
+
+
+class FirstError(TypedDict):
+    index: int
+    phase: str
+    error: str
+    client_error: bool
+
+
+class Garbage(TypedDict):
+    """A flawed answer to a plain prompt, with the number of flawed replies and the index of the first."""
+
+    flaw: str
+    prompt: str
+    answer: str
+    replies: int
+    first: int
+
+
+class LoadResult(TypedDict, total=False):
+    """The keys of bench.json that a verdict rests on. The others are figures, named by the settings or by a tool."""
+
+    format: int
+    finished: bool
+    num_prompts: int
+    completed: int
+    failed: int
+    warmup_failed: int
+    checks_failed: int
+    prompt_lengths: str
+    garbage: Garbage
+    notes: list[str]
+    first_error: FirstError | None
+    client_cpu_share: float
+    client_saturated: bool
+    tool: str
+    tool_status: int | None
+    tool_error: str | None
+    tool_shortfall: str | None
