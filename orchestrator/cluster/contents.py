@@ -13,11 +13,11 @@ from orchestrator.imaging.software import Software
 from orchestrator.imaging.survey import node_script
 from orchestrator.node.fingerprint import ABSENT, Request
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.command_words import Word, is_output, words_of
 from orchestrator.plan.commands import plan_server
 from orchestrator.plan.mounts import model_paths, named_models
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.plan.tools import tool_argv
-from orchestrator.plan.words import Word, is_output, words_of
 from orchestrator.secrets import is_secret
 
 # The working folder is taken off the path first, since a file there may have the name of a standard module.

@@ -26,7 +26,7 @@ _RELEASES = ("0.33.0", "0.11.1", "0.9.0")
 
 
 @dataclass
-class Draft:
+class TopologyDraft:
     data: dict[str, Any]
     """The topology file's keys."""
     hosts: dict[str, list[str]]
@@ -63,7 +63,7 @@ class _Network:
     ports: Mapping[str, tuple[RdmaPort, ...]] = field(default_factory=dict)
 
 
-def discover(pool: Pool, hosts: Sequence[str], ssh: SshOptions) -> Draft:
+def discover(pool: Pool, hosts: Sequence[str], ssh: SshOptions) -> TopologyDraft:
     destinations = [None if host in ("local", "localhost") else host for host in hosts]
     problems = [f"{one or 'local'}: is given twice. Name it once." for one, n in Counter(destinations).items() if n > 1]
     nodes = {}
@@ -83,11 +83,11 @@ def discover(pool: Pool, hosts: Sequence[str], ssh: SshOptions) -> Draft:
     return found
 
 
-def draft(hosts: Mapping[str | None, Facts]) -> Draft:
+def draft(hosts: Mapping[str | None, Facts]) -> TopologyDraft:
     """`hosts` has the facts, with hardware, by ssh destination. The first is the head."""
     facts = dict(zip(_names(list(hosts.values())), hosts.values(), strict=True))
     nodes = {name: {"ssh": ssh} if ssh else {} for name, ssh in zip(facts, hosts, strict=True)}
-    found = Draft({"version": 1, "nodes": nodes}, {}, warnings=list(_differences(facts)))
+    found = TopologyDraft({"version": 1, "nodes": nodes}, {}, warnings=list(_differences(facts)))
     gpus = _gpus(found, facts)
     network = _network(found, facts, gpus is not None) if len(facts) > 1 else _Network("tcp")
     for name, (address, _) in network.addresses.items():
@@ -139,7 +139,7 @@ def _differences(facts: Mapping[str, Facts]) -> Iterator[str]:
             yield f"{name} has {_gpu_words(host)}. List those of one model in the node's `gpus`."
 
 
-def _gpus(found: Draft, facts: Mapping[str, Facts]) -> Gpus | None:
+def _gpus(found: TopologyDraft, facts: Mapping[str, Facts]) -> Gpus | None:
     count = min(len(_hardware(host).gpus) for host in facts.values())
     if not count:
         found.remarks["nodes"] = "CPU only, since not every host has a GPU"
@@ -160,7 +160,7 @@ def _gpus(found: Draft, facts: Mapping[str, Facts]) -> Gpus | None:
     return Gpus.model_validate(data)
 
 
-def _network(found: Draft, facts: Mapping[str, Facts], with_gpus: bool) -> _Network:
+def _network(found: TopologyDraft, facts: Mapping[str, Facts], with_gpus: bool) -> _Network:
     """The fastest fabric that every host has. Only NCCL uses RDMA, so without GPUs that is TCP."""
     try:
         options = [_on_fabric(fabric, found, facts) for fabric in ("tcp", *(LINK_LAYERS if with_gpus else ()))]
@@ -180,7 +180,7 @@ def _network(found: Draft, facts: Mapping[str, Facts], with_gpus: bool) -> _Netw
     return best
 
 
-def _on_fabric(fabric: str, found: Draft, facts: Mapping[str, Facts]) -> _Network:
+def _on_fabric(fabric: str, found: TopologyDraft, facts: Mapping[str, Facts]) -> _Network:
     topology = Topology.model_validate({"name": "discover", "nodes": found.data["nodes"], "fabric": fabric})
     subnet, addresses = choose_subnet(topology, facts), choose_addresses(topology, facts)
     ports = {
@@ -190,7 +190,7 @@ def _on_fabric(fabric: str, found: Draft, facts: Mapping[str, Facts]) -> _Networ
     return _Network(fabric, str(subnet) if subnet else None, addresses, ports)
 
 
-def _software(found: Draft, facts: Mapping[str, Facts], gpus: Gpus | None) -> None:
+def _software(found: TopologyDraft, facts: Mapping[str, Facts], gpus: Gpus | None) -> None:
     without = [name for name, host in facts.items() if not _hardware(host).docker_engine]
     found.data["runtime"] = "process" if without else "docker"
     found.data["launcher"] = "ray" if len(facts) > 1 and not without else "native"

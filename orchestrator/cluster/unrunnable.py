@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.cluster.node import Node
 from orchestrator.cluster.watch import Watcher
-from orchestrator.plan.words import words_of
+from orchestrator.plan.command_words import words_of
 from orchestrator.store.evidence import Ending
 
 _EDGE_BYTES = 8192

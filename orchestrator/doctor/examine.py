@@ -7,7 +7,7 @@ from orchestrator.cluster.ray import configure_without_ray
 from orchestrator.cluster.server import secret_env
 from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
-from orchestrator.doctor.hosts import Case, check_hosts
+from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.doctor.inside import FabricReport, fabric, quick, thorough
 from orchestrator.errors import BedError, HeldError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
@@ -41,7 +41,7 @@ class Examination:
         reached = self.pool.reach(topology, hardware=True)
         found = [_from_error("ssh", name, error) for name, error in reached.errors.items()]
         facts = {name: host.facts for name, host in reached.values.items()}
-        case = Case(topology, self.document, facts, self.playbook, cells)
+        case = CheckInput(topology, self.document, facts, self.playbook, cells)
         found += check_hosts(case, skip)
         if topology.runtime == "docker":
             installed = [name for name, hardware in case.hardware.items() if hardware.docker]

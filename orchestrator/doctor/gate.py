@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.ray import configure_without_ray
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.hosts import Case, check_hosts
+from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.doctor.inside import quick
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.pool import Host
@@ -46,7 +46,7 @@ class QuickChecks:
 
     def _check(self, hosts: Mapping[str, Host]) -> list[Finding]:
         facts = {name: host.facts for name, host in hosts.items()}
-        return check_hosts(Case(self.topology, self.document, facts, self.playbook, self.cells), self._skip)
+        return check_hosts(CheckInput(self.topology, self.document, facts, self.playbook, self.cells), self._skip)
 
     def before_start(self, hosts: Mapping[str, Host]) -> None:
         found = self._check(hosts)

@@ -30,7 +30,7 @@ _KEYWORDS = ("do", "then", "else", "{", "(", "!", "RUN", "CMD")
 
 
 @dataclass
-class Server:
+class ServeCommand:
     engine: str
     positional: list[str]
     flags: Flags
@@ -45,12 +45,12 @@ class Script:
     draft: Draft
     variables: dict[str, str] = field(default_factory=dict)
     exports: dict[str, str] = field(default_factory=dict)
-    servers: list[Server] = field(default_factory=list)
+    servers: list[ServeCommand] = field(default_factory=list)
     benches: list[Flags] = field(default_factory=list)
     in_sentence: bool = False
     _image: str | None = None
     _head_env: dict[str, str] = field(default_factory=dict)
-    _loose: list[shell.Command] = field(default_factory=list)
+    _loose: list[shell.ShellCommand] = field(default_factory=list)
     _loops: list[int | None] = field(default_factory=list)
     _request: dict[str, object] = field(default_factory=dict)
     _uses_ray: bool = False
@@ -59,11 +59,11 @@ class Script:
         """Something stands between the last command and the next."""
         self._loose = []
 
-    def follow(self, command: shell.Command, depth: int = 0) -> None:
+    def follow(self, command: shell.ShellCommand, depth: int = 0) -> None:
         words = command.words[1:] if command.words[0] in _KEYWORDS else command.words
         if words and all(map(shell.ASSIGNMENT.match, words)):
             self._assign(words)
-            self._loose.append(shell.Command(words, command.continued))
+            self._loose.append(shell.ShellCommand(words, command.continued))
             return
         loose, self._loose = self._loose, []
         if not words:
@@ -142,7 +142,7 @@ class Script:
             positional, flags = split(words)
             env = self._head_env | self.exports | env
             text = f"{name} {shlex.join(words)}"
-            self.servers.append(Server(kind, positional, flags, env, self._image, text, self.in_sentence))
+            self.servers.append(ServeCommand(kind, positional, flags, env, self._image, text, self.in_sentence))
 
     def _nested(self, text: str, env: dict[str, str], depth: int) -> None:
         outer = self.exports, self.variables

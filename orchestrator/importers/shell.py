@@ -29,7 +29,7 @@ _IMAGE_BELOW = re.compile(r"[ \t]*\w[\w.-]*[/:]")
 
 
 @dataclass
-class Command:
+class ShellCommand:
     words: list[str] = field(default_factory=list)
     continued: bool = False
     """It spans lines."""
@@ -38,7 +38,7 @@ class Command:
     unclosed: bool = False
 
 
-class Scanner:
+class ShellScanner:
     """Reads one logical line at a time. `variables` may change between the commands of a line."""
 
     def __init__(self, text: str, variables: Mapping[str, str]) -> None:
@@ -47,8 +47,8 @@ class Scanner:
         self.position = 0
         self._growth = 0
 
-    def line(self) -> Iterator[Command]:
-        command = Command()
+    def line(self) -> Iterator[ShellCommand]:
+        command = ShellCommand()
         word: str | None = None
         while found := _TOKEN.match(self.text, self.position):
             self.position, kind, text = found.end(), found.lastgroup, found[0]
@@ -64,7 +64,7 @@ class Scanner:
                     break
                 if kind == "end" and command.words:
                     yield command
-                    command = Command()
+                    command = ShellCommand()
             elif kind == "variable" and not ASSIGNMENT.match(word or ""):
                 value = self._expand(text)
                 for number, part in enumerate([value] if value == text else _fields(value)):
@@ -79,7 +79,7 @@ class Scanner:
         if command.words:
             yield command
 
-    def _goes_on(self, command: Command) -> bool:
+    def _goes_on(self, command: ShellCommand) -> bool:
         """Pasting loses backslashes, and no command starts with a flag."""
         if not command.words:
             return False
@@ -125,8 +125,8 @@ def _fields(value: str) -> list[str]:
     return [word for word in map("".join, parts) if word != "\\"]
 
 
-def commands(text: str, variables: Mapping[str, str] | None = None) -> Iterator[Command]:
-    scanner = Scanner(text, {} if variables is None else variables)
+def commands(text: str, variables: Mapping[str, str] | None = None) -> Iterator[ShellCommand]:
+    scanner = ShellScanner(text, {} if variables is None else variables)
     while scanner.position < len(text):
         yield from scanner.line()
 

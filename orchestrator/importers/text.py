@@ -57,7 +57,7 @@ def read_text(text: str, config: Draft | None = None) -> Draft | None:
 def _follow(script: Script, block: Block) -> list[str]:
     """Follow the block's commands, and return its sentences."""
     prose, text = [], block.text
-    scanner = shell.Scanner(text, script.variables)
+    scanner = shell.ShellScanner(text, script.variables)
     while (start := scanner.position) < len(text):
         end = text.index("\n", start) + 1
         prompt = _PROMPT.match(text, start)

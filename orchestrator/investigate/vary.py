@@ -6,8 +6,8 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, make_cell
+from orchestrator.plan.checks_and_faults import fault_problems
 from orchestrator.plan.images import cell_problems
-from orchestrator.plan.trials import fault_problems
 from orchestrator.secrets import HIDDEN, is_secret
 from orchestrator.spec.assignments import Assignment
 from orchestrator.spec.playbook import Playbook

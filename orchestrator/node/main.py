@@ -28,10 +28,10 @@ def main(folder: str, command: str, args: list[str]) -> int:
         from .environment import report as environment
 
         return environment()
-    if command == "exam":
-        from .exam import report as exam
+    if command == "check":
+        from .checks import report as check
 
-        return exam(folder, *args)
+        return check(folder, *args)
     if command == "exec":
         from .execute import execute
 

@@ -8,10 +8,10 @@ from orchestrator.engines import custom, vllm
 from orchestrator.engines.launch import Launch
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
+from orchestrator.plan.checks_and_faults import fault_problems, with_references
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.plan.tools import tool_problems
-from orchestrator.plan.trials import fault_problems, with_references
 from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from orchestrator.spec.checks_and_faults import Check, Fault, Pattern
 from orchestrator.spec.dataset import Dataset, read_dataset
 from orchestrator.spec.image import Image
 from orchestrator.spec.model import Model, ModelName, fold_keys
@@ -35,7 +36,6 @@ from orchestrator.spec.scalars import (
     within_command_limit,
 )
 from orchestrator.spec.topology import Launcher, Mount, Parallelism
-from orchestrator.spec.trials import Check, Fault, Pattern
 
 Outcome = Literal["pass", "start_failure", "crash", "hang", "request_errors", "wrong_output", "inconclusive", "skipped"]
 Rate = Annotated[

@@ -143,7 +143,7 @@ class SshOptions(Model):
 
 
 @dataclass(frozen=True)
-class Source:
+class TopologySource:
     """The file that a topology was read from. It has no part in whether two topologies are equal."""
 
     path: Path = field(default=Path(), compare=False)
@@ -171,10 +171,10 @@ class Topology(Model):
     guarded: bool = False
     """For a stranger's code: nodes get no secret that the playbook does not name, and no lasting folder to write."""
     ssh: SshOptions = Field(default_factory=SshOptions)
-    _source: Source = PrivateAttr(default_factory=Source)
+    _source: TopologySource = PrivateAttr(default_factory=TopologySource)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> TopologySource:
         return self._source
 
     @property
@@ -241,7 +241,7 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
         topology = _with_hosts(topology, hosts)
     if problems := problems + _node_problems(topology, document):
         raise InputError(in_file_order(problems))
-    topology._source = Source(document.path.resolve(), document.data)
+    topology._source = TopologySource(document.path.resolve(), document.data)
     return TopologyFile(topology, document)
 
 

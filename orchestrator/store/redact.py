@@ -18,9 +18,9 @@ from orchestrator.secrets.named import find_named
 from orchestrator.secrets.names import is_value, looks_random
 from orchestrator.secrets.text import Span, Text, hide, in_order, occurrences
 from orchestrator.store.sensitive.addresses import canonical, find_addresses
+from orchestrator.store.sensitive.common_names import is_common
 from orchestrator.store.sensitive.names import Names
 from orchestrator.store.sensitive.placeholders import Placeholders
-from orchestrator.store.sensitive.words import is_common
 
 _KINDS = ("secret", "user", "home", "host", "address", "mac", "email", "gpu")
 _DESTINATION = re.compile(r"(?:\w+://)?(?:(.*)@)?(\[.*\]|[^:]*(?=:\d+$)|.*)(?::\d+)?", re.S)

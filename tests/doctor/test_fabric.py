@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.doctor.inside import fabric
 from orchestrator.doctor.inside.all_reduce import rounds, wrong_sums
-from orchestrator.doctor.inside.fabric_report import Pair, bus_gbps, judge_pairs, judge_transport, nccl_transports
+from orchestrator.doctor.inside.fabric_report import NodePair, bus_gbps, judge_pairs, judge_transport, nccl_transports
 from orchestrator.progress import Progress
 from orchestrator.spec.topology import Topology
 from tests.doctor.inside_cluster import brief, started
@@ -69,7 +69,7 @@ def test_the_transport_on_an_rdma_fabric(log, transport, expected):
     ("rates", "expected"), [([90, 95, 20], ["b and c"]), ([9, 10, 95], ["a and b"]), ([90, 95, 70], []), ([5], [])]
 )
 def test_a_slow_pair_is_a_warning_only_if_it_stands_out(rates, expected):
-    pairs = [Pair(nodes, 10, rate) for nodes, rate in zip(itertools.combinations("abc", 2), rates, strict=False)]
+    pairs = [NodePair(nodes, 10, rate) for nodes, rate in zip(itertools.combinations("abc", 2), rates, strict=False)]
     assert brief(judge_pairs(topology("abc"), pairs)) == [("all-reduce", "warning", place) for place in expected]
 
 

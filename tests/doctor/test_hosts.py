@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from orchestrator.doctor.hosts import Case, check_hosts
+from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.plan.commands import plan_cells
 from orchestrator.spec.playbook import load_playbook
 from tests.samples import b200_pair, gb10_pair
@@ -38,7 +38,7 @@ def examine(tmp_path, healthy):
             (tmp_path / name).write_text(yaml.safe_dump({"version": 1, **data}, sort_keys=False))
         loaded = load_playbook(str(tmp_path / "p.yaml"))
         cells = plan_cells(loaded)
-        case = Case(
+        case = CheckInput(
             cells[0].topology, loaded.topologies["t.yaml"].document, dict(zip("ab", facts, strict=True)), loaded, cells
         )
         return check_hosts(case)

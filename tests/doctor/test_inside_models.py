@@ -10,7 +10,7 @@ from orchestrator.doctor.inside import image_fit, layout, memory, weights
 from orchestrator.doctor.inside.places import Places
 from orchestrator.doctor.inside.shape import read_shape
 from orchestrator.imaging.fit import Fit
-from orchestrator.node.exam.models import answer
+from orchestrator.node.checks.models import answer
 from orchestrator.plan.cells import expand
 from orchestrator.spec.playbook import load_playbook
 from tests.doctor.inside_cluster import brief, examine, line_of, started

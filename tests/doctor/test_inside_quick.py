@@ -24,7 +24,7 @@ def topology(**changes):
 def test_healthy_nodes_get_no_finding_and_keep_no_listener(user):
     with started(user, user.topology()) as cluster:
         assert quick(cluster, ()) == []
-        assert eventually(lambda: not any("exam" in line for line in user.processes().values()), 2)
+        assert eventually(lambda: not any("basics" in line for line in user.processes().values()), 2)
 
 
 def test_a_package_upgraded_on_one_node_is_found_without_importing_it(user):

@@ -4,11 +4,11 @@ from collections.abc import Container
 
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts import gpus, machine, network, rdma, settings
-from orchestrator.doctor.hosts.case import Case
+from orchestrator.doctor.hosts.check_input import CheckInput
 
-__all__ = ["Case", "check_hosts"]
+__all__ = ["CheckInput", "check_hosts"]
 
 
-def check_hosts(case: Case, skip: Container[str] = ()) -> list[Finding]:
-    found = (finding for area in (machine, gpus, network, rdma, settings) for finding in area.check(case))
+def check_hosts(given: CheckInput, skip: Container[str] = ()) -> list[Finding]:
+    found = (finding for area in (machine, gpus, network, rdma, settings) for finding in area.check(given))
     return list(dict.fromkeys(finding for finding in found if finding.check not in skip))

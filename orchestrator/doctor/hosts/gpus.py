@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding, Severity
-from orchestrator.doctor.hosts.case import Case
+from orchestrator.doctor.hosts.check_input import CheckInput
 from orchestrator.hosts.hardware import GpuState
 from orchestrator.imaging.images import PLATFORMS
 from orchestrator.plan.cells import Cell
@@ -16,35 +16,35 @@ _UNIFIED_HEADROOM = 8 << 30
 _NOTICEABLE_MIB = 2048
 
 
-def check(case: Case) -> Iterator[Finding]:
-    plan = plan_image(case.topology)
+def check(given: CheckInput) -> Iterator[Finding]:
+    plan = plan_image(given.topology)
     if plan.gpu is None:
         return
-    for node in case.hardware:
-        yield from _as_declared(case, node, plan.gpu)
-        for gpu in case.gpus(node):
+    for node in given.hardware:
+        yield from _as_declared(given, node, plan.gpu)
+        for gpu in given.gpus(node):
             yield from _free_and_healthy(node, gpu)
-        if gpus := case.gpus(node):
-            yield from _driver(case, node, gpus[0], plan.gpu, None if plan.cuda_is_assumed else plan.cuda)
-            for cell in case.servers:
-                yield from _budget(case, node, gpus, cell)
-    drivers = {gpu.driver: node for node in case.hardware for gpu in case.gpus(node)}
+        if gpus := given.gpus(node):
+            yield from _driver(given, node, gpus[0], plan.gpu, None if plan.cuda_is_assumed else plan.cuda)
+            for cell in given.servers:
+                yield from _budget(given, node, gpus, cell)
+    drivers = {gpu.driver: node for node in given.hardware for gpu in given.gpus(node)}
     if len(drivers) > 1:
         fact = "the drivers differ: " + ", ".join(f"{driver} on {node}" for driver, node in drivers.items())
-        yield Finding("driver", "warning", case.topology.name, fact, "Install one version on every node")
+        yield Finding("driver", "warning", given.topology.name, fact, "Install one version on every node")
 
 
-def _as_declared(case: Case, node: str, declared: Gpu) -> Iterator[Finding]:
-    hardware, place = case.hardware[node], case.document.place("gpus")
+def _as_declared(given: CheckInput, node: str, declared: Gpu) -> Iterator[Finding]:
+    hardware, place = given.hardware[node], given.document.place("gpus")
     if not hardware.gpus:
         # Without the tool nothing is known. A process needs no nvidia-smi to use a GPU, but Docker's toolkit does.
-        unknown = "not installed" in str(hardware.gpu_problem) and case.topology.runtime == "process"
+        unknown = "not installed" in str(hardware.gpu_problem) and given.topology.runtime == "process"
         fact = f"the topology declares {declared.name} GPUs, but {hardware.gpu_problem}"
         yield Finding(
             "hardware", "error", node, fact, "Install or repair the driver, or remove `gpus`", stops_a_run=not unknown
         )
         return
-    found, wanted = case.gpus(node), case.topology.gpu_indexes(node)
+    found, wanted = given.gpus(node), given.topology.gpu_indexes(node)
     if len(found) < len(wanted):
         fact = f"{node} needs GPU {', '.join(map(str, wanted))}, but its host offers {len(found)} of them"
         yield Finding("hardware", "error", place, fact, "Correct `per_node` or the node's `gpus`")
@@ -54,8 +54,8 @@ def _as_declared(case: Case, node: str, declared: Gpu) -> Iterator[Finding]:
             severity: Severity = "warning" if gpu.capability == declared.capability else "error"
             fact = f"{node} has {gpu.name} (SM {gpu.capability}), not {declared.name} (SM {declared.capability})"
             yield Finding("hardware", severity, place, fact, "Correct `gpus.model`, or choose other hosts")
-    if (platform := PLATFORMS.get(case.facts[node].machine)) != declared.platform:
-        fact = f"{node} is {platform or case.facts[node].machine}, but {declared.name} hosts are {declared.platform}"
+    if (platform := PLATFORMS.get(given.facts[node].machine)) != declared.platform:
+        fact = f"{node} is {platform or given.facts[node].machine}, but {declared.name} hosts are {declared.platform}"
         yield Finding("hardware", "error", place, fact, "Set `gpus.platform`, or choose other hosts")
 
 
@@ -74,7 +74,7 @@ def _free_and_healthy(node: str, gpu: GpuState) -> Iterator[Finding]:
         yield Finding("fabric-setup", "error", node, f"{fact}, so CUDA will fail with error 802", remedy)
 
 
-def _driver(case: Case, node: str, gpu: GpuState, declared: Gpu, cuda: str | None) -> Iterator[Finding]:
+def _driver(given: CheckInput, node: str, gpu: GpuState, declared: Gpu, cuda: str | None) -> Iterator[Finding]:
     branch = gpu.driver.partition(".")[0]
     if not branch.isdecimal():
         yield Finding("driver", "not_checked", node, f"the driver's version reads `{gpu.driver}`")
@@ -82,17 +82,17 @@ def _driver(case: Case, node: str, gpu: GpuState, declared: Gpu, cuda: str | Non
         fact = f"driver {gpu.driver} is older than the {declared.min_driver} that a {declared.name} should have"
         yield Finding("driver", "warning", node, fact, "Upgrade the driver")
     if branch.isdecimal() and cuda and (needed := driver_for(cuda)) and int(branch) < needed:
-        bridged = any(one.value == "1" for one in case.variable("VLLM_ENABLE_CUDA_COMPATIBILITY"))
+        bridged = any(one.value == "1" for one in given.variable("VLLM_ENABLE_CUDA_COMPATIBILITY"))
         fact = f"the image has CUDA {cuda}, which needs driver {needed}, but the host has {gpu.driver}"
         yield Finding(
             "driver", "warning" if bridged else "error", node, fact, "Upgrade the driver, or lower `image.cuda`"
         )
 
 
-def _budget(case: Case, node: str, gpus: list[GpuState], cell: Cell) -> Iterator[Finding]:
+def _budget(given: CheckInput, node: str, gpus: list[GpuState], cell: Cell) -> Iterator[Finding]:
     if cell.settings.engine != "vllm":
         return
-    place = case.place(cell, "serve", "gpu-memory-utilization")
+    place = given.place(cell, "serve", "gpu-memory-utilization")
     try:
         share = float(cell.settings.serve.get("gpu-memory-utilization") or DEFAULT_UTILIZATION)
     except (TypeError, ValueError):
@@ -101,7 +101,7 @@ def _budget(case: Case, node: str, gpus: list[GpuState], cell: Cell) -> Iterator
         if gpu.memory_mib and (free := gpu.memory_mib - (gpu.used_mib or 0)) < share * gpu.memory_mib:
             fact = f"{share:g} of GPU {gpu.index} on {node} is {share * gpu.memory_mib:,.0f} MiB, but {free:,} are free"
             yield Finding("memory", "error", place, fact, "Free the GPU, or lower gpu-memory-utilization")
-    memory = case.hardware[node].memory
+    memory = given.hardware[node].memory
     if gpus[0].memory_mib is not None or "MemAvailable" not in memory:
         return
     budget, available = share * memory["MemTotal"], memory["MemAvailable"]
@@ -118,7 +118,7 @@ def _budget(case: Case, node: str, gpus: list[GpuState], cell: Cell) -> Iterator
     elif budget > memory.get("MemFree", budget):
         fact = "the page cache holds memory that the GPU needs, and some vLLM releases count it as used"
         yield Finding("memory", "warning", node, fact, "As root: sync; echo 3 > /proc/sys/vm/drop_caches")
-    for one in case.variable("RAY_memory_monitor_refresh_ms"):
+    for one in given.variable("RAY_memory_monitor_refresh_ms"):
         if one.value != "0" and cell.topology.launcher == "ray":
             fact = "Ray's memory monitor is on, and on unified memory it kills workers for what the GPU holds"
             yield Finding("memory", "warning", one.place, fact, "Remove the variable")

@@ -3,35 +3,37 @@
 from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.hosts.case import Case
+from orchestrator.doctor.hosts.check_input import CheckInput
 from orchestrator.doctor.hosts.network import selects
 from orchestrator.hosts.hardware import RdmaPort
 from orchestrator.plan.images import plan_image
 from orchestrator.plan.rdma import choose_ports
 
 
-def check(case: Case) -> Iterator[Finding]:
-    if not case.spans_hosts:
+def check(given: CheckInput) -> Iterator[Finding]:
+    if not given.spans_hosts:
         return
-    yield from _prerequisites(case)
-    fabric = case.topology.fabric
-    if fabric == "tcp" or not case.addresses:
+    yield from _prerequisites(given)
+    fabric = given.topology.fabric
+    if fabric == "tcp" or not given.addresses:
         return
-    ports = {node: choose_ports(fabric, case.addresses[node][1], hardware) for node, hardware in case.hardware.items()}
+    ports = {
+        node: choose_ports(fabric, given.addresses[node][1], hardware) for node, hardware in given.hardware.items()
+    }
     for node, chosen in ports.items():
         if not chosen:
-            yield _no_port(case, node)
+            yield _no_port(given, node)
     if all(ports.values()) and len({len(chosen) for chosen in ports.values()}) > 1:
         fact = "the nodes have unequal numbers of active ports: " + ", ".join(
             f"{len(one)} on {node}" for node, one in ports.items()
         )
-        yield Finding("rdma", "warning", case.topology.name, fact, "Check the links with `ibstat`")
-    yield from _variables(case, ports)
+        yield Finding("rdma", "warning", given.topology.name, fact, "Check the links with `ibstat`")
+    yield from _variables(given, ports)
 
 
-def _no_port(case: Case, node: str) -> Finding:
-    found, interface = case.hardware[node].rdma, case.addresses[node][1]
-    fact = f"the topology says {case.topology.fabric}, but NCCL would fall back to TCP: "
+def _no_port(given: CheckInput, node: str) -> Finding:
+    found, interface = given.hardware[node].rdma, given.addresses[node][1]
+    fact = f"the topology says {given.topology.fabric}, but NCCL would fall back to TCP: "
     if not found:
         return Finding(
             "rdma", "error", node, fact + "the host has no RDMA device", "Load its driver, or set `fabric: tcp`"
@@ -41,14 +43,14 @@ def _no_port(case: Case, node: str) -> Finding:
     return Finding("rdma", "error", node, fact + f"no active port serves {interface}. It has {listed}", remedy)
 
 
-def _variables(case: Case, ports: dict[str, tuple[RdmaPort, ...]]) -> Iterator[Finding]:
+def _variables(given: CheckInput, ports: dict[str, tuple[RdmaPort, ...]]) -> Iterator[Finding]:
     for name, disabling in (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "socket")):
-        for one in case.variable(name):
+        for one in given.variable(name):
             if one.value.lower() == disabling:
                 fact = f"{name}={one.value} turns RDMA off"
                 yield Finding("rdma", "error", one.place, fact, "Remove it, or set `fabric: tcp`")
-    for one in case.variable("NCCL_IB_HCA"):
-        active = [port for port in case.hardware[one.node].rdma if port.active]
+    for one in given.variable("NCCL_IB_HCA"):
+        active = [port for port in given.hardware[one.node].rdma if port.active]
         matched = [port.hca for port in active if selects(one.value, port.hca)]
         extra = [hca for hca in matched if not selects(f"={one.value}", hca)]
         remedy = "Remove it, and each node gets its own exact list"
@@ -58,7 +60,7 @@ def _variables(case: Case, ports: dict[str, tuple[RdmaPort, ...]]) -> Iterator[F
         elif not one.value.startswith(("=", "^")) and 0 < len(extra) < len(matched):
             fact = f"NCCL_IB_HCA matches by prefix, so `{one.value}` takes {', '.join(extra)} of {one.node} too"
             yield Finding("rdma", "warning", one.place, fact, remedy)
-    for one in case.variable("NCCL_IB_GID_INDEX") if case.topology.fabric == "roce" else ():
+    for one in given.variable("NCCL_IB_GID_INDEX") if given.topology.fabric == "roce" else ():
         remedy = "Remove it: NCCL 2.21 and later picks the right GID for each device"
         wrong = [
             port.hca
@@ -76,17 +78,18 @@ def _variables(case: Case, ports: dict[str, tuple[RdmaPort, ...]]) -> Iterator[F
             yield Finding("gid-index", "warning", one.place, fact, remedy)
 
 
-def _prerequisites(case: Case) -> Iterator[Finding]:
-    gpu = plan_image(case.topology).gpu
-    backends = [str(cell.settings.serve.get("all2all-backend")) for cell in case.servers if cell.layout.nodes > 1]
+def _prerequisites(given: CheckInput) -> Iterator[Finding]:
+    gpu = plan_image(given.topology).gpu
+    backends = [str(cell.settings.serve.get("all2all-backend")) for cell in given.servers if cell.layout.nodes > 1]
     deepep = any(
-        name.startswith("deepep") for name in (*backends, *(one.value for one in case.variable("VLLM_ALL2ALL_BACKEND")))
+        name.startswith("deepep")
+        for name in (*backends, *(one.value for one in given.variable("VLLM_ALL2ALL_BACKEND")))
     )
-    for node, hardware in case.hardware.items():
+    for node, hardware in given.hardware.items():
         if gpu and gpu.name in ("GB200", "GB300") and not any("imex" in device for device in hardware.devices):
             fact = "there is no IMEX channel, which NVLink between hosts needs"
             remedy = "Start nvidia-imex and create /dev/nvidia-caps-imex-channels/channel0, or set NCCL_MNNVL_ENABLE=0"
-            if not any(one.value == "0" for one in case.variable("NCCL_MNNVL_ENABLE")):
+            if not any(one.value == "0" for one in given.variable("NCCL_MNNVL_ENABLE")):
                 yield Finding("fabric-setup", "error", node, fact, remedy)
         ibgda = "PeerMappingOverride=1" in hardware.nvidia_params and "EnableStreamMemOPs: 1" in hardware.nvidia_params
         if deepep and not ibgda and "/dev/gdrdrv" not in hardware.devices:

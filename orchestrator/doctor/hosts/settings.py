@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from orchestrator.doctor.finding import Finding, Severity
-from orchestrator.doctor.hosts.case import Case
+from orchestrator.doctor.hosts.check_input import CheckInput
 from orchestrator.engines.vllm import PER_NODE_VARIABLES
 from orchestrator.plan.commands import plan_server
 from orchestrator.plan.sites import assumed_sites
@@ -18,9 +18,9 @@ _OWN_TO_A_NODE = re.compile(r"VLLM_HOST_IP|.*_IFNAME|.*_DEVICES|.*_HOST|.*_PORT|
 _LOOKS_LIKE_JSON = re.compile(r"""['"\\]*\{.*:.*|['"\\]*\{.*\}['"]*""", re.S)
 
 
-def check(case: Case) -> Iterator[Finding]:
-    yield from _placement(case)
-    for cell in case.servers:
+def check(given: CheckInput) -> Iterator[Finding]:
+    yield from _placement(given)
+    for cell in given.servers:
         argv = plan_server(cell, assumed_sites(cell.topology))[0].serve or []
         for flag, word in pairwise(argv):
             if (
@@ -34,7 +34,7 @@ def check(case: Case) -> Iterator[Finding]:
                 remedy = "Write it as a YAML mapping under `serve`: it is quoted exactly once"
                 # Another server may want another syntax, such as Python's.
                 severity: Severity = "error" if cell.settings.engine == "vllm" else "warning"
-                yield Finding("json-flags", severity, case.place(cell, *key), fact, remedy)
+                yield Finding("json-flags", severity, given.place(cell, *key), fact, remedy)
 
 
 def _is_json(text: str) -> bool:
@@ -44,26 +44,26 @@ def _is_json(text: str) -> bool:
         return False
 
 
-def _placement(case: Case) -> Iterator[Finding]:
+def _placement(given: CheckInput) -> Iterator[Finding]:
     """Ray's workers get the environment of `ray start` on their own node, and nothing else."""
-    topology = case.topology
-    for cell in case.servers:
+    topology = given.topology
+    for cell in given.servers:
         inline = re.findall(rf"\b({_ENGINE_VARIABLE.pattern})=", cell.settings.command or "")
         if inline and cell.topology.launcher == "ray":
             fact = f"{', '.join(inline)} is set in the command, where Ray's workers never see it"
-            yield Finding("env-placement", "warning", case.place(cell, "command"), fact, "Move it to `env`")
+            yield Finding("env-placement", "warning", given.place(cell, "command"), fact, "Move it to `env`")
     own = {name for node in topology.nodes.values() for name in node.env}
     for name in sorted(filter(_ENGINE_VARIABLE.fullmatch, own)):
-        has = {one.node: one for one in case.variable(name)}
-        lacking = [node for node in case.facts if node not in has]
+        has = {one.node: one for one in given.variable(name)}
+        lacking = [node for node in given.facts if node not in has]
         if has and lacking and name not in PER_NODE_VARIABLES and not _OWN_TO_A_NODE.fullmatch(name):
             fact = f"{name} is set on {', '.join(has)} but not on {', '.join(lacking)}"
             yield Finding(
                 "env-placement", "warning", next(iter(has.values())).place, fact, "Move it to the top-level `env`"
             )
     inherits = topology.runtime == "process" and not any(node.ssh for node in topology.nodes.values())
-    passed = {name for cell in case.servers for name in cell.settings.secrets}
+    passed = {name for cell in given.servers for name in cell.settings.secrets}
     exported = [name for name in os.environ if _ENGINE_VARIABLE.fullmatch(name) and not is_secret(name)]
-    if not inherits and (lost := [name for name in exported if name not in passed and not any(case.variable(name))]):
+    if not inherits and (lost := [name for name in exported if name not in passed and not any(given.variable(name))]):
         fact = f"{', '.join(sorted(lost))} is exported here, and reaches no node"
         yield Finding("env-placement", "warning", "this shell", fact, "Put it in `env`, or unset it")

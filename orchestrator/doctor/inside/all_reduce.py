@@ -13,13 +13,13 @@ from orchestrator.doctor.inside.ask import Facts, ask, ask_at_length, read, unan
 from orchestrator.doctor.inside.fabric_report import (
     GLOO,
     FabricReport,
-    Pair,
+    NodePair,
     bus_gbps,
     judge_pairs,
     judge_transport,
     nccl_transports,
 )
-from orchestrator.doctor.inside.words import once, some
+from orchestrator.doctor.inside.format import once, some
 from orchestrator.errors import BedError
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.progress import Progress
@@ -111,11 +111,11 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
 
     latency, bandwidth = slowest([result["all"] for result in results])
     pairs = [
-        Pair(pair, *slowest([results[number]["pairs"][" and ".join(pair)] for number in numbers]))
+        NodePair(pair, *slowest([results[number]["pairs"][" and ".join(pair)] for number in numbers]))
         for pair, numbers in sorted(members.items(), key=lambda item: item[1])
     ]
     if len(nodes) == 2:
-        pairs = [Pair((nodes[0], nodes[1]), latency, bandwidth)]
+        pairs = [NodePair((nodes[0], nodes[1]), latency, bandwidth)]
     return FabricReport(
         [*wrong_sums(ranks, results), *judge_transport(topology, used), *judge_pairs(topology, pairs)],
         ", ".join(sorted(set().union(*used.values()))) or "NCCL",

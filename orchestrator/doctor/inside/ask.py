@@ -1,4 +1,4 @@
-"""Put a question to a node's `exam` command."""
+"""Put a question to a node's `check` command."""
 
 import json
 import time
@@ -10,14 +10,14 @@ from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import Results
-from orchestrator.node.exam import PREFIX
+from orchestrator.node.checks import PREFIX
 
 Facts = dict[str, Any]
-_JOB = "exam"
+_JOB = "check"
 
 
 def ask(node: Node, question: str, request: Facts, limit: float = 20, site_packages: bool = True) -> Facts:
-    argv = node.runtime.program("exam", question, json.dumps(request), site_packages=site_packages)
+    argv = node.runtime.program("check", question, json.dumps(request), site_packages=site_packages)
     reply = node.link.call("run", takes=limit, argv=argv, limit=limit)
     return _answer(node, reply["output"], reply["status"], limit)
 
@@ -26,7 +26,7 @@ def ask_at_length(cluster: Cluster, node: Node, question: str, request: Facts, l
     """As a job, which leaves the link free for the lease and for clean-up after Ctrl-C."""
     stem, deadline = f"jobs/probes/{cluster.new_name(question)}", time.monotonic() + limit
     node.link.call("write", files={f"{stem}.json": json.dumps(request)})
-    argv = node.runtime.program("exam", question, f"{stem}.json", site_packages=True)
+    argv = node.runtime.program("check", question, f"{stem}.json", site_packages=True)
     node.link.call("start", name=_JOB, argv=argv, log=f"{stem}.log", note={})
     status, seen = None, -1
     while status is None and time.monotonic() < deadline:

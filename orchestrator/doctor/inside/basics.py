@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.inside.ask import Facts
-from orchestrator.doctor.inside.words import size, some
+from orchestrator.doctor.inside.format import size, some
 from orchestrator.spec.topology import Topology
 
 # vLLM's queues between processes take a few hundred MiB. With GPUs, NCCL's buffers and Ray's store come on top.

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.words import some
+from orchestrator.doctor.inside.format import some
 from orchestrator.spec.topology import Topology
 
 GLOO = "Gloo/TCP"
@@ -16,7 +16,7 @@ _SLOW = 0.5
 
 
 @dataclass(frozen=True)
-class Pair:
+class NodePair:
     nodes: tuple[str, str]
     latency_us: float
     bandwidth_gbps: float
@@ -30,8 +30,8 @@ class FabricReport:
     """Of an 8-byte all-reduce among all ranks."""
     bandwidth_gbps: float | None = None
     """Bus bandwidth as nccl-tests defines it, but in gigabits, to compare with a link's rate. None for one rank."""
-    pairs: list[Pair] = field(default_factory=list)
-    slow_pair: Pair | None = None
+    pairs: list[NodePair] = field(default_factory=list)
+    slow_pair: NodePair | None = None
     """The pair with the least bandwidth, whether or not it stands out."""
 
     def to_json(self) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def judge_transport(topology: Topology, used: dict[str, set[str]]) -> Iterator[F
         yield Finding("all-reduce", "not_checked", some(unclear), fact)
 
 
-def judge_pairs(topology: Topology, pairs: Sequence[Pair]) -> Iterator[Finding]:
+def judge_pairs(topology: Topology, pairs: Sequence[NodePair]) -> Iterator[Finding]:
     """Nodes that share a host have no link between them, so they are no yardstick."""
     linked = [pair for pair in pairs if pair.nodes[1] not in topology.neighbours(pair.nodes[0])]
     if len(linked) < 3:

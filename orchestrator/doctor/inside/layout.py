@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.inside.places import Places
-from orchestrator.doctor.inside.shape import Shape
+from orchestrator.doctor.inside.shape import ModelShape
 from orchestrator.plan.cells import Cell
 
 Problem = tuple[Severity, str, str, str]
 """With the size to blame, the fact and the remedy."""
 
 
-def judge(cell: Cell, shape: Shape, places: Places) -> Iterator[Finding]:
+def judge(cell: Cell, shape: ModelShape, places: Places) -> Iterator[Finding]:
     for rule in (_heads, _layers, _decode_context, _experts):
         for severity, key, fact, remedy in rule(cell, shape):
             yield Finding("layout", severity, places.of_size(cell, key), fact, remedy)
@@ -21,7 +21,7 @@ def _unstated(cell: Cell, key: str, what: str) -> Problem:
     return "not_checked", key, f"the config of {cell.settings.model} does not state its number of {what}", ""
 
 
-def _heads(cell: Cell, shape: Shape) -> Iterator[Problem]:
+def _heads(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
     tp, model, heads = cell.topology.parallelism.tp, cell.settings.model, shape.heads
     if tp == 1:
         return
@@ -37,7 +37,7 @@ def _heads(cell: Cell, shape: Shape) -> Iterator[Problem]:
         yield "error", "tp", f"tp {tp} is neither a divisor nor a multiple of the {kv} KV heads of {model}", remedy
 
 
-def _layers(cell: Cell, shape: Shape) -> Iterator[Problem]:
+def _layers(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
     pp = cell.topology.parallelism.pp
     if pp > 1 and shape.layers is None:
         yield _unstated(cell, "pp", "layers")
@@ -46,7 +46,7 @@ def _layers(cell: Cell, shape: Shape) -> Iterator[Problem]:
         yield "error", "pp", fact, f"Lower pp to {shape.layers} or less"
 
 
-def _decode_context(cell: Cell, shape: Shape) -> Iterator[Problem]:
+def _decode_context(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
     """That dcp divides tp is known without the model, and is all that MLA asks."""
     sizes, kv, model = cell.topology.parallelism, shape.kv_heads, cell.settings.model
     if sizes.dcp == 1 or shape.mla:
@@ -61,7 +61,7 @@ def _decode_context(cell: Cell, shape: Shape) -> Iterator[Problem]:
         yield "error", "dcp", fact, f"Use a divisor of {queries}"
 
 
-def _experts(cell: Cell, shape: Shape) -> Iterator[Problem]:
+def _experts(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
     sizes, flags, model, key = cell.topology.parallelism, cell.settings.serve, cell.settings.model, "expert_parallel"
     if not sizes.expert_parallel:
         return

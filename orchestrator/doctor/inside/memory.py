@@ -6,10 +6,10 @@ from typing import Any
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts.gpus import DEFAULT_UTILIZATION
 from orchestrator.doctor.inside.ask import Facts
+from orchestrator.doctor.inside.format import size, some
 from orchestrator.doctor.inside.places import Places
-from orchestrator.doctor.inside.shape import Shape
+from orchestrator.doctor.inside.shape import ModelShape
 from orchestrator.doctor.inside.weights import flaws, shards
-from orchestrator.doctor.inside.words import size, some
 from orchestrator.hosts.hardware import Hardware
 from orchestrator.plan.cells import Cell
 
@@ -20,7 +20,7 @@ _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 
 def judge(
     cell: Cell,
-    shape: Shape,
+    shape: ModelShape,
     copies: Mapping[str, Facts],
     hardware: Mapping[str, Hardware],
     gpus: Mapping[str, Sequence[str]],
@@ -59,7 +59,7 @@ def judge(
         yield Finding("model-memory", "error" if need > room else "warning", place, fact, remedy)
 
 
-def bytes_per_rank(cell: Cell, shape: Shape, copy: Facts) -> float:
+def bytes_per_rank(cell: Cell, shape: ModelShape, copy: Facts) -> float:
     """Each data-parallel replica holds the dense weights. Experts are spread over all, with or without EP."""
     flags, sizes = cell.settings.serve, cell.topology.parallelism
     width = 4.0 if flags.get("dtype") in ("float32", "float") else 2.0

@@ -6,7 +6,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside.ask import Facts, ask, unanswered
-from orchestrator.doctor.inside.words import some
+from orchestrator.doctor.inside.format import some
 
 # Long enough for one lost packet, which TCP sends again after a second.
 _LIMIT = 2.0

@@ -20,7 +20,7 @@ _EXPERTS = ("num_experts", "moe_num_experts", "n_routed_experts", "num_local_exp
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     """A size is None where the config leaves it to the model's code."""
 
     heads: int | None
@@ -34,14 +34,14 @@ class Shape:
     quantized: bool
 
 
-def read_shape(config: Mapping[str, Any], flags: Mapping[str, Any]) -> Shape:
+def read_shape(config: Mapping[str, Any], flags: Mapping[str, Any]) -> ModelShape:
     overrides = flags.get("hf-overrides")
     whole = _merged(config, overrides) if isinstance(overrides, dict) else config
     text = _text_model(whole)
     heads = _first(text, _HEADS)
     multi_query = text.get("multi_query") and not text.get("new_decoder_architecture")
     dense = heads and not any(word in str(whole).lower() for word in ("expert", "moe"))
-    return Shape(
+    return ModelShape(
         heads=heads,
         kv_heads=1 if multi_query else _first(text, _KV_HEADS) or (None if whole.keys() & _NESTED else heads),
         layers=_first(text, _LAYERS),

@@ -8,8 +8,8 @@ from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import basics, flags, image_fit, models, reach
 from orchestrator.doctor.inside.ask import Facts, ask, unanswered
+from orchestrator.doctor.inside.format import once
 from orchestrator.doctor.inside.places import Places
-from orchestrator.doctor.inside.words import once
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook

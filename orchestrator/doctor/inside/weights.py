@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.inside.ask import Facts
-from orchestrator.doctor.inside.words import some
+from orchestrator.doctor.inside.format import some
 from orchestrator.imaging.model_files import weight_files
 
 # The other formats name their files in their own way, or fetch them from elsewhere.

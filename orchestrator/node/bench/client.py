@@ -12,7 +12,7 @@ from .wire import ResponseParser, WireError
 _BUFFER = memoryview(bytearray(1 << 18))
 
 
-class Connection(asyncio.BufferedProtocol):
+class HttpConnection(asyncio.BufferedProtocol):
     """One socket, carrying one exchange at a time."""
 
     _transport: asyncio.Transport
@@ -80,7 +80,7 @@ class Client:
         self._headers = f"Host: [{host}]:{port}\r\n" if ":" in host else f"Host: {host}:{port}\r\n"
         if key:
             self._headers += f"Authorization: Bearer {key}\r\n"
-        self._idle: list[Connection] = []
+        self._idle: list[HttpConnection] = []
 
     async def stream(self, path: str, body: Any, parser: ResponseParser, on_body: Callable[[bytes], None]) -> None:
         """POST on a connection of its own, so that a failure is never that of a stale one."""
@@ -122,8 +122,8 @@ class Client:
                 connection.close()
         return parser.status, content
 
-    async def _connect(self) -> Connection:
-        _, connection = await asyncio.get_running_loop().create_connection(Connection, self._host, self._port)
+    async def _connect(self) -> HttpConnection:
+        _, connection = await asyncio.get_running_loop().create_connection(HttpConnection, self._host, self._port)
         return connection
 
     def _encode(self, path: str, body: Any, connection: str) -> bytes:

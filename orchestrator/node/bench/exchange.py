@@ -8,7 +8,7 @@ import re
 from time import perf_counter
 from typing import Any, Callable
 
-from .ledger import Ledger, Request
+from .ledger import Ledger, SentRequest
 from .reply import Reply, ReplyError, error_message, text_of, token_limit
 from .wire import MAX_EVENT, ResponseParser, WireError
 
@@ -30,7 +30,7 @@ class Exchange:
         self._body = bytearray()
         self._error: str | None = None
         self._chunked = False
-        self.request: Request | None = None
+        self.request: SentRequest | None = None
         self.asked: int | None = None
         """The length that ignore_eos promises."""
         self.began = perf_counter()
@@ -89,7 +89,7 @@ class Exchange:
             reply.count(1, perf_counter())
         self._ledger.close(self.request, error)
 
-    def _fault(self, request: Request, abandoned: bool) -> str | None:
+    def _fault(self, request: SentRequest, abandoned: bool) -> str | None:
         reply, status = request.reply, self.response.status
         if status and status >= 400:
             return f"HTTP {status}: {error_message(reply.error_body) or 'no message'}"

@@ -19,7 +19,7 @@ _QUIETEST = 5
 _OVERTAKERS = 3
 
 
-class Request:
+class SentRequest:
     """A request that has been sent. Indexes run on from the warm-up into the main phase."""
 
     def __init__(self, index: int, phase: str, prompt_tokens: int) -> None:
@@ -46,7 +46,7 @@ class Ledger:
         self.metrics = Metrics()
         self.suspects = Suspects()
         self._total, self._secret, self._on_record = total, secret, on_record
-        self._open: dict[int, Request] = {}
+        self._open: dict[int, SentRequest] = {}
         self._sent = self._completed = self._chunks = 0
         self._max_ttft = self._max_gap = 0.0
         self._active = perf_counter()
@@ -67,17 +67,17 @@ class Ledger:
         """Record a sign of life other than a token."""
         self._active = perf_counter()
 
-    def open(self, prompt_tokens: int) -> Request:
+    def open(self, prompt_tokens: int) -> SentRequest:
         if not self._open:
             self.step()  # The server owed nothing until now.
         self._sent += 1
-        request = self._open[self._sent] = Request(self._sent, self.phase, prompt_tokens)
+        request = self._open[self._sent] = SentRequest(self._sent, self.phase, prompt_tokens)
         self._peak_open = max(self._peak_open, len(self._open))
         if self.phase == "main" and self.metrics.origin is None:
             self.metrics.origin = request.reply.start
         return request
 
-    def close(self, request: Request, error: str | None, **flags: bool) -> None:
+    def close(self, request: SentRequest, error: str | None, **flags: bool) -> None:
         del self._open[request.index]
         self.step()
         reply = request.reply
@@ -163,7 +163,7 @@ class Ledger:
         }
 
     def _longest_silence(self, idle: float) -> float:
-        """Return the longest silence of all requests that has ended lately. A compile at the start is soon forgotten."""
+        """Return the longest silence of all requests that ended lately. A compile at the start is soon forgotten."""
         if idle < self._idle and self._idle > 0.5 and self.phase != "prepare":
             self._silences.append((self._completed, self._idle))
         self._idle = idle

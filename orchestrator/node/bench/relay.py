@@ -14,7 +14,7 @@ from .spec import Spec
 from .wire import MAX_HEAD
 
 
-class Relay:
+class ToolRelay:
     def __init__(self, spec: Spec, ledger: Ledger, seen: SeenBodies) -> None:
         self.spec, self.ledger, self.seen = spec, ledger, seen
         family, _, _, _, address = socket.getaddrinfo(spec.host, spec.port, type=socket.SOCK_STREAM)[0]
@@ -79,7 +79,7 @@ class _Side(asyncio.Protocol):
 class _Line(_Side):
     """A connection from the tool, with one of its own to the server."""
 
-    def __init__(self, relay: Relay) -> None:
+    def __init__(self, relay: ToolRelay) -> None:
         self.exchange: Exchange | None = None
         self.other = _ServerSide(self)
         self._relay = relay

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from .client import Client
-from .ledger import Ledger, Request
+from .ledger import Ledger, SentRequest
 from .output import Output
 from .prompts import Prompt
 from .reply import EMPTY, Reply, ReplyError, error_message, token_limit
@@ -119,7 +119,7 @@ class Sender:
         self._ledger.close(request, error, client_error=own, excused=optional and (refused or error == EMPTY))
         return request.reply
 
-    async def _exchange(self, request: Request, prompt: Prompt) -> str | None:
+    async def _exchange(self, request: SentRequest, prompt: Prompt) -> str | None:
         while True:
             body, reply = self._body(prompt), request.reply
             reply.limit = token_limit(body)

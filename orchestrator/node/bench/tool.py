@@ -14,7 +14,7 @@ from itertools import islice
 from time import perf_counter
 
 from .ledger import Ledger
-from .relay import Relay
+from .relay import ToolRelay
 from .seen import SeenBodies
 from .spec import Spec
 
@@ -25,7 +25,7 @@ _GRACE = 3.0
 
 class Tool:
     def __init__(self, spec: Spec, ledger: Ledger, folder: str, key: str | None) -> None:
-        self.relay = Relay(spec, ledger, SeenBodies(spec, folder))
+        self.relay = ToolRelay(spec, ledger, SeenBodies(spec, folder))
         self.pid: int | None = None
         self.status: int | None = None
         self.error: str | None = None

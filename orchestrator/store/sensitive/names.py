@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from orchestrator.secrets.text import Span, Text, lowered, occurrences
-from orchestrator.store.sensitive.words import is_common, is_numbered, is_product
+from orchestrator.store.sensitive.common_names import is_common, is_numbered, is_product
 
 _EVERYWHERE = {"", "root", "git", "localhost", "localhost.localdomain"}
 _HOMES = [re.compile(rf"/{top}/(\w(?:[\w.@-]{{0,62}}\w)?)") for top in ("home", "Users")]

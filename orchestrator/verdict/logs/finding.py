@@ -11,7 +11,7 @@ _GENERAL = ("exception", "assertion")
 
 
 @dataclass(eq=False)
-class Finding:
+class LogFinding:
     role: str
     """A rule's role, or `error` for a line that only looks like one."""
     category: str
@@ -26,7 +26,7 @@ class Finding:
     stack: list[Frame] = field(default_factory=list)
     """Of a native crash."""
     neighbours: list[str] = field(default_factory=list)
-    led_to: "Finding | None" = None
+    led_to: "LogFinding | None" = None
     """The next exception of its chain."""
     ranks: dict[str, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Finding:
     def specific(self) -> bool:
         return self.category not in _GENERAL
 
-    def chain(self) -> list["Finding"]:
+    def chain(self) -> list["LogFinding"]:
         found = [self]
         while (following := found[-1].led_to) and following not in found:
             found.append(following)

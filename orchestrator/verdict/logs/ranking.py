@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.finding import LogFinding
 from orchestrator.verdict.logs.result import Advisory, Diagnosis, Other
 from orchestrator.verdict.logs.rules import Rules
 from orchestrator.verdict.logs.story import Story
@@ -15,7 +15,7 @@ _ELSEWHERE = (
     "These logs hold only consequences: the cause is in another process's log. Add the logs of every worker and node, "
     "and the kernel's (`dmesg -T`) if a process vanished without a word."
 )
-_Order = Callable[[Finding], tuple[int, ...]]
+_Order = Callable[[LogFinding], tuple[int, ...]]
 
 
 def conclude(
@@ -57,14 +57,14 @@ def conclude(
     )
 
 
-def _chronology(findings: list[Finding]) -> _Order:
+def _chronology(findings: list[LogFinding]) -> _Order:
     """By the clock. A log with none takes its place by line, after those that have one."""
     files = {name: index for index, name in enumerate(dict.fromkeys(finding.file for finding in findings))}
     timed = {finding.file for finding in findings if finding.time is not None}
     return lambda one: (one.file not in timed, one.time or 0, files[one.file], one.line)
 
 
-def _first_cause(findings: list[Finding], stories: Sequence[Story], order: _Order) -> Finding | None:
+def _first_cause(findings: list[LogFinding], stories: Sequence[Story], order: _Order) -> LogFinding | None:
     live = [one for one in findings if not one.survived and one.count >= (one.rule.repeated if one.rule else 1)]
     firm = [one for one in live if not one.warned or (one.rule and one.rule.even_as_warning and not one.frame)]
     consequences = [one for one in firm if one.role == "consequence"]
@@ -89,10 +89,10 @@ def _first_cause(findings: list[Finding], stories: Sequence[Story], order: _Orde
     return [*raised, *[one for one in earlier if one.fatal], *earlier, *warned, end][0]
 
 
-def _fatal(findings: list[Finding], load_begins: Mapping[str, float], order: _Order) -> Finding | None:
+def _fatal(findings: list[LogFinding], load_begins: Mapping[str, float], order: _Order) -> LogFinding | None:
     """Return the cause of an error that no engine recovers from, if one was logged."""
 
-    def counts(one: Finding) -> bool:
+    def counts(one: LogFinding) -> bool:
         if not (one.rule and one.rule.fatal and one.last_raised) or (one.warned and not one.rule.even_as_warning):
             return False
         # A start tries kernels and probes in child processes, and falls back when they fail.
@@ -106,7 +106,7 @@ def _fatal(findings: list[Finding], load_begins: Mapping[str, float], order: _Or
     return _best_error(errors, order) or fatal[0]
 
 
-def _best_error(errors: list[Finding], order: _Order) -> Finding | None:
+def _best_error(errors: list[LogFinding], order: _Order) -> LogFinding | None:
     """The earliest, except that a message beats its wrapper, and a timeout only says that another rank stopped."""
     if any(one.fatal for one in errors):
         errors = [one for one in errors if one.fatal or one.specific or not _only_a_request(one, errors)]
@@ -132,11 +132,11 @@ def _best_error(errors: list[Finding], order: _Order) -> Finding | None:
     return first
 
 
-def _only_a_request(finding: Finding, errors: list[Finding]) -> bool:
+def _only_a_request(finding: LogFinding, errors: list[LogFinding]) -> bool:
     return finding.failed_request and any(one.fatal and one.file == finding.file for one in errors)
 
 
-def _of_chain(finding: Finding, errors: list[Finding]) -> Finding | None:
+def _of_chain(finding: LogFinding, errors: list[LogFinding]) -> LogFinding | None:
     """A chain of exceptions counts as its first known one, or else as its first."""
     if finding.specific and finding.role == "cause":
         return finding
@@ -148,7 +148,7 @@ def _of_chain(finding: Finding, errors: list[Finding]) -> Finding | None:
     return None if bare and chain[-1].role == "consequence" else finding
 
 
-def _related(first: Finding, findings: list[Finding]) -> list[Finding]:
+def _related(first: LogFinding, findings: list[LogFinding]) -> list[LogFinding]:
     """What the cause was raised as in the end, and the warning that foretold it."""
     later = [one for one in first.chain()[1:] if one.role != "consequence" and one.category == first.category]
     foretold = [
@@ -161,7 +161,7 @@ def _related(first: Finding, findings: list[Finding]) -> list[Finding]:
     return [*(one for one in later[-2:] if message not in one.text), *foretold[:1]]
 
 
-def _others(findings: list[Finding], signatures: dict[Finding, str], shown: set[str]) -> list[Other]:
+def _others(findings: list[LogFinding], signatures: dict[LogFinding, str], shown: set[str]) -> list[Other]:
     others: dict[str, Other] = {}
     for one in sorted(findings, key=lambda one: one.survived or one.warned):
         signature = signatures[one]
@@ -186,7 +186,7 @@ def _advisories(stories: Sequence[Story], rdma: bool | None) -> list[Advisory]:
     return list(found.values())
 
 
-def _rule_order(finding: Finding) -> int:
+def _rule_order(finding: LogFinding) -> int:
     return finding.rule.order if finding.rule else -1
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.finding import LogFinding
 from orchestrator.verdict.logs.frames import Frame, native_frame, python_frame
 from orchestrator.verdict.logs.lines import Line, parse
 from orchestrator.verdict.logs.result import Log
@@ -45,15 +45,15 @@ class _Process:
     doubtful: bool = False
     previous: str = ""
     previous_level: str = ""
-    raised: Finding | None = None
+    raised: LogFinding | None = None
     chained: bool = False
-    explained: Finding | None = None
+    explained: LogFinding | None = None
     lines_wanted: int = 0
 
 
 def read(log: Log, rules: Rules) -> Story:
-    reader = _Reader(log, rules)
-    by_shape: dict[int, Finding] = {}
+    reader = _LogReader(log, rules)
+    by_shape: dict[int, LogFinding] = {}
     for item in Scanner(rules).scan(blocks(log.path)):
         if isinstance(item, Skipped):
             if finding := by_shape.get(hash(item.shape)):
@@ -67,16 +67,16 @@ def read(log: Log, rules: Rules) -> Story:
     return reader.story
 
 
-class _Reader:
+class _LogReader:
     def __init__(self, log: Log, rules: Rules) -> None:
         self.rules = rules
         self.story = Story(log)
         self.processes: dict[str, _Process] = {}
-        self.crash: Finding | None = None
+        self.crash: LogFinding | None = None
         self.heading: Line | None = None
         self.number = 0
 
-    def take(self, line: Line) -> Finding | None:
+    def take(self, line: Line) -> LogFinding | None:
         if line.number > self.number + 1 or len(self.processes) > _MAX_PROCESSES:
             self.processes.clear()
         self.number = line.number
@@ -131,7 +131,7 @@ class _Reader:
         if line.process or line.level:
             self.heading = line
 
-    def _message(self, line: Line, process: _Process, text: str) -> Finding | None:
+    def _message(self, line: Line, process: _Process, text: str) -> LogFinding | None:
         rule = self.rules.match(text)
         raised = bool(_EXCEPTION.match(text) or (process.frame and _RAISED.match(text)))
         frame = None
@@ -194,7 +194,7 @@ class _Reader:
         crash = self.crash
         return bool(crash and crash.process == line.process and line.number - crash.line < _STACK_REACH)
 
-    def _expect_more(self, finding: Finding, process: _Process, raised: bool) -> None:
+    def _expect_more(self, finding: LogFinding, process: _Process, raised: bool) -> None:
         if finding.category == "native_crash" or "Bus error" in finding.text:
             self.crash, process.in_traceback = finding, False
         if finding.role == "consequence":

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from orchestrator.verdict.logs.finding import Finding
+from orchestrator.verdict.logs.finding import LogFinding
 from orchestrator.verdict.logs.frames import Frame
 from orchestrator.verdict.logs.lines import Line
 from orchestrator.verdict.logs.result import Log
@@ -24,19 +24,19 @@ class Story:
         self.log = log
         self.advisories: dict[str, tuple[Rule, int, str]] = {}
         self.served = False
-        self._kinds: dict[_Kind, dict[str, Finding]] = {}
-        self._open: dict[Finding, None] = {}
+        self._kinds: dict[_Kind, dict[str, LogFinding]] = {}
+        self._open: dict[LogFinding, None] = {}
         self._dying: set[str] = set()
         self._stopping = False
         self._time: int | None = None
         self._own_clock = False
-        self._untimed: list[Finding] = []
-        self._idle: list[Finding] = []
-        self._wait: Finding | None = None
+        self._untimed: list[LogFinding] = []
+        self._idle: list[LogFinding] = []
+        self._wait: LogFinding | None = None
         self._waits: Counter[str] = Counter()
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[LogFinding]:
         found = [finding for kind in self._kinds.values() for finding in kind.values()]
         return sorted([*found, *self._stall()], key=lambda finding: finding.line)
 
@@ -56,7 +56,7 @@ class Story:
 
     def add(
         self, line: Line, role: str, text: str, rule: Rule | None, frame: Frame | None = None, warned: bool = False
-    ) -> Finding:
+    ) -> LogFinding:
         kind = self._kinds.setdefault((role, rule, warned), {})
         key = _NUMBER.sub("", text[:400]) + (frame.identity if frame else "")
         finding = kind.get(key)
@@ -91,14 +91,14 @@ class Story:
         else:
             self._progress(line, rule.role)
 
-    def _new(self, line: Line, role: str, text: str, rule: Rule | None) -> Finding:
+    def _new(self, line: Line, role: str, text: str, rule: Rule | None) -> LogFinding:
         category = rule.category if rule else "exception"
-        finding = Finding(role, category, text, self.log.name, line.number, line.process, rule, self._time)
+        finding = LogFinding(role, category, text, self.log.name, line.number, line.process, rule, self._time)
         if line.time is None:
             self._untimed = [*self._untimed[-_NEAR:], finding]
         return finding
 
-    def _count(self, finding: Finding, line: Line) -> Finding:
+    def _count(self, finding: LogFinding, line: Line) -> LogFinding:
         finding.count += line.times
         if line.level != "info":
             finding.last_raised = line.number
@@ -110,12 +110,12 @@ class Story:
             finding.nodes[node] = None
         return finding
 
-    def _make_room(self, kind: dict[str, Finding]) -> None:
+    def _make_room(self, kind: dict[str, LogFinding]) -> None:
         """The first errors stay, and so does the latest."""
         key = next((key for key, finding in kind.items() if finding.survived), None) or next(reversed(kind))
         self._open.pop(kind.pop(key), None)
 
-    def _failed(self, line: Line, consequence: Finding) -> None:
+    def _failed(self, line: Line, consequence: LogFinding) -> None:
         one_request = consequence.rule is not None and consequence.rule.id == "failed-request"
         if one_request:
             self._open[consequence] = None
@@ -144,7 +144,7 @@ class Story:
                 finding.survived = True
                 del self._open[finding]
 
-    def _stall(self) -> list[Finding]:
+    def _stall(self) -> list[LogFinding]:
         """Waiting proves nothing alone: it must go on, or come with requests that get no tokens."""
         waits = max(self._waits.values(), default=0)
         if self._wait and (self._idle or waits >= (_WAITS_AFTER_READY if self.served else _WAITS_AT_START)):
@@ -153,7 +153,7 @@ class Story:
         return self._idle[:1] if len(self._idle) >= _IDLE_REPORTS else []
 
 
-def _outlived(finding: Finding, progress: str, process: str) -> bool:
+def _outlived(finding: LogFinding, progress: str, process: str) -> bool:
     if finding.role in ("hint", "error") or finding.warned:
         return True
     minor = not finding.specific or finding.category == "import_error" or finding.role == "wrapper"

@@ -21,7 +21,7 @@ _SPIN_LOOPS = {"acquire_read", "acquire_write"}
 """vLLM polls its shared-memory queues here, and a sample lands in any of the helpers that they call."""
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     function: str
     file: str
     line: int | None = None
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
         return f"{self.function} ({self.file}{f':{self.line}' if self.line else ''})"
 
 
-Stack = tuple[Frame, ...]
+Stack = tuple[StackFrame, ...]
 """Innermost first."""
 
 
@@ -47,7 +47,7 @@ Stack = tuple[Frame, ...]
 class _Thread:
     name: str
     active: bool
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[StackFrame] = field(default_factory=list)
 
     @property
     def python(self) -> Stack:
@@ -88,5 +88,5 @@ def _threads(dump: str) -> list[_Thread]:
             threads.append(_Thread(header["name"] or "", (header["status"] or "").startswith("active")))
         elif threads and (frame := _FRAME.fullmatch(line)) and not frame["function"].startswith("0x"):
             number = int(frame["line"]) if frame["line"] else None
-            threads[-1].frames.append(Frame(frame["function"], frame["file"], number))
+            threads[-1].frames.append(StackFrame(frame["function"], frame["file"], number))
     return threads

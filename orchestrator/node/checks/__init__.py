@@ -6,7 +6,7 @@ import importlib
 import json
 import os
 
-PREFIX = "exam: "
+PREFIX = "check: "
 
 
 def report(folder: str, question: str, request: str) -> int:

@@ -25,7 +25,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Case:
+class CheckInput:
     topology: Topology
     document: Document
     facts: Mapping[str, Facts]
