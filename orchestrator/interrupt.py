@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -66,3 +66,39 @@ def shielded() -> Iterator[None]:
     finally:
         state.shields -= 1
     _raise_once(state)
+
+
+def run_shielded(work: Callable[[], object]) -> None:
+    """Shield `work` where the signal handlers are not ours, by running it in a thread, which no signal reaches.
+
+    What a handler raises meanwhile is raised afterwards.
+    """
+    done = threading.Event()
+    errors: list[BaseException] = []
+    interruption: BaseException | None = None
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            done.set()
+
+    thread = threading.Thread(target=run, name="orchestrator")
+    try:
+        thread.start()
+    except KeyboardInterrupt as error:  # `start` waits for the thread, which by then exists.
+        interruption = error
+        done.wait(0.5)
+        if thread.ident is None:
+            run()
+    while not done.is_set():
+        try:
+            done.wait()
+        except BaseException as error:
+            interruption = interruption or error
+    if interruption:
+        raise interruption from next(iter(errors), None)
+    if errors:
+        raise errors[0]

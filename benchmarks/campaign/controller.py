@@ -19,7 +19,7 @@ PATIENCE = 120.0
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [__name__, "orchestrator.matrix.run", "orchestrator.cluster.down", "orchestrator.hosts.container"]
+    [__name__, "orchestrator.matrix.run", "orchestrator.commands.down", "orchestrator.hosts.container"]
 )
 
 

@@ -9,22 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.campaign.draw import Injection
-from orchestrator.cluster import ray
+from orchestrator.cluster import acquire, ray
 from orchestrator.hosts.docker_api import Engine
 from orchestrator.hosts.link import Link
 from orchestrator.hosts.pool import Pool
 from orchestrator.hosts.ssh.shell import SshShell
-from orchestrator.matrix import prepare, runner, session
+from orchestrator.serving.load import Loads
+from orchestrator.serving.server import Server
 
 _PHASES: list[tuple[str, object, str]] = [
     ("reach", Pool, "reach"),
-    ("nodes", prepare, "start_cluster"),
-    ("ray", ray, "_start"),
-    ("server", session.Session, "_serve"),
-    ("bench", session, "run_bench"),
-    ("capture", session, "capture"),
-    ("between", session.Session, "stop_server"),
-    ("clean-up", runner.Runner, "close"),
+    ("nodes", acquire, "start_cluster"),
+    ("ray", ray, "start"),
+    ("server", Server, "start"),
+    ("bench", Loads, "run"),
+    ("capture", Server, "capture"),
+    ("between", Server, "stop"),
+    ("clean-up", acquire, "_release"),
 ]
 _REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (Engine, "api")]
 
@@ -47,7 +48,7 @@ class Tripwire:
 
     def _as_phase(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def follow(*args: Any, **options: Any) -> Any:
-            if phase == "server" and args[0].watcher.server:  # This cell shares the server of the one before.
+            if phase == "server" and args[0].record:  # This cell shares the server of the one before.
                 return function(*args, **options)
             with self._lock:
                 self._visits[phase] += 1

@@ -11,9 +11,9 @@ from typing import Self
 
 from orchestrator.api.diagnosis import Diagnosis, ServerError, StrPath
 from orchestrator.api.serving import Serving
-from orchestrator.api.unbroken import unbroken
 from orchestrator.errors import BedError, InputError, OrchestratorError
 from orchestrator.hosts.pool import Pool
+from orchestrator.interrupt import run_shielded
 from orchestrator.plan.commands import cell_to_serve
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import load_topology
@@ -77,7 +77,7 @@ class Cluster:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         problems: list[str] = []
-        unbroken(lambda: self._close(problems))
+        run_shielded(lambda: self._close(problems))
         _report(problems, error)
 
     def _close(self, problems: list[str]) -> None:
@@ -115,7 +115,7 @@ class Cluster:
         except BaseException as error:
             _stop_after(serving, error)
             raise
-        unbroken(lambda: problems.extend(serving.stop()))
+        run_shielded(lambda: problems.extend(serving.stop()))
         _report(problems, None)
 
 
@@ -141,7 +141,7 @@ def _stop_after(serving: Serving, error: BaseException) -> None:
         if serving.kept:
             error.add_note(f"The evidence is in {serving.folder}")
 
-    unbroken(work)
+    run_shielded(work)
 
 
 def _report(problems: list[str], error: BaseException | None) -> None:

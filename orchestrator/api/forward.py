@@ -3,13 +3,11 @@
 import socket
 import threading
 from contextlib import suppress
-from pathlib import Path
 
-from orchestrator.api import relay
 from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
-from orchestrator.hosts.runtime import ISOLATED
 from orchestrator.hosts.shell import Command
+from orchestrator.node import relay
 
 
 class Forward:
@@ -22,15 +20,8 @@ class Forward:
         self._acceptor.start()
 
     def _open(self) -> tuple[Command, relay.Relay]:
-        source, runtime = Path(relay.__file__).read_bytes(), self._node.runtime
-        argv = [runtime.python, *ISOLATED, "-c", f"import sys; exec(sys.stdin.buffer.read({len(source)}))"]
-        command = self._node.host.shell.open(runtime.host_argv([*argv, *self._target]))
+        command = self._node.runtime.open("relay", *self._target)
         command.stream.settimeout(None)
-        try:
-            command.stream.sendall(source)
-        except (OSError, EOFError) as error:
-            command.close()
-            raise BedError(f"{self._node}: could not forward the server's port: {error}. Check the host.") from None
         near = relay.Relay(command.stream.recv, command.stream.sendall)
         threading.Thread(target=near.run, daemon=True).start()
         return command, near

@@ -38,7 +38,7 @@ def build(
     json: Json = False,
 ) -> None:
     """Build the images or environments, and put them and the model on every node."""
-    from orchestrator.cluster.build import build
+    from orchestrator.commands.build import build
     from orchestrator.hosts.pool import Pool
     from orchestrator.imaging.preview import preview
     from orchestrator.imaging.software import check

@@ -39,7 +39,7 @@ def up(
     json: Json = False,
 ) -> None:
     """Start a cluster that stays up. Run twice, it changes nothing."""
-    from orchestrator.cluster.up import up
+    from orchestrator.commands.up import up
     from orchestrator.doctor.gate import QuickChecks, waivers
     from orchestrator.hosts.pool import Pool
     from orchestrator.plan.commands import cell_to_serve
@@ -55,27 +55,27 @@ def up(
     cluster = chosen.topology if chosen else file.topology
     with progress() as reporter, Pool(accept_new) as pool:
         gate = QuickChecks(cluster, file.document, playbook, [chosen] if chosen else [], waivers(waive or ()), reporter)
-        standing = up(pool, cluster, chosen, wait, gate, reporter)
-    server, head = standing.server, cluster.nodes[cluster.head]
-    url = server and f"http://{server.host}:{server.port}"
+        result = up(pool, cluster, chosen, wait, gate, reporter)
+    server, sites, head = result.handover["server"], result.handover["sites"], cluster.nodes[cluster.head]
+    url = server and f"http://{server['host']}:{server['port']}"
     if json:
-        nodes = [{"name": name, "state": "up", "address": standing.sites[name]["address"]} for name in cluster.nodes]
-        served = server and {"url": url, "node": cluster.head, "model": server.model}
-        show_json({"topology": cluster.name, "changed": standing.changed, "nodes": nodes, "server": served})
+        nodes = [{"name": name, "state": "up", "address": sites[name]["address"]} for name in cluster.nodes]
+        served = server and {"url": url, "node": cluster.head, "model": server["model"]}
+        show_json({"topology": cluster.name, "changed": result.changed, "nodes": nodes, "server": served})
         return
-    listed = ", ".join(f"{name} ({standing.sites[name]['address']})" for name in cluster.nodes)
-    show(f"{cluster.name} is {'up' if standing.changed else 'already up'}: {listed}")
+    listed = ", ".join(f"{name} ({sites[name]['address']})" for name in cluster.nodes)
+    show(f"{cluster.name} is {'up' if result.changed else 'already up'}: {listed}")
     if server:
         show(f"Serving at {url}" + (f" on {cluster.head}" if head.ssh else ""))
         if head.ssh:
-            show(f"From here: {cluster.tunnel_command(server.host, server.port)}")
+            show(f"From here: {cluster.tunnel_command(server['host'], server['port'])}")
     show(f"End it with: orchestrator down {topology}" + (f" --hosts {hosts}" if hosts else ""))
 
 
 @app.command()
 def status(topology: TopologyArgument, hosts: Hosts = "", accept_new: AcceptNew = False, json: Json = False) -> None:
     """Show each node's state, and what Ray counts."""
-    from orchestrator.cluster.inspect import status
+    from orchestrator.commands.inspect import status
     from orchestrator.hosts.pool import Pool
 
     with Pool(accept_new) as pool:
@@ -114,7 +114,7 @@ def logs(
     accept_new: AcceptNew = False,
 ) -> None:
     """Print the logs of Ray and the server, from every node."""
-    from orchestrator.cluster.inspect import read_logs, select_nodes
+    from orchestrator.commands.inspect import read_logs, select_nodes
     from orchestrator.hosts.pool import Pool
 
     def emit(name: str, line: bytes) -> None:
@@ -135,7 +135,7 @@ def execute(
 ) -> None:
     """Run a command in a node's environment, and exit with its status."""
     from orchestrator.cli.terminal import run_attached
-    from orchestrator.cluster.inspect import select_nodes
+    from orchestrator.commands.inspect import select_nodes
     from orchestrator.hosts.pool import Pool
 
     cluster = _topology(topology, hosts)
@@ -160,7 +160,7 @@ def down(
     json: Json = False,
 ) -> None:
     """Save the logs, end all that you started from this topology, and verify it."""
-    from orchestrator.cluster.down import down
+    from orchestrator.commands.down import down
     from orchestrator.hosts.pool import Pool
 
     cluster = _topology(topology, hosts)

@@ -21,10 +21,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Show what changed between two runs, and fail on a slowdown or a new failure."""
-    from orchestrator.spec.stored import blaming
     from orchestrator.verdict.compare import compare_runs
 
-    with blaming((a, b)):
-        comparison = compare_runs(a, b, threshold or ())
-        show_json(comparison.to_json()) if json else show("\n".join(comparison.lines()))
+    comparison = compare_runs(a, b, threshold or ())
+    show_json(comparison.to_json()) if json else show("\n".join(comparison.lines()))
     raise typer.Exit(comparison.exit_status)

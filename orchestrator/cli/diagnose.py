@@ -33,8 +33,8 @@ def diagnose(
         return
     from orchestrator.verdict.stored import rejudge
 
-    with stored.reading(*runs):
-        cells = [cell for run in runs for cell in rejudge(run, rules)]
+    stored.check(*runs)
+    cells = [cell for run in runs for cell in rejudge(run, rules)]
     failed = [cell for cell in cells if cell["outcome"] not in ("pass", "skipped")]
     if json:
         healthy = {"category": "none", "root_cause": ""}

@@ -21,7 +21,7 @@ def discover(
     as_json: Json = False,
 ) -> None:
     """Write a topology from real hosts. Changes nothing on them."""
-    from orchestrator.cluster.discover import discover
+    from orchestrator.commands.discover import discover
     from orchestrator.hosts.pool import Pool
     from orchestrator.spec.topology import SshOptions
 

@@ -30,7 +30,7 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Find set-up mistakes before a model loads. Exit status 3 if there is an error."""
-    from orchestrator.doctor.examine import Examination
+    from orchestrator.doctor.examine import Doctor
     from orchestrator.doctor.gate import waivers
     from orchestrator.hosts.pool import Pool
     from orchestrator.plan.cells import grouped
@@ -43,7 +43,7 @@ def doctor(
         check_topology(file)
     groups = grouped([cell for cell in cells if not cell.skip_reason], lambda cell: cell.cluster_key)
     with progress() as reporter, Pool(accept_new) as pool:
-        visit = Examination(pool, file.document, loaded, waived, reporter, quick and not fabric, fabric)
+        visit = Doctor(pool, file.document, loaded, waived, reporter, quick and not fabric, fabric)
         for group in groups or [[]]:
             visit.examine(group[0].topology if group else file.topology, group)
     findings = sorted(visit.findings, key=lambda finding: ("error", "warning", "not_checked").index(finding.severity))

@@ -28,7 +28,7 @@ from orchestrator.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.investigate.search import Search
-    from orchestrator.matrix.options import Options
+    from orchestrator.run.options import Options
 
 Confidence = Annotated[float, typer.Option(min=0, max=0.9999, help="That a pass is no luck. 0 trusts every pass.")]
 Tries = Annotated[int, typer.Option(min=1, max=1000, help="Runs in which the failure must first show.")]
@@ -149,7 +149,7 @@ def _options(
     thresholds: tuple[str, ...] = (),
 ) -> "Options":
     from orchestrator.doctor.gate import waivers
-    from orchestrator.matrix.options import Options
+    from orchestrator.run.options import Options
 
     return Options(
         out=out,
@@ -179,13 +179,14 @@ def _run(search: "Search", accept_new: bool, json: bool) -> None:
 def _show(result: dict[str, Any]) -> None:
     from orchestrator.report.markdown import findings
     from orchestrator.report.words import filled
+    from orchestrator.store.records import Findings
 
-    found = result["findings"]
+    found = Findings.model_validate(result["findings"])
     if result["kind"] == "verify":
         show(findings(found))
         return
-    for table in found["tables"]:
-        show_table([title.lower() for title in table["header"]], [list(map(filled, row)) for row in table["rows"]])
+    for table in found.tables:
+        show_table([title.lower() for title in table.header], [list(map(filled, row)) for row in table.rows])
         show("")
-    for line in found["lines"]:
+    for line in found.lines:
         show(filled(line))

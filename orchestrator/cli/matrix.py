@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -27,6 +27,9 @@ from orchestrator.cli.app import (
 from orchestrator.cli.output import progress, show, show_json, show_table, tell
 from orchestrator.cli.playbook import load
 from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.store.records import Row, Summary
 
 matrix = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run a serve-plus-bench matrix.")
 app.add_typer(matrix, name="matrix")
@@ -60,8 +63,8 @@ def run(
     """Start the cluster, serve and bench every cell, keep the evidence, and clean up."""
     from orchestrator.doctor.gate import waivers
     from orchestrator.hosts.pool import Pool
-    from orchestrator.matrix.options import Options
     from orchestrator.matrix.run import run_matrix
+    from orchestrator.run.options import Options
 
     options = Options(
         out=out,
@@ -100,9 +103,8 @@ def merge(
     """Join the shards of one matrix. Exits as the whole run would have."""
     from orchestrator.matrix.merge import merge
 
-    with stored.reading(*shards):
-        summary = merge(shards, out)
-    _conclude(summary, json)
+    stored.check(*shards)
+    _conclude(merge(shards, out), json)
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -112,38 +114,38 @@ def _shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def _conclude(summary: dict[str, Any], json: bool) -> None:
-    for problem in summary["problems"]:
+def _conclude(summary: "Summary", json: bool) -> None:
+    for problem in summary.problems:
         tell(problem)
-    show_json(summary) if json else _show_results(summary)
-    raise typer.Exit(summary["exit_status"])
+    show_json(summary.to_json()) if json else _show_results(summary)
+    raise typer.Exit(summary.exit_status or 0)
 
 
-def _show_results(summary: dict[str, Any]) -> None:
+def _show_results(summary: "Summary") -> None:
     from orchestrator.report import words
 
-    def row(cell: dict[str, Any]) -> list[str]:
-        metrics, figures = cell["metrics"], (words.figure(cell, key) for key in words.COLUMNS.values())
-        requests = f"{metrics['completed']}/{metrics['num_prompts']}" if metrics else "-"
-        return [cell["id"], words.outcome(cell), requests, *("-" if one is None else f"{one:.2f}" for one in figures)]
+    def row(cell: "Row") -> list[str]:
+        metrics, figures = cell.metrics, (words.figure(cell, key) for key in words.COLUMNS.values())
+        requests = f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "-"
+        return [cell.id, words.outcome(cell), requests, *("-" if one is None else f"{one:.2f}" for one in figures)]
 
-    cells = summary["cells"]
+    cells = summary.cells
     show("")
     show_table(["cell", "outcome", "requests", *words.COLUMNS], list(map(row, cells)), numbers_from=2)
     for cell in cells:
         if lines := "\n".join(filter(None, _details(cell))).splitlines():
-            show("\n  ".join([f"\n{cell['id']}:", *lines]))
-    for line in summary.get("comparison_lines", ()):
+            show("\n  ".join([f"\n{cell.id}:", *lines]))
+    for line in summary.comparison_lines:
         show(line)
-    show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary['folder']}")
+    show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary.folder}")
 
 
-def _details(cell: dict[str, Any]) -> Iterator[str]:
-    yield cell["reason"]
-    if cell["root_cause"] and cell["root_cause"] not in cell["reason"]:
-        yield f"{cell['category']}: {cell['root_cause']}"
-    if cell["where"]:
-        yield f"at {cell['folder']}/{cell['where']}" + (f", on {', '.join(cell['ranks'])}" if cell["ranks"] else "")
-    yield from (f"try: {text}" for text in cell["advice"])
-    yield from (f"note: {text}" for text in (*cell["advisories"], *cell["metrics"].get("notes", [])))
-    yield from cell["unmet"] if cell["folder"] else ()
+def _details(cell: "Row") -> Iterator[str]:
+    yield cell.reason
+    if cell.root_cause and cell.root_cause not in cell.reason:
+        yield f"{cell.category}: {cell.root_cause}"
+    if cell.where:
+        yield f"at {cell.folder}/{cell.where}" + (f", on {', '.join(cell.ranks)}" if cell.ranks else "")
+    yield from (f"try: {text}" for text in cell.advice)
+    yield from (f"note: {text}" for text in (*cell.advisories, *cell.metrics.get("notes", [])))
+    yield from cell.unmet if cell.folder else ()

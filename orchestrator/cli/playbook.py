@@ -1,7 +1,7 @@
 """`plan`."""
 
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from orchestrator.cli.app import Hosts, Json, Only, PlaybookArgument, Sets, TopologyOption, app, split
 from orchestrator.cli.output import show, show_json, tell
@@ -39,14 +39,14 @@ def plan(
     from orchestrator.plan.describe import describe
     from orchestrator.plan.schedule import select
 
-    document = describe(select(*load(playbook, topology, hosts, sets), only or ()))
+    document = describe(select(*load(playbook, topology, hosts, sets), only or ()), with_files=not json)
     if json:
         show_json(document)
         return
     for image in document["images"]:
         show(f"image {image['name']}: {image['platform']}, CUDA archs: {' '.join(image['cuda_archs']) or 'none'}")
     first_user: dict[str, str] = {}
-    shown_env: dict[str, Any] = {}
+    shown_env: dict[str, object] = {}
     for cell in document["cells"]:
         show(
             f"\ncell {cell['id']}: "
@@ -65,6 +65,8 @@ def plan(
                 show("    # environment as above")
             else:
                 show("    export " + " ".join(f"{name}={shlex.quote(value)}" for name, value in node["env"].items()))
+                for path, text in node["files"].items():
+                    show(f"    # {path}: {text.strip()}")
             shown_env[node["name"]] = node["env"]
             for argv in node["commands"]:
                 show(f"    {shlex.join(argv)}")

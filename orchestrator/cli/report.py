@@ -24,7 +24,9 @@ _RESULTS = {
 
 @app.command()
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A run folder, or the logs of a failed `up` or API block.")
+    ],
     cell: Annotated[str | None, typer.Option(metavar="ID", help="Default: the first failure.")] = None,
     include_prompts: Annotated[bool, typer.Option("--include-prompts", help="Share your own data set too.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: RUN/report.")] = None,
@@ -33,8 +35,8 @@ def report(
     """Write issue.md and repro.tar.gz for a failure, redacted."""
     from orchestrator.report.bug import write_bug_report
 
-    with stored.reading(run):
-        written = write_bug_report(run, cell, include_prompts, out)
+    stored.check(run)
+    written = write_bug_report(run, cell, include_prompts, out)
     size = Path(written["bundle"]).stat().st_size
     if size > _ATTACHMENT_BYTES:
         tell("warning: the bundle is over GitHub's 25 MB for an attachment. Put it elsewhere, and link to it.")
@@ -69,7 +71,7 @@ def replay(
     from orchestrator.doctor.gate import waivers
     from orchestrator.hosts.pool import Pool
     from orchestrator.investigate.replay import Replay
-    from orchestrator.matrix.options import Options
+    from orchestrator.run.options import Options
 
     options = Options(out=out, wait=wait, waived=waivers(waive or ()), sets=tuple(sets or ()))
     with closing(Replay(bundle, topology, split(hosts), options.sets)) as opened:

@@ -19,7 +19,7 @@ _UNREAD_SECONDS = 2.0
 
 
 def run_attached(node: Node, argv: list[str], with_input: bool) -> int:
-    node.link.call("hello")  # A node that is not running is our error, not the command's status.
+    node.supervisor.hello()  # A node that is not running is our error, not the command's status.
     interactive = with_input and os.isatty(0) and os.isatty(1)
     size = "{0.lines}x{0.columns}".format(os.get_terminal_size()) if interactive else "-"
     with ExitStack() as stack:

@@ -68,9 +68,12 @@ def read_contents(hosts: Mapping[str, Host], cells: Sequence[Cell], software: So
 def _server_requests(cell: Cell, hosts: Mapping[str, Host]) -> dict[str, str]:
     models = [Word("model", name) for name in named_models(cell).values()]
     requests: dict[str, str] = {}
-    for plan in plan_server(cell, assumed_sites(cell.topology)):
-        words = [word for word in words_of(plan.serve or ["vllm"]) if Word("model", word.name) not in models]
-        requests |= _request(cell, plan.name, hosts[plan.name], [*words, *models])
+    plan = plan_server(cell, assumed_sites(cell.topology))
+    for node in cell.topology.nodes:
+        words = [
+            word for word in words_of(plan.argv(node, "serve") or ["vllm"]) if Word("model", word.name) not in models
+        ]
+        requests |= _request(cell, node, hosts[node], [*words, *models])
     return requests
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from orchestrator.cluster.node import Holder, Node
+from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import OrchestratorError
 from orchestrator.hosts.fanout import Results, fan_out
@@ -12,28 +12,37 @@ from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.lost import survey
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
+from orchestrator.node.protocol import VERSION, Handover, Hello, Holder, NodeRecord
 from orchestrator.plan.cells import cluster_description
 from orchestrator.spec.topology import Topology
 
 
 @dataclass
-class Found:
+class FoundCluster:
     """One cluster's nodes, live or not."""
 
     id: str
     nodes: dict[str, Node] = field(default_factory=dict)
-    hellos: dict[str, dict[str, Any]] = field(default_factory=dict)
+    hellos: dict[str, Hello] = field(default_factory=dict)
     """The answer of each live supervisor."""
     silent: dict[str, OrchestratorError] = field(default_factory=dict)
     """Nodes that may be running, but gave no answer."""
 
     @property
-    def record(self) -> dict[str, Any]:
+    def record(self) -> NodeRecord:
         return next(iter(self.nodes.values())).record
 
     @property
     def origin(self) -> Origin:
         return Origin.of(self.record)
+
+    @property
+    def handover(self) -> Handover:
+        return next((hello["handover"] for hello in self.hellos.values()), Handover())
+
+    @property
+    def protocol(self) -> int:
+        return next((hello["protocol"] for hello in self.hellos.values()), VERSION)
 
     @property
     def live(self) -> bool:
@@ -43,8 +52,8 @@ class Found:
         record, source = self.record, f" from {self.origin.file}" if self.origin.file else ""
         return f"started by {record['owner']} with `{record['kind']}` at {record['since']}{source}"
 
-    def as_json(self) -> dict[str, Any]:
-        known = {key: self.record[key] for key in ("kind", "owner", "since")}
+    def as_json(self) -> dict[str, object]:
+        known = {key: self.record.get(key) for key in ("kind", "owner", "since")}
         return {"id": self.id, "live": self.live, **known, "file": self.origin.file or None}
 
     def offers(self, topology: Topology, software: Software) -> bool:
@@ -61,7 +70,7 @@ def recorded_nodes(hosts: Mapping[str, Host], holder: Holder | None = None) -> l
         for host in hosts.values()
         for path, record in host.facts.records.items()
     }
-    return [Node(host, path, record, holder) for host, path, record in folders.values()]
+    return [Node(host, path, cast(NodeRecord, record), holder) for host, path, record in folders.values()]
 
 
 def every_node(hosts: Mapping[str, Host], topology: Topology) -> tuple[list[Node], Results[Host, Any]]:
@@ -81,13 +90,13 @@ def every_node(hosts: Mapping[str, Host], topology: Topology) -> tuple[list[Node
     return list(nodes.values()), surveys
 
 
-def greet(nodes: Iterable[Node]) -> list[Found]:
-    """The most relevant first: a live one from `up`, then live ones from runs, then dead ones, newest first."""
+def greet(nodes: Iterable[Node]) -> list[FoundCluster]:
+    """Return the nodes' clusters: a live one from `up`, then live ones from runs, then dead ones, newest first."""
     nodes = list(nodes)
-    answers = fan_out([node for node in nodes if not node.lost], lambda node: node.link.call("hello"))
-    clusters: dict[str, Found] = {}
+    answers = fan_out([node for node in nodes if not node.lost], lambda node: node.supervisor.hello())
+    clusters: dict[str, FoundCluster] = {}
     for node in nodes:
-        found = clusters.setdefault(node.record["cluster"], Found(node.record["cluster"]))
+        found = clusters.setdefault(node.record["cluster"], FoundCluster(node.record["cluster"]))
         found.nodes[node.name] = node
         if node in answers.values:
             found.hellos[node.name] = answers.values[node]
@@ -100,12 +109,12 @@ def greet(nodes: Iterable[Node]) -> list[Found]:
     )
 
 
-def find_clusters(hosts: Mapping[str, Host], topology: Topology, holder: Holder | None = None) -> list[Found]:
+def find_clusters(hosts: Mapping[str, Host], topology: Topology, holder: Holder | None = None) -> list[FoundCluster]:
     """Return the clusters that this person started from this topology, and no other of its name."""
     me = origin_of(topology)
     return greet(node for node in recorded_nodes(hosts, holder) if me.owns(Origin.of(node.record)))
 
 
-def standing(clusters: list[Found]) -> Found | None:
-    """The cluster that `up` left, if any of it runs."""
+def left_by_up(clusters: list[FoundCluster]) -> FoundCluster | None:
+    """Return the cluster that `up` left, if any of it runs."""
     return next((one for one in clusters if one.record["kind"] == "up" and (one.hellos or one.silent)), None)

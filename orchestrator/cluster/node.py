@@ -1,10 +1,10 @@
 """One node of a running cluster, as the controller holds it."""
 
+import json
 import secrets
 import socket
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,31 +16,27 @@ from orchestrator.hosts.pool import Host
 from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.hosts.runtime import Runtime
 from orchestrator.hosts.shell import Command
+from orchestrator.hosts.supervisor import Supervisor
+from orchestrator.node.protocol import Holder, NodeRecord
 
 
-def whoami() -> str:
-    return f"{login_name()}@{socket.gethostname()}"
+def new_holder(lease: float, origin: Origin, run: str | None = None) -> Holder:
+    owner, since = f"{login_name()}@{socket.gethostname()}", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+    return Holder(id=secrets.token_hex(4), lease=lease, owner=owner, since=since, origin=origin.as_json(), run=run)
 
 
-@dataclass(frozen=True)
-class Holder:
-    """The controller that is using a node. If it stays silent for `lease` seconds, the node frees itself."""
-
-    lease: float
-    origin: Origin
-    run: str | None = None
-    """A resumed run takes its nodes back without waiting for the lease."""
-    id: str = field(default_factory=lambda: secrets.token_hex(4))
-    owner: str = field(default_factory=whoami)
-    since: str = field(default_factory=lambda: time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()))
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+def answer_in(output: str, prefix: str) -> dict[str, Any] | None:
+    """Return the last whole line of JSON that one of the node's programs printed after `prefix`."""
+    for line in reversed(output.splitlines()):
+        if line.startswith(prefix):
+            with suppress(ValueError):
+                return dict(json.loads(line.removeprefix(prefix)))
+    return None
 
 
 class Node:
     def __init__(
-        self, host: Host, path: str, record: dict[str, Any], holder: Holder | None = None, patience: float = 0
+        self, host: Host, path: str, record: NodeRecord, holder: Holder | None = None, patience: float = 0
     ) -> None:
         self.name: str = record["node"]
         self.host = host
@@ -56,7 +52,8 @@ class Node:
         self.lost = False
         """Whether it runs although its folder, and so the way to its supervisor, is gone."""
         self._starting = False
-        self.link = Link(self.name, self._attach, holder.id if holder else None, patience)
+        self.link = Link(self.name, self._attach, holder["id"] if holder else None, patience)
+        self.supervisor = Supervisor(self.link)
 
     def _attach(self) -> Command:
         return self.runtime.open("attach", "15" if self._starting else "0")
@@ -65,7 +62,7 @@ class Node:
         """A container runs before its supervisor listens."""
         self._starting = True
         try:
-            self.link.call("hello")
+            self.supervisor.hello()
         finally:
             self._starting = False
 
@@ -76,8 +73,8 @@ class Node:
         """End everything, verify it, and delete the folder. The folder stays if its logs are not safe elsewhere."""
         self.link.patience = 0
         with suppress(BedError):  # The supervisor may be dead or frozen. The runtime does not need it.
-            self.link.call("hello")
-            self.link.call("shutdown", takes=2 * grace + 45, grace=grace)
+            self.supervisor.hello()
+            self.supervisor.shutdown(grace)
         self.link.close()
         if left := self.runtime.remove(grace):
             raise BedError(

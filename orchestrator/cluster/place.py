@@ -31,7 +31,7 @@ def place(node: Node, topology: Topology, software: Software, say: Callable[[str
     if not isinstance(node.runtime, ProcessRuntime):
         return _in_container(node, topology, software, home, present, say)
     node.runtime.start()
-    gpus = _host_gpus(topology, node.name, node.link.call("hello")["visible_gpus"])
+    gpus = _host_gpus(topology, node.name, node.supervisor.hello()["visible_gpus"])
     env = ({} if topology.guarded else {"HF_HOME": facts.hf_home}) | model_env(facts.hub, software.offline)
     if overlay := software.overlays.get(node.name):
         env["PYTHONPATH"] = overlay

@@ -2,23 +2,23 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Holder, Node
+from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import note_use, origin_of
 from orchestrator.cluster.place import hardware_env, place
+from orchestrator.cluster.prepared import Prepared
 from orchestrator.errors import HeldError
 from orchestrator.hosts.folder import RECORD_FORMAT
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging.software import Software
-from orchestrator.plan.cells import cluster_description
+from orchestrator.node.protocol import Claimant, Holder, NodeRecord
+from orchestrator.plan.cells import Cell, cluster_description
 from orchestrator.plan.network import choose_addresses
 from orchestrator.plan.sites import Site, preferred_ports
-from orchestrator.progress import Progress
 from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import Topology
 
@@ -27,79 +27,74 @@ _CLAIM_RETRY = 1.0
 
 @dataclass(frozen=True)
 class Request:
-    """What a new cluster is made from."""
+    """What a cluster is wanted for."""
 
+    prepared: Prepared
     topology: Topology
-    hosts: Mapping[str, Host]
-    software: Software
-    timeouts: Timeouts
-    kind: Literal["up", "matrix"]
+    cells: Sequence[Cell]
+    kind: Literal["up", "matrix", "api", "doctor", "build"]
     wait: bool = False
     """Whether to wait for GPUs that someone else holds."""
-    gate: "Gate | None" = None
     run: str | None = None
+    reuse: Literal["nothing", "nodes", "server"] = "server"
+    """How much may be used of what `up` has left running."""
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        return {name: self.prepared.hosts[name] for name in self.topology.nodes}
+
+    @property
+    def timeouts(self) -> Timeouts:
+        return self.cells[0].settings.timeouts if self.cells else Timeouts()
 
 
-class Gate(Protocol):
-    """Checks that may refuse a start, by raising."""
-
-    def before_start(self, hosts: Mapping[str, Host]) -> None: ...
-    def once_claimed(self, cluster: Cluster) -> None: ...
-
-
-def start_cluster(request: Request, progress: Progress) -> Cluster:
-    """The supervisors run and hold their GPUs and ports. On any failure nothing is left."""
-    topology = request.topology
-    addresses = choose_addresses(topology, {name: host.facts for name, host in request.hosts.items()})
-    cluster = Cluster(topology, Holder(request.timeouts.lease, origin_of(topology), request.run), progress)
-    note_use(cluster.holder.origin)
-    for rank, name in enumerate(topology.nodes):
-        host, record = request.hosts[name], _record(request, cluster.holder, name, rank)
-        path = f"{host.facts.clusters_folder(topology.name)}/{cluster.holder.id}.{name}"
-        cluster.add(Node(host, path, record, cluster.holder, request.timeouts.link))
-    try:
-        with interrupt.shielded():  # Otherwise a node could come up after clean-up has passed it.
-            progress.status(f"starting {len(cluster.nodes)} nodes")
-            gpus = cluster.each(lambda node: _start_node(cluster, node, request, *addresses[node.name]))
-        cluster.keep_leases()
-        if topology.gpus:
-            claim_gpus(cluster, gpus, request.wait)
-        if request.gate:
-            request.gate.once_claimed(cluster)
-    except BaseException:
-        for problem in cluster.remove(request.timeouts.stop):
-            progress.say(f"clean-up: {problem}")
-        raise
-    return cluster
+def start_cluster(cluster: Cluster, request: Request) -> None:
+    """Start the supervisors, which then hold their GPUs and ports. After a failure the caller removes them."""
+    topology, hosts = request.topology, request.hosts
+    addresses = choose_addresses(topology, {name: host.facts for name, host in hosts.items()})
+    note_use(origin_of(topology))
+    with interrupt.shielded():  # Otherwise a node could come up after clean-up has passed it.
+        for rank, (name, host) in enumerate(hosts.items()):
+            path = f"{host.facts.clusters_folder(topology.name)}/{cluster.id}.{name}"
+            record = _record(request, cluster.holder, name, rank)
+            cluster.nodes[name] = Node(host, path, record, cluster.holder, request.timeouts.link)
+        cluster.progress.status(f"starting {len(cluster.nodes)} nodes")
+        gpus = cluster.each(lambda node: _start_node(cluster, node, request, *addresses[node.name]))
+    cluster.renew_leases()
+    if topology.gpus:
+        claim_gpus(cluster, gpus, request.wait)
+    if gate := request.prepared.gate:
+        gate.once_claimed(cluster, request.cells)
 
 
-def _record(request: Request, holder: Holder, name: str, rank: int) -> dict[str, Any]:
+def _record(request: Request, holder: Holder, name: str, rank: int) -> NodeRecord:
+    software = request.prepared.software
     return {
         "format": RECORD_FORMAT,
-        "cluster": holder.id,
+        "cluster": holder["id"],
         "topology": request.topology.name,
         "node": name,
         "kind": request.kind,
         "runtime": request.topology.runtime,
         "guarded": request.topology.guarded,
-        "python": request.software.pythons[name],
-        "owner": holder.owner,
-        "since": holder.since,
-        "holder": holder.as_json(),
-        "origin": holder.origin.as_json(),
+        "python": software.pythons[name],
+        "owner": holder["owner"],
+        "since": holder["since"],
+        "holder": holder,
+        "origin": holder["origin"],
         "destinations": {name: node.ssh for name, node in request.topology.nodes.items()},
         # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
-        "ray_temp": f"/tmp/orchestrator-{holder.id}-{rank}",
-        "software": request.software.key,
-        "uses": [request.software.image, request.software.overlays.get(name)],
-        "model_paths": request.software.model_paths,
+        "ray_temp": f"/tmp/orchestrator-{holder['id']}-{rank}",
+        "software": software.key,
+        "uses": [software.image, software.overlays.get(name)],
+        "model_paths": software.model_paths,
         "description": cluster_description(request.topology),
     }
 
 
 def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
     """Returns the host's names for the node's GPUs."""
-    placed = place(node, request.topology, request.software, cluster.progress.say)
+    placed = place(node, request.topology, request.prepared.software, cluster.progress.say)
     env = placed.env | hardware_env(request.topology, interface, node.host.facts)
     cluster.sites[node.name] = Site(
         address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env
@@ -114,18 +109,18 @@ def _start_node(cluster: Cluster, node: Node, request: Request, address: str, in
 def _has_grpc(node: Node) -> bool:
     """With gRPC installed a Ray head always opens its client port. Without, it refuses to be given one."""
     probe = "import importlib.util, sys; sys.exit(importlib.util.find_spec('grpc') is None)"
-    return bool(node.link.call("run", takes=30, argv=[node.runtime.python, "-c", probe], limit=30)["status"] == 0)
+    return node.supervisor.run([node.runtime.python, "-c", probe], limit=30).status == 0
 
 
 def claim_gpus(cluster: Cluster, gpus: Mapping[str, list[str]], wait: bool) -> None:
     """Claim on every node or on none, so that two waiting clusters never each hold what the other needs."""
     said = None
     while True:
-        taken = cluster.each(lambda node: node.link.call("claim", gpus=gpus[node.name])["taken"])
+        taken = cluster.each(lambda node: node.supervisor.claim(gpus[node.name]))
         problems = [line for name, holders in taken.items() for line in _held(name, holders)]
         if not problems:
             return
-        cluster.each(lambda node: node.link.call("claim", gpus=[]))
+        cluster.each(lambda node: node.supervisor.claim([]))
         if not wait:
             raise HeldError([*problems, "Pass --wait to queue for them, or choose other `gpus` in the topology."])
         if problems != said:
@@ -134,7 +129,7 @@ def claim_gpus(cluster: Cluster, gpus: Mapping[str, list[str]], wait: bool) -> N
         time.sleep(_CLAIM_RETRY * (0.5 + os.urandom(1)[0] / 256))  # Jitter parts two who keep colliding.
 
 
-def _held(node: str, holders: dict[str, dict[str, Any]]) -> list[str]:
+def _held(node: str, holders: dict[str, Claimant]) -> list[str]:
     by_holder: dict[str, list[str]] = {}
     for gpu, card in holders.items():
         who = "processes whose supervisor does not answer"

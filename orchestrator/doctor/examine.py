@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from orchestrator.cluster.ray import configure_without_ray
-from orchestrator.cluster.server import secret_env
-from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.cluster.acquire import acquire
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.deploy import configure_without_ray
+from orchestrator.cluster.prepared import Prepared
+from orchestrator.cluster.start import Request
 from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
 from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.doctor.inside import FabricReport, fabric, quick, thorough
@@ -14,9 +16,9 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging.software import locate
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import Topology
 from orchestrator.spec.yamlfile import Document
 
@@ -24,7 +26,7 @@ _INSIDE = "reach, shm, versions and the other checks inside the nodes"
 
 
 @dataclass
-class Examination:
+class Doctor:
     pool: Pool
     document: Document
     playbook: Playbook | None
@@ -36,7 +38,7 @@ class Examination:
     fabric: FabricReport | None = None
 
     def examine(self, topology: Topology, cells: Sequence[Cell]) -> None:
-        """For cells of one cluster, or for none."""
+        """Examine the hosts for the cells of one cluster, or for none."""
         skip = self.waived | set(topology.waive)
         reached = self.pool.reach(topology, hardware=True)
         found = [_from_error("ssh", name, error) for name, error in reached.errors.items()]
@@ -56,33 +58,37 @@ class Examination:
     def _from_inside(
         self, topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], skip: frozenset[str]
     ) -> list[Finding]:
-        timeouts = cells[0].settings.timeouts if cells else Timeouts()
+        secret_env(topology, *cells[:1])  # A missing secret is bad input, and no finding.
+        problems: list[str] = []
         try:
-            software = locate(topology, hosts, cells, self.progress)
-            cluster = start_cluster(Request(topology, hosts, software, timeouts, "matrix"), self.progress)
+            prepared = Prepared(hosts, locate(topology, hosts, cells, self.progress))
+            request = Request(prepared, topology, cells, "doctor", reuse="nothing")
+            with acquire(request, self.progress, problems) as cluster:
+                found = self._on(cluster, cells, skip)
         except NotBuiltError as error:
             fact = f"{error}, so {_INSIDE} did not run"
             severity: Severity = "warning" if error.differs else "not_checked"
-            return [Finding("versions", severity, topology.name, fact, "Run `build`")]
+            found = [Finding("versions", severity, topology.name, fact, "Run `build`")]
         except OrchestratorError as error:
             check = "docker" if topology.runtime == "docker" else "versions"
             first = _from_error("gpu-busy" if isinstance(error, HeldError) else check, topology.name, error)
-            return [first, Finding("reach", "not_checked", topology.name, f"{_INSIDE} need nodes that start")]
+            found = [first, Finding("reach", "not_checked", topology.name, f"{_INSIDE} need nodes that start")]
+        return found + [
+            Finding("ssh", "error", topology.name, f"clean-up failed: {problem}", "Run `down`") for problem in problems
+        ]
+
+    def _on(self, cluster: Cluster, cells: Sequence[Cell], skip: frozenset[str]) -> list[Finding]:
         found: list[Finding] = []
         try:
-            configure_without_ray(cluster, secret_env(topology, cells[0] if cells else None))
+            configure_without_ray(cluster, secret_env(cluster.topology, *cells[:1]))
             found += quick(cluster, skip)
             found += thorough(cluster, self.playbook, cells, skip, self.progress)
             if self.with_fabric and "all-reduce" not in skip:
                 self.fabric = fabric(cluster, self.progress)
                 found += self.fabric.findings
         except BedError as error:
-            found.append(_from_error("ssh", topology.name, error))
-        finally:
-            problems = cluster.remove(timeouts.stop)
-        return found + [
-            Finding("ssh", "error", topology.name, f"clean-up failed: {problem}", "Run `down`") for problem in problems
-        ]
+            found.append(_from_error("ssh", cluster.topology.name, error))
+        return found
 
 
 def _ping(host: Host) -> None:

@@ -1,10 +1,10 @@
 """The quick checks, which `up` and `matrix run` make before anything costly."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.ray import configure_without_ray
+from orchestrator.cluster.deploy import configure_without_ray
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.doctor.inside import quick
@@ -37,8 +37,21 @@ class QuickChecks:
     cells: Sequence[Cell]
     waived: frozenset[str]
     progress: Progress
-    findings: list[Finding] = field(default_factory=list)
+    journal: Callable[..., object] | None = None
+    """This is given each finding as an event."""
     look_again: bool = False
+
+    @classmethod
+    def of_cells(
+        cls,
+        playbook: Playbook,
+        cells: Sequence[Cell],
+        waived: frozenset[str],
+        progress: Progress,
+        journal: Callable[..., object] | None = None,
+    ) -> "QuickChecks":
+        document = playbook.topologies[cells[0].settings.topology].document
+        return cls(cells[0].topology, document, playbook, cells, waived, progress, journal)
 
     @property
     def _skip(self) -> frozenset[str]:
@@ -53,18 +66,20 @@ class QuickChecks:
         self.look_again = any(finding.check in _PASSING for finding in found)
         self._report([finding for finding in found if finding.check not in _PASSING])
 
-    def once_claimed(self, cluster: Cluster) -> None:
+    def once_claimed(self, cluster: Cluster, cells: Sequence[Cell]) -> None:
         found = []
         if self.look_again:
-            hosts = cluster.head.host.pool.reach(self.topology, hardware=True).unwrap()
-            found = [finding for finding in self._check(hosts) if finding.check in _PASSING]
+            hosts = cluster.head.host.pool.reach(cluster.topology, hardware=True).unwrap()
+            part = replace(self, topology=cluster.topology, cells=cells)
+            found = [finding for finding in part._check(hosts) if finding.check in _PASSING]
         configure_without_ray(cluster)
         self._report(found + quick(cluster, self._skip))
 
     def _report(self, found: list[Finding]) -> None:
         found = [one if one.stops_a_run else replace(one, severity="warning") for one in found]
-        self.findings += found
         for finding in found:
+            if self.journal:
+                self.journal("finding", **finding.to_json())
             if finding.severity != "error":
                 self.progress.say(f"{finding.severity.replace('_', ' ')}: {finding}")
         if errors := [finding for finding in found if finding.severity == "error"]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from docker.types import DeviceRequest, LogConfig, Ulimit
 from docker.types import Mount as DockerMount
@@ -15,6 +15,7 @@ from orchestrator.errors import BedError
 from orchestrator.hosts.docker_api import Engine, EngineRefusalError
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.runtime import Runtime
+from orchestrator.node.protocol import NodeRecord
 from orchestrator.spec.topology import Mount
 
 NODE_FOLDER = "/orchestrator/node"
@@ -147,7 +148,7 @@ class ContainerRuntime(Runtime):
             time.sleep(0.02)
 
 
-def labelled(engine: Engine, uid: int) -> dict[str, dict[str, Any]]:
+def labelled(engine: Engine, uid: int) -> dict[str, NodeRecord]:
     """Records of this account's containers, by folder. The labels stand in for a folder that was deleted."""
     with engine.api("list containers") as api:
         found = api.containers(all=True, filters={"label": [f"{_LABEL}uid={uid}"]})
@@ -158,4 +159,7 @@ def labelled(engine: Engine, uid: int) -> dict[str, dict[str, Any]]:
     for record in records:
         if "origin" in record:
             record["origin"] = json.loads(record["origin"])
-    return {record["folder"]: {"kind": "up", "python": "python3", **record, "runtime": "docker"} for record in records}
+    return {
+        record["folder"]: cast(NodeRecord, {"kind": "up", "python": "python3", **record, "runtime": "docker"})
+        for record in records
+    }

@@ -23,6 +23,7 @@ from orchestrator.hosts import private
 from orchestrator.hosts.shell import Shell
 from orchestrator.node.files import Files
 from orchestrator.node.masks import secrets_in_copy
+from orchestrator.node.protocol import NodeRecord
 from orchestrator.secrets import MIN_LENGTH, is_secret, secrets_in
 
 RECORD_FORMAT = 1
@@ -59,7 +60,7 @@ rmdir "${1%/*}" 2>/dev/null || true
 class NodeFolder:
     shell: Shell
     path: str
-    record: dict[str, Any]
+    record: NodeRecord
 
     def create(self, home: str, hub: str, look_for: Sequence[str]) -> list[str]:
         """Also makes the lasting folders. Returns those of the paths in `look_for` that exist on the host."""
@@ -77,9 +78,9 @@ class NodeFolder:
         return archive.getvalue()
 
     @property
-    def label(self) -> dict[str, Any]:
+    def label(self) -> dict[str, object]:
         """The node's processes or container carry this, so that they are found even if the folder is deleted."""
-        return {key: self.record[key] for key in _LABELLED}
+        return {key: value for key, value in self.record.items() if key in _LABELLED}
 
     def save_logs(self, destination: Path) -> None:
         """Copy the logs to the controller, masked and private. This needs neither the supervisor nor the secrets."""

@@ -3,11 +3,12 @@
 import json
 import posixpath
 from contextlib import suppress
-from typing import Any
+from typing import cast
 
 from orchestrator.hosts.facts import sections
 from orchestrator.hosts.pool import Host
 from orchestrator.node.ledger import LABEL
+from orchestrator.node.protocol import NodeRecord
 
 # A supervisor and its log writer have their folder as an argument, and their label in their environment.
 # The records are read last, so that a node which is just starting does not seem to have lost its own.
@@ -24,9 +25,10 @@ for file in "$1"/*/????????.*/node.json; do
 done
 exit 0
 """
+_UNKNOWN = {"runtime": "process", "python": "python3", "kind": "up", "owner": "unknown", "since": "unknown"}
 
 
-def survey(host: Host, topology: str, containers: bool) -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Any]]]:
+def survey(host: Host, topology: str, containers: bool) -> tuple[dict[str, NodeRecord], dict[str, NodeRecord]]:
     """Return, by folder, the records of all topologies, and the labels of running nodes that have lost theirs."""
     top = posixpath.dirname(host.facts.clusters_folder(topology))
     records, labels = {}, {}
@@ -43,7 +45,8 @@ def survey(host: Host, topology: str, containers: bool) -> tuple[dict[str, dict[
             program, command, *label = text.splitlines()
             if command in ("daemon", "write-logs") and program.endswith("/node"):
                 folder = posixpath.dirname(program)
-                labels[folder] = _from_path(folder) | (json.loads(label[0].partition("=")[2]) if label else {})
+                labels[folder] = _from_path(folder)
+                labels[folder].update(json.loads(label[0].partition("=")[2] if label else "{}"))
     return records, {
         path: label
         for path, label in labels.items()
@@ -51,9 +54,9 @@ def survey(host: Host, topology: str, containers: bool) -> tuple[dict[str, dict[
     }
 
 
-def _from_path(folder: str) -> dict[str, Any]:
+def _from_path(folder: str) -> NodeRecord:
     """Return as much of a record as the folder's path tells."""
     parent, name = posixpath.split(folder)
     cluster, _, node = name.partition(".")
     known = {"topology": posixpath.basename(parent), "cluster": cluster, "node": node}
-    return known | {"runtime": "process", "python": "python3", "kind": "up", "owner": "unknown", "since": "unknown"}
+    return cast(NodeRecord, known | _UNKNOWN)

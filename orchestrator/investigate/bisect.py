@@ -9,12 +9,13 @@ from typing import Any
 from orchestrator.errors import BuildError, InputError
 from orchestrator.investigate.bisection import Bisection, Result
 from orchestrator.investigate.history import History, Step, image_data
-from orchestrator.investigate.search import Answer, Failure, Phrase, Search
+from orchestrator.investigate.search import Answer, Failure, Search
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import vary
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.model import suggest
+from orchestrator.store.records import Phrase
 
 _SAMPLES = 3
 _MOST_LISTED = 20

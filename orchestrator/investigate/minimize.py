@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from orchestrator.cluster.server import secret_values
 from orchestrator.errors import BedError
 from orchestrator.investigate.controls import Control, controls_for
 from orchestrator.investigate.minimal import minimal_playbook
-from orchestrator.investigate.search import Answer, Failure, Phrase, Search
+from orchestrator.investigate.search import Answer, Failure, Search
 from orchestrator.investigate.shrink import Shrinker
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import Changes, shown, try_vary
 from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.flat import difference, flatten
+from orchestrator.plan.secrets import secret_values
 from orchestrator.secrets import secrets_in
 from orchestrator.spec.playbook import read_assignment
 from orchestrator.store.files import write_text
+from orchestrator.store.records import Phrase
 
 _PAST_ONSET = 4
 _MOST_PROMPTS = 1_000_000
@@ -138,7 +139,7 @@ class Minimize(Search):
             return Answer(1, "no failure", [[f"{line} `--tries` allows more."]], data={"failure": None})
         best = self.confirmed or (self.shrinker.best if self.shrinker else failure.first)
         references = [cell for cell in self.planned if cell.id in best.cell.references.values()]
-        run = self.trials.runner.run
+        run = self.trials.folder
         text = minimal_playbook(self.playbook, best, references, self.repeats_for(failure), bool(self.confirmed))
         write_text(run.path / "minimal.yaml", run.hide(text))
         changes = difference(flatten(failure.first.cell), flatten(best.cell))

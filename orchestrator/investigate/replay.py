@@ -9,12 +9,12 @@ from typing import Any
 from orchestrator.errors import InputError
 from orchestrator.hosts.pool import Pool
 from orchestrator.investigate.guard import check_cells, check_shape, consent
-from orchestrator.matrix.options import Options
 from orchestrator.matrix.run import run_matrix
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.commands import plan_cells
 from orchestrator.progress import Progress
 from orchestrator.report.bug import FORMAT
+from orchestrator.run.options import Options
 from orchestrator.spec.playbook import Playbook, load_playbook
 from orchestrator.store.archive import read_archive
 from orchestrator.store.files import read_json, write_json
@@ -89,14 +89,14 @@ class Replay:
 
     def run(self, pool: Pool, options: Options, progress: Progress) -> dict[str, Any]:
         summary = run_matrix(pool, self.playbook, self.cells, options, progress)
-        run = Path(summary["folder"])
+        run = Path(summary.folder)
         # An earlier bench may bring the failure on sooner than it came in the report.
-        verdicts = {run / folder: judge(run / folder) for row in summary["cells"] for folder in row["folders"]}
+        verdicts = {run / folder: judge(run / folder) for row in summary.cells for folder in row.folders}
         failed = [folder for folder, one in verdicts.items() if one.outcome not in ("pass", "inconclusive")]
         same = [folder for folder in failed if verdicts[folder].signature == self.failure["signature"]]
         attempt = (same or failed or list(verdicts)[-1:] or [run])[0]
         verdict = verdicts.get(attempt)
-        status = summary["exit_status"] if summary["exit_status"] in (3, 130) else 0 if same else 1
+        status = summary.exit_status if summary.exit_status in (3, 130) else 0 if same else 1
         result = {
             "format": FORMAT,
             "result": "same" if same else "different" if failed else "no_failure" if status == 1 else "inconclusive",
@@ -104,7 +104,7 @@ class Replay:
             "reported": self.failure,
             "replayed": verdict and {key: getattr(verdict, key) for key in (*_SHOWN, "reason", "advice")},
             "environment": self._differences(run, attempt),
-            "problems": summary["problems"],
+            "problems": summary.problems,
             "folder": str(run),
         }
         write_json(run / "replay.json", result)

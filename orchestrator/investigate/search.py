@@ -2,28 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from orchestrator import interrupt
-from orchestrator.cluster.server import secret_values
-from orchestrator.errors import BedError, InputError
+from orchestrator.errors import InputError
 from orchestrator.hosts.pool import Pool
 from orchestrator.investigate.chance import Rate
 from orchestrator.investigate.trials import OutOfBudgetError, Trial, Trials
-from orchestrator.matrix.options import Options
-from orchestrator.matrix.results import Results
-from orchestrator.matrix.runner import Runner
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.schedule import order, select
+from orchestrator.plan.secrets import secret_values
 from orchestrator.progress import Progress
+from orchestrator.run.options import Options
+from orchestrator.run.run import Run, open_run
+from orchestrator.run.summary import write_summary
 from orchestrator.spec.playbook import Playbook
-from orchestrator.store.run import FORMAT, RunFolder
+from orchestrator.store.records import FORMAT, Findings, Phrase
 from orchestrator.verdict.logs import load_rules
 
-Phrase = list[Any]
-"""Our own words, then the text from the run that goes in for each `{}`."""
 _FAILURES_IF_FLAKY = 3
 _MOST_RUNS = 20
 
@@ -114,49 +112,48 @@ def expects_failure(cell: Cell) -> bool:
 
 
 def investigate(search: Search, pool: Pool, progress: Progress) -> dict[str, Any]:
-    """Returns the result, also after an interrupt or a fault of the test bed."""
-    playbook, options, secrets = search.playbook, search.options, search.secrets
-    rules = load_rules(options.rules)
-    with closing(RunFolder.open(options.out, playbook, secrets, options.resume, options.sets, search.kind)) as run:
-        results = Results(run, playbook.name, [], rules, {}, None)
-        trials = search.trials = Trials(pool, playbook, search.planned, Runner(run, results, options, progress))
-        run.event("run_resumed" if run.resumed else "run_started", playbook=playbook.name, search=search.kind)
-        progress.say(f"{search.kind} {playbook.name}, into {run.path}")
-        finished = False
-        try:
-            with closing(trials):
-                search.search()
-                finished = True
-        except OutOfBudgetError:
-            pass
-        except KeyboardInterrupt:
-            results.interrupted = True
-        except OSError as error:
-            results.problems.append(f"{error.filename or run.path}: {error.strerror}. Check the disk.")
-        except (BedError, InputError) as error:
-            if isinstance(error, InputError) and run.discard_if_unused():
-                raise
-            results.problems += error.problems
+    """Return the result, also after an interrupt or a fault of the test bed."""
+    playbook, options, finished = search.playbook, search.options, False
+    with open_run(pool, playbook, search.secrets, options, load_rules(options.rules), progress, search.kind) as run:
+        folder, search.trials = run.folder, Trials(run, search.planned)
+        run.ledger.write()
+        folder.event("run_resumed" if folder.resumed else "run_started", playbook=playbook.name, search=search.kind)
+        progress.say(f"{search.kind} {playbook.name}, into {folder.path}")
+        with run.noting_failures(), suppress(OutOfBudgetError), closing(search.trials):
+            search.search()
+            finished = True
         with interrupt.shielded():
-            return _conclude(search, results, finished)
+            return _conclude(search, run, finished)
 
 
-def _conclude(search: Search, results: Results, finished: bool) -> dict[str, Any]:
-    answer, run, history = search.answer(finished), results.run, search.trials.history
+def _conclude(search: Search, run: Run, finished: bool) -> dict[str, Any]:
+    answer, ledger, folder, history = search.answer(finished), run.ledger, run.folder, search.trials.history
     if not finished:
-        why = results.stopped or ("it was interrupted" if results.interrupted else "the test bed failed")
+        why = ledger.stopped or ("it was interrupted" if ledger.interrupted else "the test bed failed")
         answer.lines.append([f"This is the best answer so far: {why}. `--resume` goes on."])
     findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables, "repeats": answer.repeats}
-    summary = results.conclude(answer.exit_status, findings | {"subject": answer.subject and answer.subject.cell.id})
+    findings = folder.hide(findings | {"subject": answer.subject and answer.subject.cell.id})
+    summary = ledger.final_summary()
+    summary.cells = [  # In a search, a cell that fails is no surprise.
+        row.model_copy(update={"expected": row.outcome, "unmet": [], "trial": True})
+        for row in summary.cells
+        if row.folder
+    ]
+    summary.exit_status = 130 if ledger.interrupted else 3 if ledger.problems else answer.exit_status
+    summary.findings = Findings.model_validate(findings)
+    write_summary(folder.path, summary)
     result = {
         "format": FORMAT,
         "kind": search.kind,
-        **{key: summary[key] for key in ("exit_status", "problems", "folder", "findings")},
+        "exit_status": summary.exit_status,
+        "problems": summary.problems,
+        "folder": summary.folder,
+        "findings": findings,
         "finished": finished,
         "runs": len(history),
         "server_starts": sum(trial.fresh for trial in history),
         **answer.data,
     }
-    run.write(f"{search.kind}.json", result)
-    run.event("run_finished", exit_status=result["exit_status"])
-    return dict(run.hide(result))
+    folder.write(f"{search.kind}.json", result)
+    folder.event("run_finished", exit_status=summary.exit_status)
+    return dict(folder.hide(result))

@@ -8,17 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.cluster.prepared import Prepared
 from orchestrator.errors import BedError, BuildError
-from orchestrator.hosts.pool import Pool
-from orchestrator.matrix.prepare import Prepared
-from orchestrator.matrix.resume import finished_attempts, settings_key, software_keys
-from orchestrator.matrix.runner import Runner
-from orchestrator.matrix.session import Session
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.models import hub_models
-from orchestrator.spec.playbook import Playbook
-from orchestrator.store.evidence import Evidence
+from orchestrator.run.executor import Executor
+from orchestrator.run.resume import finished_attempts, settings_key, software_keys
+from orchestrator.run.run import Run
 from orchestrator.store.files import read_json
+from orchestrator.store.records import Evidence
 from orchestrator.verdict.judge import Verdict
 
 _UNBUILT = "unbuilt.json"
@@ -58,24 +56,18 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner) -> None:
-        self.playbook = playbook
-        self.runner = runner
+    def __init__(self, run: Run, cells: list[Cell]) -> None:
         self.history: list[Trial] = []
-        self._pool = pool
+        self.folder, self.say = run.folder, run.say
+        self._run = run
         self._planned = {cell.id: cell for cell in cells}
         self._prepared: dict[str, Prepared] = {}
         self._given: Counter[str] = Counter()
-        self._session: Session | None = None
-        self._last: Cell | None = None
-        """The cell that the session ran last."""
-
-    def say(self, text: str) -> None:
-        self.runner.progress.say(self.runner.run.hide(text))
+        self._executor = Executor(run, restarts=True)
 
     def prepare(self, cell: Cell) -> Prepared:
         """Build the cell's image. One that failed to build is not built again in this folder."""
-        key, run = digest([cell.cluster_key, cell.settings.model, hub_models(cell)]), self.runner.run
+        key, run = digest([cell.cluster_key, cell.settings.model, hub_models(cell)]), self.folder
         if key not in self._prepared:
             unbuilt = (read_json(run.path / _UNBUILT) or {}).get("images", {})
             if cell.cluster_key in unbuilt:
@@ -83,39 +75,40 @@ class Trials:
             self._check_budget()
             self.close()  # A build must not compete with a server, nor the checks find its GPUs busy.
             try:
-                self._prepared[key] = self.runner.prepare(self._pool, self.playbook, [cell])
+                self._prepared[key] = self._run.prepare([cell])
             except BuildError as error:
                 run.write(_UNBUILT, {"format": 1, "images": unbuilt | {cell.cluster_key: error.problems}})
                 raise
         return self._prepared[key]
 
     def run(self, cell: Cell, fresh: bool = True) -> Trial:
-        """Unless `fresh`, a server that has just passed with the same settings is used again."""
+        """Return the cell's next trial. Unless `fresh`, a like server that has just passed is used again."""
         for reference in cell.references.values():
             if not self._given[reference]:
                 self.run(self._planned[reference])
         cell = replace(cell, settings=cell.settings.model_copy(update={"repeats": 1}), expect=None)
-        prepared, results = self.prepare(cell), self.runner.results
-        if cell.id not in results.cells:
-            earlier = finished_attempts(self.runner.run, cell, results.rules)
-            keys = software_keys(self.runner.run, [cell], prepared, {cell.id: earlier}, self.runner.progress)
-            results.add(cell, settings_key(cell), keys[cell.id], earlier)
+        prepared, ledger = self.prepare(cell), self._run.ledger
+        if cell.id not in ledger.cells:
+            ledger.add(cell, finished_attempts(self.folder, cell, self._run.rules))
+            keys = software_keys(self.folder, [cell], prepared, ledger.earlier, self._run.progress)
+            ledger.settle(cell, settings_key(cell), keys[cell.id])
         for tries_left in (2, 1, 0):
-            judged = [one for one in results.attempts(cell) if one[1].outcome != "inconclusive"]
+            judged = [one for one in ledger.attempts(cell) if one[1].outcome != "inconclusive"]
             if len(judged) > self._given[cell.id]:
                 break
             self._check_budget()
             if not tries_left:
-                raise BedError(f"{cell.id}: the test bed failed twice: {results.attempts(cell)[-1][1].reason}")
-            self._attempt(cell, prepared, fresh)
+                raise BedError(f"{cell.id}: the test bed failed twice: {ledger.attempts(cell)[-1][1].reason}")
+            if self._executor.run(cell, prepared, fresh=fresh).verdict.outcome == "inconclusive":
+                self.close()
         folder, verdict = judged[self._given[cell.id]]
         self._given[cell.id] += 1
-        evidence = Evidence.read(folder)
+        evidence = Evidence.read_if_whole(folder)
         self.history.append(Trial(cell, folder, verdict, bool(evidence and "startup" in evidence.seconds)))
         return self.history[-1]
 
     def run_several(self, cell: Cell, count: int, fresh: bool) -> list[Trial]:
-        """On one server, up to a failure."""
+        """Run the cell that often on one server, or until it fails."""
         runs = [self.run(cell, fresh)]
         while len(runs) < count and runs[-1].passed:
             runs.append(self.run(cell, fresh=False))
@@ -123,27 +116,12 @@ class Trials:
 
     @property
     def benches(self) -> int:
-        """How many the latest server has had."""
+        """Return how many benches the latest server has had."""
         return next(number for number, trial in enumerate(reversed(self.history), 1) if trial.fresh)
 
     def _check_budget(self) -> None:
-        if self.runner.should_stop():
+        if self._run.should_stop():
             raise OutOfBudgetError
 
-    def _attempt(self, cell: Cell, prepared: Prepared, fresh: bool) -> None:
-        if self._last and self._last.cluster_key != cell.cluster_key:
-            self.close()
-        if self._session and self._last and (fresh or self._last.server_key != cell.server_key):
-            self._session.stop_server(self._last, failed=False)
-        session = self._session = self._session or self.runner.open([cell], prepared, restarts=True)
-        self._last = cell
-        outcome = self.runner.attempt(session, cell, prepared.software)[2].outcome
-        if session.broken or outcome == "inconclusive":
-            self.close()
-        elif outcome != "pass" or cell.settings.faults:
-            session.stop_server(cell, failed=True)
-
     def close(self) -> None:
-        session, last, self._session, self._last = self._session, self._last, None, None
-        if session and last:
-            self.runner.close(session, last.settings.timeouts.stop)
+        self._executor.close()

@@ -9,12 +9,13 @@ from orchestrator.errors import InputError
 from orchestrator.imaging.software import check
 from orchestrator.investigate.chance import Rate
 from orchestrator.investigate.history import History, image_data
-from orchestrator.investigate.search import Answer, Failure, Phrase, Search, expects_failure
+from orchestrator.investigate.search import Answer, Failure, Search, expects_failure
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import vary
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.report.words import change_words
+from orchestrator.store.records import Phrase
 from orchestrator.verdict.compare import parse_thresholds
 from orchestrator.verdict.compare.change import Change, change_of
 from orchestrator.verdict.compare.runs import samples_of

@@ -1,1 +1,1 @@
-"""A cell's life (serve, bench, watch, collect) and the run of a whole matrix."""
+"""The order in which a matrix runs its cells, side by side or in shards."""

@@ -2,30 +2,31 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 
 from orchestrator import interrupt
-from orchestrator.matrix.prepare import Prepared
-from orchestrator.matrix.runner import Runner
+from orchestrator.cluster.prepared import Prepared
+from orchestrator.matrix.worker import work
 from orchestrator.plan.cells import Cell, grouped
 from orchestrator.plan.schedule import on_slice, slices
+from orchestrator.run.run import Run
 from orchestrator.spec.topology import Topology
 
 
-def run_side_by_side(runner: Runner, pending: list[Cell], prepared: Prepared) -> None:
+def run_side_by_side(run: Run, pending: list[Cell], prepared: Prepared) -> None:
     for batch in grouped(pending, _shape):
         servers = grouped(batch, lambda cell: cell.server_key)
         gpus = _usable_gpus(batch[0].topology, prepared)
         # A fixed port or a fault's node cannot move to another part.
         movable = gpus is not None and not any("port" in cell.settings.serve or cell.settings.faults for cell in batch)
-        parts = (
-            list(islice(slices(batch[0], gpus or {}), min(runner.options.parallel, len(servers)))) if movable else []
-        )
+        parts = list(islice(slices(batch[0], gpus or {}), min(run.options.parallel, len(servers)))) if movable else []
         if len(parts) < 2:
-            runner.work(iter([batch, []]).__next__, prepared)
+            work(run, [batch], prepared)
         else:
-            runner.progress.say(f"running {len(servers)} servers on {len(parts)} parts of {parts[0].name} at once")
-            _run_on_parts(runner, deque(servers), parts, prepared)
+            run.progress.say(f"running {len(servers)} servers on {len(parts)} parts of {parts[0].name} at once")
+            _run_on_parts(run, deque(servers), parts, prepared)
 
 
 def _shape(cell: Cell) -> str:
@@ -46,22 +47,21 @@ def _usable_gpus(topology: Topology, prepared: Prepared) -> dict[str, list[int]]
     return usable
 
 
-def _run_on_parts(runner: Runner, servers: deque[list[Cell]], parts: list[Topology], prepared: Prepared) -> None:
+def _run_on_parts(run: Run, servers: deque[list[Cell]], parts: list[Topology], prepared: Prepared) -> None:
     errors: list[BaseException] = []
 
     def work_on(part: Topology, done: threading.Event) -> None:
-        def take() -> list[Cell]:
-            try:
-                return [on_slice(cell, part) for cell in servers.popleft()]
-            except IndexError:
-                return []
+        def batches() -> Iterator[list[Cell]]:
+            with suppress(IndexError):
+                while True:
+                    yield [on_slice(cell, part) for cell in servers.popleft()]
 
         try:
             with interrupt.following():
-                runner.work(take, prepared)
+                work(run, batches(), prepared)
         except BaseException as error:
             errors.append(error)
-            runner.results.stop("another part of the run failed")
+            run.ledger.stop("another part of the run failed")
         finally:
             done.set()
 

@@ -1,73 +1,54 @@
 """`matrix run`: every cell, on as few clusters and servers as possible."""
 
-from contextlib import closing
-from typing import Any
-
 from orchestrator import interrupt
-from orchestrator.cluster.server import secret_values
-from orchestrator.errors import BedError, InputError
+from orchestrator.errors import BedError, InputError, OrchestratorError
 from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import check
-from orchestrator.matrix.options import Options
 from orchestrator.matrix.parallel import run_side_by_side
-from orchestrator.matrix.results import Earlier, Results
-from orchestrator.matrix.resume import finished_attempts, had_other_settings, settings_key, software_keys
-from orchestrator.matrix.runner import Runner
+from orchestrator.matrix.worker import give_up, work
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.schedule import order, select, shard
+from orchestrator.plan.secrets import secret_values
 from orchestrator.progress import Progress
+from orchestrator.run.options import Options
+from orchestrator.run.resume import finished_attempts, had_other_settings, settings_key, software_keys
+from orchestrator.run.run import Run, open_run
+from orchestrator.run.summary import write_summary
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
-from orchestrator.store.run import RunFolder
-from orchestrator.verdict.compare import check_run, parse_thresholds
+from orchestrator.store.records import Shard, Summary
+from orchestrator.verdict.compare import check_run, compare_runs, parse_thresholds
 from orchestrator.verdict.logs import Rules, load_rules
 
 
-def run_matrix(
-    pool: Pool, playbook: Playbook, cells: list[Cell], options: Options, progress: Progress
-) -> dict[str, Any]:
-    """Returns the summary, also after an interrupt or a fault of the test bed."""
-    chosen = select(playbook, cells, options.only)
-    part = None
+def run_matrix(pool: Pool, playbook: Playbook, cells: list[Cell], options: Options, progress: Progress) -> Summary:
+    """Return the summary, also after an interrupt or a fault of the test bed."""
+    chosen, part = select(playbook, cells, options.only), None
     if options.shard:
         # Shards may run on different hosts, so those are left out.
         whole = digest(
             [[cell.id, *(cell.values[key] for key in ("model", "serve", "bench", "parallelism"))] for cell in chosen]
         )
-        part = {
-            "number": options.shard[0],
-            "of": options.shard[1],
-            "matrix": whole,
-            "order": [cell.id for cell in chosen],
-        }
+        part = Shard(number=options.shard[0], of=options.shard[1], matrix=whole, order=[cell.id for cell in chosen])
         chosen = shard(chosen, *options.shard)
-    groups, rules = order(chosen), load_rules(options.rules)
+    groups, rules, ids = order(chosen), load_rules(options.rules), {cell.id for cell in chosen}
     secrets = {value for group in groups for cell in group for value in secret_values(cell)}
     _check_inputs(playbook, groups, rules, options, progress)
-    with closing(RunFolder.open(options.out, playbook, secrets, options.resume, options.sets)) as run:
-        earlier = {cell.id: finished_attempts(run, cell, rules) for cell in cells} if run.resumed else {}
-        # What an earlier run finished stays in the table, even if this one was asked for other cells.
-        ids = {cell.id for cell in chosen}
-        shown = [cell for cell in cells if cell.id in ids or earlier.get(cell.id)]
-        runner = Runner(run, Results(run, playbook.name, shown, rules, earlier, part), options, progress)
-        run.event("run_resumed" if run.resumed else "run_started", playbook=playbook.name, cells=len(chosen))
-        progress.say(f"{playbook.name}: {sum(map(len, groups))} of {len(cells)} cells, into {run.path}")
-        try:
+    with open_run(pool, playbook, secrets, options, rules, progress) as run:
+        folder, run.ledger.shard = run.folder, part
+        for cell in cells:
+            # What an earlier run finished stays in the table, even if this one was asked for other cells.
+            if (earlier := finished_attempts(folder, cell, rules) if folder.resumed else []) or cell.id in ids:
+                run.ledger.add(cell, earlier)
+        run.ledger.write()
+        folder.event("run_resumed" if folder.resumed else "run_started", playbook=playbook.name, cells=len(chosen))
+        progress.say(f"{playbook.name}: {sum(map(len, groups))} of {len(cells)} cells, into {folder.path}")
+        with run.noting_failures():
             for group in groups:
-                if not runner.should_stop():
-                    _run_group(pool, playbook, group, runner, earlier)
-        except KeyboardInterrupt:
-            runner.results.interrupted = True
-        except OSError as error:
-            runner.results.problems.append(f"{error.filename or run.path}: {error.strerror}. Check the disk.")
-        except InputError as error:
-            if run.discard_if_unused():
-                raise
-            runner.results.problems += error.problems
+                if not run.should_stop():
+                    _run_group(run, group)
         with interrupt.shielded():
-            summary = runner.results.finish(options.baseline, options.thresholds)
-            run.event("run_finished", exit_status=summary["exit_status"])
-        return summary
+            return _finish(run)
 
 
 def _check_inputs(
@@ -88,30 +69,42 @@ def _check_inputs(
         check(group[0].topology, progress)
 
 
-def _run_group(pool: Pool, playbook: Playbook, cells: list[Cell], runner: Runner, earlier: Earlier) -> None:
-    """The cells of one cluster."""
-    results = runner.results
+def _run_group(run: Run, cells: list[Cell]) -> None:
+    """Run the cells of one cluster, less the attempts that a resumed run still has."""
+    ledger = run.ledger
     try:
-        prepared = runner.prepare(pool, playbook, cells)
-        keys = software_keys(runner.run, cells, prepared, earlier, runner.progress)
+        prepared = run.prepare(cells)
+        keys = software_keys(run.folder, cells, prepared, ledger.earlier, run.progress)
     except BedError as error:
-        if any(map(results.tried, cells)):
-            results.problems.append(
-                f"{cells[0].topology.name}: earlier results were not checked against today's image. {error}"
-            )
-        runner.give_up([cell for cell in cells if results.tried(cell) < cell.settings.repeats], error)
+        if any(map(ledger.tried, cells)):
+            name = cells[0].topology.name
+            ledger.problems.append(f"{name}: earlier results were not checked against today's image. {error}")
+        give_up(run, [cell for cell in cells if ledger.tried(cell) < cell.settings.repeats], error)
         return
     for cell in cells:
-        results.settle(cell, settings_key(cell), keys[cell.id], runner.options.retry_failed)
-    pending = [cell for cell in cells for _ in range(cell.settings.repeats - results.tried(cell))]
+        ledger.settle(cell, settings_key(cell), keys[cell.id], run.options.retry_failed)
+    pending = [cell for cell in cells for _ in range(cell.settings.repeats - ledger.tried(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
-        runner.progress.say(f"keeping {kept} finished cells")
-    untried = [cell for cell in cells if not results.tried(cell)] if runner.run.resumed else []
-    if changed := sum(had_other_settings(runner.run, cell) for cell in untried):
-        runner.progress.say(f"{changed} cells run again, because their files or --set differ from the earlier run's")
-    if runner.options.parallel > 1:
-        run_side_by_side(runner, pending, prepared)
+        run.say(f"keeping {kept} finished cells")
+    untried = [cell for cell in cells if not ledger.tried(cell)] if run.folder.resumed else []
+    if changed := sum(had_other_settings(run.folder, cell) for cell in untried):
+        run.say(f"{changed} cells run again, because their files or --set differ from the earlier run's")
+    if run.options.parallel > 1:
+        run_side_by_side(run, pending, prepared)
     else:
-        runner.work(iter([pending, []]).__next__, prepared)
-    for finding in prepared.gate.findings:
-        runner.run.event("finding", **finding.to_json())
+        work(run, [pending], prepared)
+
+
+def _finish(run: Run) -> Summary:
+    summary, options = run.ledger.final_summary(), run.options
+    if options.baseline and not run.ledger.interrupted:
+        summary.write(run.folder.path)
+        try:
+            comparison = compare_runs(options.baseline, run.folder.path, options.thresholds, summary)
+            summary.comparison, summary.comparison_lines = comparison.to_json(), comparison.lines()
+            summary.exit_status = max(summary.exit_status or 0, comparison.exit_status)
+        except OrchestratorError as error:
+            summary.problems, summary.exit_status = summary.problems + error.problems, 3
+    write_summary(run.folder.path, summary)
+    run.folder.event("run_finished", exit_status=summary.exit_status)
+    return summary

@@ -12,18 +12,20 @@ import errno
 import json
 import socket
 import threading
-from typing import Any
+from typing import cast
+
+from .protocol import Claimant
 
 _PREFIX = "\0orchestrator/claim/"
 
 
 class Claims:
-    def __init__(self, holder: dict[str, Any]) -> None:
+    def __init__(self, holder: Claimant) -> None:
         self._card = json.dumps(holder).encode()
         self._held: dict[str, socket.socket] = {}
         self._ports: dict[str, int] = {}
 
-    def take_gpus(self, gpus: list[str]) -> dict[str, Any]:
+    def take_gpus(self, gpus: list[str]) -> dict[str, Claimant]:
         """All or none. Returns the holders of those that are taken."""
         taken = {gpu: holder_of(f"gpu/{gpu}") for gpu in gpus if not self._take(f"gpu/{gpu}")}
         if taken:
@@ -79,13 +81,13 @@ class Claims:
                     asker.sendall(self._card)
 
 
-def holder_of(name: str) -> dict[str, Any]:
+def holder_of(name: str) -> Claimant:
     """What the holder says of itself. Empty if it does not answer."""
     with contextlib.suppress(OSError, ValueError), socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(0.5)
         connection.connect(_PREFIX + name)
         card = json.loads(connection.recv(4096))
-        return card if isinstance(card, dict) else {}
+        return cast(Claimant, card) if isinstance(card, dict) else {}
     return {}
 
 

@@ -9,21 +9,24 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from . import listeners, processes, shared_memory
 from .http_get import get
 from .ledger import write_ledger
 from .logs import Logs
 from .processes import MARKER, Process
+from .protocol import JobKind, JobState
 
 
 @dataclass
 class Job:
     name: str
     owner: str
-    note: dict[str, Any]
-    """The controller's own description, kept for whoever attaches later."""
+    kind: JobKind
+    argv: list[str]
+    log: str
+    key: str
     env: dict[str, str]
     pid: int = 0
     exit: int | None = None
@@ -35,8 +38,8 @@ class Job:
     intruder: str | None = None
     """What to tell the user if a process that is not ours has listened there."""
 
-    def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("pid", "exit", "ready", "stopped", "note", "intruder")}
+    def state(self) -> JobState:
+        return cast(JobState, {name: getattr(self, name) for name in JobState.__annotations__})
 
 
 class Jobs:
@@ -53,20 +56,20 @@ class Jobs:
         self._segments: set[str] = set()
         self._ledger: list[tuple[int, int]] = []
 
-    def start(self, job: Job, argv: list[str], log: str, inherit: Sequence[int] = ()) -> None:
+    def start(self, job: Job, inherit: Sequence[int] = ()) -> None:
         """Starting a name again does nothing, so a request can be repeated after a lost link."""
         with self.changed:
             if self.closed:
                 raise OSError("the node is shutting down")
             if job.name in self.jobs:
                 return
-            path = os.path.join(self.folder, log)
+            path = os.path.join(self.folder, job.log)
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with self.logs.open(path) if self.logs else open(path, "ab") as output:
                 try:
-                    child = self._spawn(job.name, argv, job.env, stdout=output, pass_fds=inherit)
+                    child = self._spawn(job.name, job.argv, job.env, stdout=output, pass_fds=inherit)
                 except OSError as error:
-                    output.write(f"{type(error).__name__}: cannot run {argv[0]}: {error.strerror}\n".encode())
+                    output.write(f"{type(error).__name__}: cannot run {job.argv[0]}: {error.strerror}\n".encode())
                     job.exit = 127
                 else:
                     job.pid = child.pid
@@ -165,6 +168,9 @@ class Jobs:
                 )
                 self._notify()
         return False
+
+    def of_kind(self, kind: JobKind) -> list[str]:
+        return [job.name for job in list(self.jobs.values()) if job.kind == kind]
 
     def leaders(self) -> set[int]:
         """Return the pids of the jobs' own commands."""

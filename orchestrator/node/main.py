@@ -36,6 +36,10 @@ def main(folder: str, command: str, args: list[str]) -> int:
         from .execute import execute
 
         return execute(folder, args[0], args[1:])
+    if command == "relay":
+        from .relay import main as relay
+
+        return relay(args[0], int(args[1]))
     if command == "reap":
         from .ledger import reap
 

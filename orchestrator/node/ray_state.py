@@ -7,6 +7,8 @@ import os
 import socket
 import time
 
+from .protocol import RayState
+
 PREFIX = "ray-state: "
 
 
@@ -32,7 +34,7 @@ def report(nodes: int, gpus: int, patience: float) -> int:
         ray.init(address=address, _node_ip_address=host, logging_level="error", log_to_driver=False)
     while True:
         alive = [node for node in ray.nodes() if node["Alive"]]
-        state = {
+        state: RayState = {
             "version": ray.__version__,
             "alive": len(alive),
             "addresses": sorted(node["NodeManagerAddress"] for node in alive),

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .claims import Claims, port_is_free
 from .files import LOGS, Files
@@ -20,9 +20,10 @@ from .http_get import get
 from .jobs import Job, Jobs
 from .logs import Logs
 from .masks import MASKS, write_masks
+from .protocol import VERSION, Captured, Handover, Hello, Holder, JobKind, NodeRecord, Poll, Victim
 
 if TYPE_CHECKING:
-    from .probes.desk import Probes
+    from .probes.service import ProbeService
 
 RAY_GRACE = 1.0
 """Ray would drain for up to 30 s, and has nothing to save."""
@@ -37,24 +38,24 @@ class RefusedError(Exception):
 
 
 class Node:
-    def __init__(self, folder: str, record: dict[str, Any], logs: Logs) -> None:
+    def __init__(self, folder: str, record: NodeRecord, logs: Logs) -> None:
         self.folder = folder
         self.record = record
         self.logs = logs
         self.jobs = Jobs(folder, logs)
         self.files = Files(folder)
-        self.claims = Claims({key: record[key] for key in ("owner", "topology", "since")})
+        self.claims = Claims({"owner": record["owner"], "topology": record["topology"], "since": record["since"]})
         self.finished = threading.Event()
         self.kept = False
         """Whether the node stays up without a holder, as after `up`."""
-        self.holder: dict[str, Any] | None = record["holder"]
+        self.holder: Holder | None = record["holder"]
         self.heard = time.monotonic()
         self.lines: dict[object, str | None] = {}
         """Each open connection, and the holder that it speaks for."""
         self.env: dict[str, str] = {}
-        self.memo: dict[str, Any] = {}
+        self.handover: Handover = {}
         self._lock = threading.RLock()
-        self._probes: Probes | None = None
+        self._probes: ProbeService | None = None
         self.inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         if record.get("guarded") and record["runtime"] == "process":  # A container has only its image's variables.
             self.inherited = {name: value for name, value in self.inherited.items() if name.startswith(_HARMLESS)}
@@ -85,46 +86,46 @@ class Node:
         else:
             self.finished.set()
 
-    def op_hello(self) -> dict[str, Any]:
+    def op_hello(self) -> Hello:
+        holder = self.holder
         return {
-            "python": sys.executable,
+            "protocol": VERSION,
             "visible_gpus": self.inherited.get("CUDA_VISIBLE_DEVICES"),
             "kept": self.kept,
-            "held_by": self.holder and {key: self.holder.get(key) for key in ("owner", "since", "origin")},
+            "held_by": holder,
             "silent_s": time.monotonic() - self.heard,
-            "attached": bool(self.holder) and (self.holder or {}).get("id") in list(self.lines.values()),
-            "memo": self.memo,
+            "attached": bool(holder and holder["id"] in list(self.lines.values())),
+            "handover": self.handover,
             **self.op_poll(),
         }
 
-    def op_hold(self, by: dict[str, Any]) -> dict[str, Any]:
+    def op_hold(self, by: Holder) -> Hello:
         with self._lock:
-            if self.holder is None or self.holder["id"] == by["id"] or self._is_heir(by):
+            holder = self.holder
+            if holder is None or holder["id"] == by["id"] or self._is_heir(by, holder):
                 self.heard, self.holder = time.monotonic(), by
-                return {"held": True, **self.op_hello()}
-        return {"held": False, **self.op_hello()}
+            return self.op_hello()
 
-    def _is_heir(self, by: dict[str, Any]) -> bool:
-        holder = self.holder or {}
-        return bool(by.get("run")) and by["run"] == holder.get("run") and holder["id"] not in list(self.lines.values())
+    def _is_heir(self, by: Holder, holder: Holder) -> bool:
+        return bool(by["run"]) and by["run"] == holder["run"] and holder["id"] not in list(self.lines.values())
 
-    def op_release(self, memo: dict[str, Any]) -> None:
-        """Stay up with no lease. `memo` is for the next controller."""
-        self.kept, self.holder, self.memo = True, None, memo
+    def op_release(self, handover: Handover) -> None:
+        """Stay up with no lease."""
+        self.kept, self.holder, self.handover = True, None, handover
         self._stop_watching()
 
-    def op_claim(self, gpus: list[str]) -> dict[str, Any]:
+    def op_claim(self, gpus: list[str]) -> dict[str, object]:
         with self._lock:
             self.claims.release_gpus()
             return {"taken": self.claims.take_gpus(gpus)}
 
-    def op_ports(self, preferred: dict[str, int], fixed: list[int]) -> dict[str, Any]:
+    def op_ports(self, preferred: dict[str, int], fixed: list[int]) -> dict[str, object]:
         with self._lock:
             busy = [port for port in fixed if not port_is_free(port)]
             return {"ports": self.claims.reserve_ports(preferred), "busy": busy}
 
-    def op_configure(self, env: dict[str, str], secrets: list[str], files: dict[str, str]) -> dict[str, Any]:
-        """The environment of the jobs to come, files that they need, and values that must not leave in a log."""
+    def op_configure(self, env: dict[str, str], secrets: list[str], files: dict[str, str]) -> Poll:
+        """Set the environment of the jobs to come, files that they need, and values that must not leave in a log."""
         self.op_write(files)
         self.env = {**self.inherited, **env}
         self.files.secrets |= {secret.encode() for secret in secrets}
@@ -134,7 +135,7 @@ class Node:
         write_masks(self.folder, self.files.secrets)
         return self.op_poll()
 
-    def op_environment(self) -> dict[str, Any]:
+    def op_environment(self) -> dict[str, object]:
         return {"env": self.env or self.inherited}
 
     def op_write(self, files: dict[str, str]) -> None:
@@ -157,26 +158,29 @@ class Node:
         name: str,
         argv: list[str],
         log: str,
-        note: dict[str, Any],
-        health: Any = None,
+        kind: JobKind,
+        env: dict[str, str] | None = None,
         without: Sequence[str] = (),
+        health: tuple[str, int] | None = None,
+        key: str = "",
     ) -> None:
         """The job gets the variables in `without` as the node inherited them, and not as they were configured."""
-        env = {**self.inherited, **{key: value for key, value in self.env.items() if key not in without}}
-        job = Job(name, self.holder["id"] if self.holder else "", note, env, address=health and tuple(health))
-        self.jobs.start(job, argv, log, self.claims.gpu_descriptors())
+        shared = {variable: value for variable, value in self.env.items() if variable not in without}
+        owner, whole = self.holder["id"] if self.holder else "", {**self.inherited, **shared, **(env or {})}
+        self.jobs.start(Job(name, owner, kind, argv, log, key, whole, address=health), self.claims.gpu_descriptors())
 
-    def op_stop(self, names: list[str], grace: float) -> dict[str, Any]:
+    def op_stop(self, names: list[str], grace: float) -> dict[str, list[str]]:
         left = []
         for name in names:
-            left += self.jobs.stop([name], min(grace, RAY_GRACE) if name == "ray" else grace, strays=name == "serve")
+            patience = min(grace, RAY_GRACE) if name in self.jobs.of_kind("ray") else grace
+            left += self.jobs.stop([name], patience, strays=name in self.jobs.of_kind("engine"))
         if not left:
             self.jobs.forget(names)
         return {"left": left}
 
     def op_poll(
         self, seen: int = -1, wait: float = 0, documents: list[str] | None = None, verify: bool = False
-    ) -> dict[str, Any]:
+    ) -> Poll:
         """Return the jobs' states once they differ from version `seen`, or after `wait` seconds, and some JSON files.
 
         `verify` is for a server that has become ready. Its processes and its port are then examined first.
@@ -188,13 +192,13 @@ class Node:
                 self.jobs.check_port(job)
         with self.jobs.changed:
             self.jobs.changed.wait_for(lambda: self.jobs.version != seen, wait)
-            reply = {"version": self.jobs.version, "jobs": {name: job.state() for name, job in self.jobs.jobs.items()}}
+            version, jobs = self.jobs.version, {name: job.state() for name, job in self.jobs.jobs.items()}
         found = {}
         for name in documents or []:
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self.folder, name), "rb") as file:
                 found[name] = json.loads(self.files.mask(file.read()))
-        activity = self._probes.activity() if self._probes else None
-        return {**reply, "documents": found, "unfit": self._unfit(), **({"activity": activity} if activity else {})}
+        activity = self._probes.activity() if self._probes else {}
+        return {"version": version, "jobs": jobs, "documents": found, "unfit": self._unfit(), "activity": activity}
 
     def _unfit(self) -> str | None:
         """Why the engine is not to blame for what it does here now."""
@@ -216,8 +220,8 @@ class Node:
         with self._probing() as probes:
             probes.watch(file, gpus or [], self.env or self.inherited)
 
-    def op_capture(self, folder: str, limit: float, gently: bool = False) -> dict[str, Any]:
-        """Gather evidence into a new `folder` within `limit` seconds. Each of `items` is None, or why it is missing.
+    def op_capture(self, folder: str, limit: float, gently: bool = False) -> Captured:
+        """Gather evidence into a new `folder` within `limit` seconds.
 
         `gently` is for a server that may be healthy: only its stacks are taken, and no process is paused.
         """
@@ -228,17 +232,17 @@ class Node:
         with self._probing() as probes:
             return probes.capture(folder, limit, self.env or self.inherited, gently)
 
-    def op_fault(self, action: str, token: str) -> dict[str, Any]:
+    def op_fault(self, action: str, token: str) -> Victim:
         """Freeze or kill one worker, once for each `token`."""
         with self._probing() as probes:
             return probes.fault(action, token)
 
     @contextlib.contextmanager
-    def _probing(self) -> Iterator[Probes]:
-        from .probes.desk import Probes  # Only now, so that a supervisor starts without loading them.
+    def _probing(self) -> Iterator[ProbeService]:
+        from .probes.service import ProbeService  # Only now, so that a supervisor starts without loading them.
 
         with self._lock:
-            self._probes = self._probes or Probes(self.jobs, self.files, self.record.get("runtime") == "docker")
+            self._probes = self._probes or ProbeService(self.jobs, self.files, self.record.get("runtime") == "docker")
         try:
             yield self._probes
         except ValueError as error:
@@ -248,20 +252,20 @@ class Node:
         if self._probes:
             self._probes.stop_watching()
 
-    def op_fetch(self, patterns: list[str], offsets: dict[str, int], final: bool) -> dict[str, Any]:
+    def op_fetch(self, patterns: list[str], offsets: dict[str, int], final: bool) -> dict[str, object]:
         self.logs.flush()
         pieces, data, left = self.files.fetch(patterns, offsets, final)
         return {"pieces": pieces, "data": data, "left": left}
 
-    def op_run(self, argv: list[str], limit: float) -> dict[str, Any]:
+    def op_run(self, argv: list[str], limit: float) -> dict[str, object]:
         status, output = self.jobs.run(argv, self.env or self.inherited, limit)
         return {"status": status, "output": self.files.mask(output.encode()).decode(errors="replace")}
 
-    def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, Any]:
+    def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, object]:
         status, body = get(host, port, path, limit)
         return {"status": status, "data": self.files.mask(body)}
 
-    def op_reaches(self, host: str, port: int, limit: float) -> dict[str, Any]:
+    def op_reaches(self, host: str, port: int, limit: float) -> dict[str, object]:
         """Wait up to `limit` seconds for a TCP port to accept this node."""
         deadline = time.monotonic() + limit
         while True:
@@ -273,12 +277,12 @@ class Node:
                     return {"refusal": str(error)}
                 time.sleep(0.02)
 
-    def op_shutdown(self, grace: float = 10) -> dict[str, Any]:
+    def op_shutdown(self, grace: float = 10) -> dict[str, object]:
         self.jobs.closed = True
         self._stop_watching()
         # The load generator goes first, so that it records its open requests as unfinished and not as refused.
-        self.jobs.stop(["bench"], grace)
-        self.jobs.stop(["serve"], grace, strays=True)
+        self.jobs.stop(self.jobs.of_kind("tool"), grace)
+        self.jobs.stop(self.jobs.of_kind("engine"), grace, strays=True)
         left = self.jobs.stop(None, min(grace, RAY_GRACE))
         self.logs.flush()
         self.files.mask_in_place(LOGS)

@@ -86,8 +86,7 @@ def _serve(connection: socket.socket, node: Node) -> None:
 def _answer(node: Node, operation: str, request: dict[str, Any]) -> dict[str, Any]:
     try:
         node.admit(operation, request.pop("holder", None))
-        reply: dict[str, Any] = getattr(node, f"op_{operation}")(**request) or {}
-        return reply
+        return dict(getattr(node, f"op_{operation}")(**request) or {})
     except (RefusedError, OSError) as error:
         return {"error": str(error)}
     except Exception as error:

@@ -1,14 +1,15 @@
 """Each node's exact environment and argv. `plan` prints these objects, and a run executes them."""
 
+import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from orchestrator.engines import custom, vllm
 from orchestrator.engines.launch import Launch
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
 from orchestrator.plan.checks_and_faults import fault_problems, with_references
+from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan, NodePlan, RayHead
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.plan.tools import tool_problems
@@ -29,19 +30,6 @@ _NO_TELEMETRY = {
     # With usage stats off, a Ray head still sends one report that says so.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
 }
-
-
-@dataclass(frozen=True)
-class NodePlan:
-    name: str
-    env: dict[str, str]
-    """For Ray and the server alike, since Ray's workers inherit the environment of `ray start`."""
-    ray: list[str] | None
-    serve: list[str] | None = None
-
-    @property
-    def commands(self) -> list[list[str]]:
-        return [argv for argv in (self.ray, self.serve) if argv]
 
 
 def plan_cells(playbook: Playbook) -> list[Cell]:
@@ -86,20 +74,17 @@ def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
     return cells
 
 
-def plan_cluster(topology: Topology, sites: Sites) -> list[NodePlan]:
+def plan_cluster(topology: Topology, sites: Sites) -> Deployment:
     """Plan a cluster with no server, on which a user may start vLLM by hand."""
-    plans = []
-    for name in topology.nodes:
-        for_vllm = vllm.node_variables(sites[name].address, on_cpu=not topology.gpus)
-        plans.append(
-            NodePlan(name, _node_env(topology, name, sites, for_vllm, {}), _ray_start(topology, name, sites, 1))
-        )
-    return plans
+    for_vllm = {name: vllm.node_variables(sites[name].address, on_cpu=not topology.gpus) for name in topology.nodes}
+    return _deployment(
+        topology, sites, {name: _node_env(topology, name, sites, env, {}) for name, env in for_vllm.items()}
+    )
 
 
-def plan_server(cell: Cell, sites: Sites) -> list[NodePlan]:
+def plan_server(cell: Cell, sites: Sites) -> Deployment:
     topology, settings = cell.topology, cell.settings
-    plans = []
+    envs, jobs = {}, []
     for rank, name in enumerate(topology.nodes):
         launch = _launch(cell, rank, name, sites)
         argv: list[str] | None
@@ -107,9 +92,32 @@ def plan_server(cell: Cell, sites: Sites) -> list[NodePlan]:
             argv = custom.command(str(settings.command), launch)
         else:
             argv = vllm.command(launch) if rank < cell.layout.nodes else None
-        env = _node_env(topology, name, sites, _engine_env(cell, launch), settings.env)
-        plans.append(NodePlan(name, env, _ray_start(topology, name, sites, cell.layout.ranks_per_node), argv))
-    return plans
+        envs[name] = _node_env(topology, name, sites, _engine_env(cell, launch), settings.env)
+        entry = Endpoint("127.0.0.1" if launch.host in ("0.0.0.0", "::") else launch.host, launch.ports["api"])
+        if argv:
+            jobs.append(JobPlan("serve", name, argv, envs[name], sites[name].gpus, None if rank else entry))
+    return _deployment(topology, sites, envs, jobs, cell.layout.ranks_per_node)
+
+
+def _deployment(
+    topology: Topology, sites: Sites, envs: Mapping[str, dict[str, str]], jobs: Sequence[JobPlan] = (), ranks: int = 1
+) -> Deployment:
+    """Add the files and Ray's jobs. Those get the engine's environment, which Ray's workers inherit."""
+    files = {
+        # Without this file a Ray head asks cloud metadata addresses which cloud it is on.
+        "ray_bootstrap_config.yaml": "{}\n",
+        ".config/vllm/ray_non_carry_over_env_vars.json": json.dumps(vllm.per_node_variables(list(envs.values()))),
+    }
+    # vLLM places its ranks by Ray's GPU resource, so a CPU node offers one for each rank.
+    gpus = {name: len(sites[name].gpus) if topology.gpus else ranks for name in envs}
+    nodes, rays = [], []
+    for name, env in envs.items():
+        site = sites[name]
+        nodes.append(NodePlan(name, env, {f"{site.home}/{path}": text for path, text in files.items()}))
+        if topology.launcher == "ray":
+            ready = RayHead(site.address, site.ports["ray"], sum(gpus.values())) if name == topology.head else None
+            rays.append(JobPlan("ray", name, _ray_start(topology, name, sites, gpus[name]), env, site.gpus, ready))
+    return Deployment(tuple(nodes), (*rays, *jobs))
 
 
 def _launch(cell: Cell, rank: int, name: str, sites: Sites) -> Launch:
@@ -196,14 +204,7 @@ def _node_env(
     return env
 
 
-def ray_gpus(argv: list[str]) -> int:
-    """How many GPUs a planned `ray start` brings to the cluster."""
-    return next(int(word.partition("=")[2]) for word in argv if word.startswith("--num-gpus="))
-
-
-def _ray_start(topology: Topology, name: str, sites: Sites, cpu_ranks: int) -> list[str] | None:
-    if topology.launcher != "ray":
-        return None
+def _ray_start(topology: Topology, name: str, sites: Sites, gpus: int) -> list[str]:
     site, head = sites[name], sites[topology.head]
     if name == topology.head:
         role = ["--head", f"--port={head.ports['ray']}", "--include-dashboard=false"]
@@ -216,8 +217,7 @@ def _ray_start(topology: Topology, name: str, sites: Sites, cpu_ranks: int) -> l
         "start",
         *role,
         f"--node-ip-address={site.address}",
-        # vLLM places its ranks by Ray's GPU resource, so a CPU node offers one for each rank.
-        f"--num-gpus={len(site.gpus) if topology.gpus else cpu_ranks}",
+        f"--num-gpus={gpus}",
         f"--object-store-memory={_OBJECT_STORE_BYTES['gpu' if topology.gpus else 'cpu']}",
         f"--temp-dir={site.ray_temp}",
         # Port 0 lets the kernel choose, so that another Ray on this host is never in the way.

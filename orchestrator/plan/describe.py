@@ -13,14 +13,20 @@ from orchestrator.secrets import hide_data, hide_env
 from orchestrator.spec.topology import Topology
 
 
-def describe(cells: list[Cell]) -> dict[str, Any]:
-    servers: dict[str, list[dict[str, Any]]] = {}
-    images: dict[str, dict[str, Any]] = {}
+def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
+    servers: dict[str, list[object]] = {}
+    images: dict[str, object] = {}
     for cell in cells:
         if not cell.skip_reason and cell.server_key not in servers:
-            plans = plan_server(cell, assumed_sites(cell.topology, offline=bool(hub_models(cell))))
+            plan = plan_server(cell, assumed_sites(cell.topology, offline=bool(hub_models(cell))))
             servers[cell.server_key] = [
-                {"name": plan.name, "env": hide_env(plan.env), "commands": hide_data(plan.commands)} for plan in plans
+                {
+                    "name": node.name,
+                    "env": hide_env(node.env),
+                    "commands": hide_data([job.argv for job in plan.jobs if job.node == node.name]),
+                    **({"files": node.files} if with_files else {}),
+                }
+                for node in plan.nodes
             ]
             if (image := cell.topology.image) or cell.topology.gpus:
                 entry = _image(cell.topology)
@@ -49,7 +55,7 @@ def describe(cells: list[Cell]) -> dict[str, Any]:
     }
 
 
-def _image(topology: Topology) -> dict[str, Any]:
+def _image(topology: Topology) -> dict[str, object]:
     plan = plan_image(topology)
     local = not any(node.ssh for node in topology.nodes.values())
     return {

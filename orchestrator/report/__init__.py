@@ -3,17 +3,17 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from orchestrator.report.markdown import append_step_summary, markdown
 from orchestrator.report.page import page
 from orchestrator.report.table import results_csv
 from orchestrator.store.files import write_text
+from orchestrator.store.records import Summary
 
 __all__ = ["write_reports"]
 
 
-def write_reports(run: Path, summary: dict[str, Any]) -> None:
+def write_reports(run: Path, summary: Summary) -> None:
     """Write results.csv, summary.md and report/index.html, and add to the CI job's summary if there is one."""
     write_text(run / "results.csv", results_csv(summary))
     write_text(run / "summary.md", markdown(summary))

@@ -1,8 +1,9 @@
 """JUnit XML: a test case for each cell."""
 
 import re
-from typing import Any
 from xml.etree import ElementTree
+
+from orchestrator.store.records import Summary
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -11,25 +12,25 @@ def _text(*parts: str | None) -> str:
     return _NOT_XML.sub("\ufffd", "\n".join(filter(None, parts)))
 
 
-def junit(summary: dict[str, Any]) -> str:
-    name = _text(summary["playbook"])
+def junit(summary: Summary, problems: list[str]) -> str:
+    name = _text(summary.playbook)
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name=name)
-    for cell in summary["cells"]:
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name=cell["id"], time=f"{cell['seconds']:.3f}")
-        details = _text(cell["reason"], cell["root_cause"], cell["folder"])
-        if cell["outcome"] == "skipped":
-            ElementTree.SubElement(case, "skipped", message=_text(cell["reason"]))
-        elif cell["unmet"]:
-            tag = "error" if cell["outcome"] == "inconclusive" else "failure"
-            message = _text("; ".join(cell["unmet"]))
-            ElementTree.SubElement(case, tag, type=cell["outcome"], message=message).text = details
-        elif cell["outcome"] != "pass":
-            said = cell["outcome"] + ("" if cell.get("trial") else ", as expected")
+    for cell in summary.cells:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=cell.id, time=f"{cell.seconds:.3f}")
+        details = _text(cell.reason, cell.root_cause, cell.folder)
+        if cell.outcome == "skipped":
+            ElementTree.SubElement(case, "skipped", message=_text(cell.reason))
+        elif cell.unmet:
+            tag = "error" if cell.outcome == "inconclusive" else "failure"
+            message = _text("; ".join(cell.unmet))
+            ElementTree.SubElement(case, tag, type=cell.outcome, message=message).text = details
+        elif cell.outcome != "pass":
+            said = cell.outcome + ("" if cell.trial else ", as expected")
             ElementTree.SubElement(case, "system-out").text = _text(said, details)
-    if summary["problems"]:
+    if problems:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name="test bed", time="0")
-        ElementTree.SubElement(case, "error", message=_text(summary["problems"][0])).text = _text(*summary["problems"])
+        ElementTree.SubElement(case, "error", message=_text(problems[0])).text = _text(*problems)
     for element in (root, suite):
         element.set("tests", str(len(suite)))
         for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.report.words import COLUMNS, change_words, ending, figure, filled, outcome, plain, tally, urgency
+from orchestrator.store.records import Findings, Row, Summary
 
 STEP_SUMMARY_BYTES = 1024 * 1024
 _CUT = "\n\nCut to fit. The rest is in the run folder's `summary.md`.\n"
@@ -24,14 +25,14 @@ def table_row(*fields: str) -> str:
     return "| " + " | ".join(field.replace("\\|", "\\ |").replace("|", "\\|") for field in fields) + " |"
 
 
-def markdown(summary: dict[str, Any]) -> str:
-    rows = sorted(summary["cells"], key=urgency)
-    lines = [f"## {code(summary['playbook'])}: {ending(summary)}", "", tally(rows), ""]
-    lines += [f"- Test bed: {code(problem)}" for problem in summary["problems"]]
-    if found := summary.get("findings"):
+def markdown(summary: Summary) -> str:
+    rows = sorted(summary.cells, key=urgency)
+    lines = [f"## {code(summary.playbook)}: {ending(summary)}", "", tally(rows), ""]
+    lines += [f"- Test bed: {code(problem)}" for problem in summary.problems]
+    if found := summary.findings:
         lines += [findings(found)]
     lines += _causes(rows)
-    if comparison := summary.get("comparison"):
+    if comparison := summary.comparison:
         lines += _comparison(comparison)
     lines += [
         "",
@@ -42,34 +43,34 @@ def markdown(summary: dict[str, Any]) -> str:
     ]
     for row in rows:
         figures = ("" if (value := figure(row, key)) is None else f"{value:.2f}" for key in COLUMNS.values())
-        lines.append(table_row(code(row["id"]), f"**{outcome(row)}**" if row["unmet"] else outcome(row), *figures))
+        lines.append(table_row(code(row.id), f"**{outcome(row)}**" if row.unmet else outcome(row), *figures))
     return re.sub("\n{3,}", "\n\n", "\n".join(lines)) + "\n"
 
 
-def findings(found: dict[str, Any], most: int = STEP_SUMMARY_BYTES) -> str:
-    """What an investigation found."""
-    lines = [f"- {filled(line, code)}" for line in found["lines"]]
-    for table in found["tables"]:
-        lines += ["", table_row(*table["header"]), table_row(*["---"] * len(table["header"]))]
-        lines += [table_row(*(filled(field, code) for field in row)) for row in table["rows"]]
+def findings(found: Findings, most: int = STEP_SUMMARY_BYTES) -> str:
+    """Return what a search found."""
+    lines = [f"- {filled(line, code)}" for line in found.lines]
+    for table in found.tables:
+        lines += ["", table_row(*table.header), table_row(*["---"] * len(table.header))]
+        lines += [table_row(*(filled(field, code) for field in row)) for row in table.rows]
     text = "\n".join(lines) + "\n"
     return text if len(text) <= most else text[:most].rpartition("\n")[0] + "\n\nCut to fit.\n"
 
 
-def _causes(rows: list[dict[str, Any]]) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+def _causes(rows: list[Row]) -> Iterator[str]:
+    groups: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
-        if row["unmet"] or row["outcome"] not in ("pass", "skipped"):
-            key = row["signature"] or "; ".join(row["unmet"]) or row["reason"]
+        if row.unmet or row.outcome not in ("pass", "skipped"):
+            key = row.signature or "; ".join(row.unmet) or row.reason
             groups.setdefault((outcome(row), key), []).append(row)
     if groups:
         yield from ("", "### Causes", "")
     for (name, _), (first, *others) in list(groups.items())[:_MOST_CAUSES]:
-        yield f"- **{name}** in {code(first['id'])}" + (f" and {len(others)} more" if others else "")
-        texts = dict.fromkeys(filter(None, [first["root_cause"] or first["reason"], *first["unmet"]]))
+        yield f"- **{name}** in {code(first.id)}" + (f" and {len(others)} more" if others else "")
+        texts = dict.fromkeys(filter(None, [first.root_cause or first.reason, *first.unmet]))
         yield from (f"  - {code(text, 600)}" for text in texts)
-        if first["where"]:
-            yield f"  - at {code(first['folder'] + '/' + first['where'])}"
+        if first.where:
+            yield f"  - at {code(f'{first.folder}/{first.where}')}"
     if len(groups) > _MOST_CAUSES:
         yield f"- and {len(groups) - _MOST_CAUSES} more causes"
 
@@ -90,7 +91,7 @@ def _comparison(comparison: dict[str, Any]) -> Iterator[str]:
         yield f"\nand {len(differences) - _MOST_DIFFERENCES} more differences"
 
 
-def append_step_summary(path: Path, summary: dict[str, Any]) -> None:
+def append_step_summary(path: Path, summary: Summary) -> None:
     """GitHub drops a step's whole summary if it is over the limit, so what the file already holds counts too."""
     data = b"\n" + markdown(summary).encode()
     with path.open("ab") as file:

@@ -10,7 +10,8 @@ from typing import Any
 
 from orchestrator.report import excerpts
 from orchestrator.report.timeline import timeline
-from orchestrator.report.words import COLUMNS, Row, ending, figure, filled, outcome, plain, tally, urgency
+from orchestrator.report.words import COLUMNS, ending, figure, filled, outcome, plain, tally, urgency
+from orchestrator.store.records import Findings, Row, Summary
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("dom.js", "charts.js", "cell.js", "matrix.js")
@@ -19,23 +20,23 @@ EVIDENCE_BYTES = 4_000_000
 """For timelines, logs and stacks. Cells past it keep their verdict, figures and links."""
 
 
-def page(run: Path, summary: dict[str, Any]) -> str:
-    rows = summary["cells"]
-    comparison = summary.get("comparison")
+def page(run: Path, summary: Summary) -> str:
+    rows = summary.cells
+    comparison = summary.comparison
     against = {cell["id"]: cell for cell in comparison["cells"]} if comparison else {}
-    cells = {row["id"]: _cell(row) | {"against": against.get(row["id"])} for row in rows}
+    cells = {row.id: _cell(row) | {"against": against.get(row.id)} for row in rows}
     room = EVIDENCE_BYTES
     for row in _most_telling_first(rows):
-        if row["folder"] and room > 0:
-            evidence = cells[row["id"]]["evidence"] = _evidence(run / row["folder"], row)
+        if row.folder and room > 0:
+            evidence = cells[row.id]["evidence"] = _evidence(run / row.folder, row)
             room -= len(_json(evidence))
     script = "\n".join(map(_template, _SCRIPTS))
     return Template(_template("page.html")).substitute(
-        title=escape(plain(summary["playbook"])),
+        title=escape(plain(summary.playbook)),
         ending=escape(ending(summary)),
-        tone="pass" if summary["exit_status"] == 0 else "unmet",
+        tone="pass" if summary.exit_status == 0 else "unmet",
         tally=escape(tally(rows)),
-        callouts=_callouts(summary["problems"], summary.get("findings"), comparison),
+        callouts=_callouts(summary.problems, summary.findings, comparison),
         style=_template("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -47,7 +48,7 @@ def _template(name: str) -> str:
     return (_TEMPLATES / name).read_text(encoding="utf-8")
 
 
-def _callouts(problems: list[str], findings: dict[str, Any] | None, comparison: dict[str, Any] | None) -> str:
+def _callouts(problems: list[str], findings: Findings | None, comparison: dict[str, Any] | None) -> str:
     if not (problems or findings or comparison):
         return ""
     import jinja2  # It takes longer to load than the rest of the page takes to write.
@@ -64,37 +65,40 @@ def _json(value: Any) -> str:
 def _most_telling_first(rows: list[Row]) -> list[Row]:
     """One cell of each kind of failure, then the other failures, then the rest."""
     ordered = sorted(rows, key=urgency)
-    firsts = {row["signature"]: row["id"] for row in reversed(ordered) if row["signature"]}
-    return sorted(ordered, key=lambda row: firsts.get(row["signature"]) != row["id"])
+    firsts = {row.signature: row.id for row in reversed(ordered) if row.signature}
+    return sorted(ordered, key=lambda row: firsts.get(row.signature or "") != row.id)
 
 
-def _cell(row: Row) -> dict[str, Any]:
-    tone = "pass" if row["outcome"] == "pass" else "expected"
-    if row["outcome"] in ("skipped", "inconclusive"):
-        tone = row["outcome"]
-    elif row["unmet"]:
+def _cell(row: Row) -> dict[str, object]:
+    tone = "pass" if row.outcome == "pass" else "expected"
+    if row.outcome in ("skipped", "inconclusive"):
+        tone = row.outcome
+    elif row.unmet:
         tone = "unmet"
     figures = {label: figure(row, key) for label, key in (COLUMNS | _LATENCIES).items()}
-    notes = (*row["advisories"], *row["metrics"].get("notes", []))
+    notes = (*row.advisories, *row.metrics.get("notes", []))
     return {
-        "id": plain(row["id"]),
-        "axes": [[plain(key), plain(value, 300)] for key, value in row["axes"].items()],
+        "id": plain(row.id),
+        "axes": [[plain(key), plain(value, 300)] for key, value in row.axes.items()],
         "outcome": outcome(row),
         "tone": tone,
         "figures": {label: round(value, 3) for label, value in figures.items() if value is not None},
-        **{key: plain(row[key] or "", 1000) for key in ("reason", "category", "root_cause", "signature", "where")},
-        "unmet": [plain(text, 300) for text in row["unmet"][:10]],
-        "advice": [plain(text, 500) for text in (*row["advice"], *notes)[:6]],
-        "ranks": plain(", ".join(row["ranks"]), 300),
-        "folder": row["folder"],
-        "folders": row.get("folders") or [],
+        **{
+            key: plain(getattr(row, key) or "", 1000)
+            for key in ("reason", "category", "root_cause", "signature", "where")
+        },
+        "unmet": [plain(text, 300) for text in row.unmet[:10]],
+        "advice": [plain(text, 500) for text in (*row.advice, *notes)[:6]],
+        "ranks": plain(", ".join(row.ranks), 300),
+        "folder": row.folder,
+        "folders": row.folders,
     }
 
 
-def _evidence(folder: Path, row: Row) -> dict[str, Any]:
-    failed = row["outcome"] != "pass"
+def _evidence(folder: Path, row: Row) -> dict[str, object]:
+    failed = row.outcome != "pass"
     return {
         "timeline": timeline(folder, failed),
         "stacks": excerpts.stacks(folder),
-        "logs": excerpts.logs(folder, row["where"], failed),
+        "logs": excerpts.logs(folder, row.where, failed),
     }

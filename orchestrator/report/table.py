@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 from orchestrator.report.words import figure, plain
+from orchestrator.store.records import Summary
 
 _FIELDS = ("outcome", "expected", "category", "root_cause", "signature", "seconds", "folder")
 _COUNTS = ("num_prompts", "completed", "failed")
@@ -18,16 +19,16 @@ def _field(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith("\t") else text
 
 
-def results_csv(summary: dict[str, Any]) -> str:
-    rows = summary["cells"]
-    axes = list(dict.fromkeys(key for row in rows for key in row["axes"]))
-    measured = dict.fromkeys(key for row in rows for key in row["metrics"] if figure(row, key) is not None)
+def results_csv(summary: Summary) -> str:
+    rows = summary.cells
+    axes = list(dict.fromkeys(key for row in rows for key in row.axes))
+    measured = dict.fromkeys(key for row in rows for key in row.metrics if figure(row, key) is not None)
     metrics = [key for key in measured if key not in _COUNTS]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(map(_field, ["id", *axes, *_FIELDS, "unmet", "repeats", *_COUNTS, *metrics]))
     for row in rows:
-        values = [row["id"], *map(row["axes"].get, axes), *map(row.get, _FIELDS), "; ".join(row["unmet"])]
-        values += [len(row["attempts"]), *map(row["metrics"].get, _COUNTS), *(figure(row, key) for key in metrics)]
+        values = [row.id, *map(row.axes.get, axes), *(getattr(row, key) for key in _FIELDS), "; ".join(row.unmet)]
+        values += [len(row.attempts), *map(row.metrics.get, _COUNTS), *(figure(row, key) for key in metrics)]
         writer.writerow(map(_field, values))
     return out.getvalue()

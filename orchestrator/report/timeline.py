@@ -42,7 +42,7 @@ class _Thinned(Generic[T]):
         self.seen += 1
 
 
-def timeline(folder: Path, failed: bool) -> dict[str, Any] | None:
+def timeline(folder: Path, failed: bool) -> dict[str, object] | None:
     """Times are seconds from the first request, or from the first sample if there was none."""
     good, bad = _Thinned[_Request](_MOST_REQUESTS), _Thinned[_Request](_MOST_FAILED)
     origin = broke = unanswered = math.inf

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-Row = dict[str, Any]
+from orchestrator.store.records import Row, Summary
 
 COLUMNS = {
     "req/s": "request_throughput",
@@ -15,7 +15,7 @@ COLUMNS = {
     "TTFT p99 ms": "p99_ttft_ms",
     "TPOT p50 ms": "median_tpot_ms",
 }
-_ENDINGS = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
+_ENDINGS: dict[int | None, str] = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -25,12 +25,12 @@ def plain(value: Any, most: int = 2000) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def ending(summary: dict[str, Any]) -> str:
-    if summary.get("findings") and summary["exit_status"] in (0, 1):
-        return str(summary["findings"]["answer"])
-    if summary.get("exit_status") == 1 and not any(row["unmet"] for row in summary["cells"]):
-        return "worse than the baseline" if summary.get("comparison") else _ENDINGS[1]
-    return _ENDINGS.get(summary["exit_status"], "not finished")
+def ending(summary: Summary) -> str:
+    if summary.findings and summary.exit_status in (0, 1):
+        return summary.findings.answer
+    if summary.exit_status == 1 and not any(row.unmet for row in summary.cells):
+        return "worse than the baseline" if summary.comparison else _ENDINGS[1]
+    return _ENDINGS.get(summary.exit_status, "not finished")
 
 
 def filled(phrase: list[Any], quote: Callable[[Any], str] = plain) -> str:
@@ -39,25 +39,25 @@ def filled(phrase: list[Any], quote: Callable[[Any], str] = plain) -> str:
 
 
 def tally(rows: list[Row]) -> str:
-    return ", ".join(f"{count} {outcome}" for outcome, count in Counter(row["outcome"] for row in rows).items())
+    return ", ".join(f"{count} {outcome}" for outcome, count in Counter(row.outcome for row in rows).items())
 
 
 def outcome(row: Row) -> str:
-    if row["outcome"] == "pass":
-        return "pass (unexpected)" if row["unmet"] else "pass"
-    foreseen = row["outcome"] == row["expected"] and not row["unmet"] and not row.get("trial")
-    return str(row["outcome"]) + (" (expected)" if foreseen else "")
+    if row.outcome == "pass":
+        return "pass (unexpected)" if row.unmet else "pass"
+    foreseen = row.outcome == row.expected and not row.unmet and not row.trial
+    return row.outcome + (" (expected)" if foreseen else "")
 
 
 def figure(row: Row, key: str) -> float | None:
-    """None unless the cell passed: the figures of a broken run would invite comparison."""
-    value = row["metrics"].get(key) if row["outcome"] == "pass" else None
+    """Return None unless the cell passed: the figures of a broken run would invite comparison."""
+    value = row.metrics.get(key) if row.outcome == "pass" else None
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
 def urgency(row: Row) -> tuple[bool, bool]:
     """Sorts surprises first, then expected failures."""
-    return not row["unmet"], row["outcome"] in ("pass", "skipped")
+    return not row.unmet, row.outcome in ("pass", "skipped")
 
 
 def change_words(change: dict[str, Any]) -> str:

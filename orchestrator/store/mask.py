@@ -9,11 +9,11 @@ from orchestrator.node.files import Files
 from orchestrator.secrets.hiding import find_secrets
 from orchestrator.secrets.names import looks_random
 from orchestrator.secrets.text import Text
-from orchestrator.store import case
+from orchestrator.store.records import REPRO
 
 _BLOCK_BYTES = 4 << 20
 # The controller hides the secrets of what it writes, and a check's answer must stay as it was given.
-_OURS = re.compile(rf"(?:checks|load|commands)\.json|{case.FOLDER}/.*|.*/(?:environment\.json|telemetry\.csv)")
+_OURS = re.compile(rf"(?:checks|load|commands)\.json|{REPRO}/.*|.*/(?:environment\.json|telemetry\.csv)")
 
 
 class Masker:

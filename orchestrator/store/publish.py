@@ -12,9 +12,10 @@ from typing import Any
 
 from orchestrator.secrets import hide_data, hide_values
 from orchestrator.secrets.hiding import map_leaves
-from orchestrator.store import case, sent
+from orchestrator.store import sent
 from orchestrator.store.files import draft_of
 from orchestrator.store.originals import PROMPT_FILES, write_notice
+from orchestrator.store.records import REPRO, SENT
 from orchestrator.store.sensitive.quotes import LEFT_OUT, Quotes
 
 _LINE_CHARACTERS = 4 << 20
@@ -22,7 +23,7 @@ _MOST_RESULT_BYTES = 256 << 20
 _NOT_PROMPTS = ("model", "role", "type")
 # These come from the playbook and the software, and a check's answer must stay as it was given.
 _NOT_FROM_THE_LOAD = re.compile(
-    rf"(?:checks|load|commands)\.json|{case.FOLDER}/(?:case\.json|patches/.*)"
+    rf"(?:checks|load|commands)\.json|{REPRO}/(?:case\.json|patches/.*)"
     r"|nodes/[^/]+/(?:environment\.json|telemetry\.csv)"
 )
 
@@ -76,7 +77,7 @@ class Publication:
         os.replace(draft_of(target), target)
 
     def _filtered(self, name: str, source: Path) -> Iterator[str]:
-        if name == f"{case.FOLDER}/{case.SENT}":
+        if name == f"{REPRO}/{SENT}":
             return (json.dumps(self._request(one, number)) + "\n" for number, one in enumerate(_records(source)))
         if not self.quotes or _NOT_FROM_THE_LOAD.fullmatch(name):
             return _lines(source)

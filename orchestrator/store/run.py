@@ -8,7 +8,7 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,7 @@ from orchestrator.secrets import all_spellings, hide_data, hide_in_assignment, h
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.files import draft_of, read_json, write_json, write_text
 from orchestrator.store.originals import PROMPT_FILES, new_originals
-
-FORMAT = 1
+from orchestrator.store.records import ClusterLock, Lock
 
 
 class RunFolder:
@@ -31,21 +30,18 @@ class RunFolder:
         self.has_own_prompts = False
         """Whether a cell has private prompts, which any log of its nodes may then quote."""
         self._hold = hold
-        earlier = read_json(path / "lock.json") or {}
-        if earlier.get("format", FORMAT) != FORMAT:
-            raise InputError(f"{path}: has format {earlier['format']}, which this release cannot extend. Upgrade it.")
-        if earlier and earlier.get("kind", "matrix") != kind:
-            raise InputError(f"{path}: is the folder of a {earlier.get('kind', 'matrix')} run. Choose another --out.")
+        earlier = Lock.read(path)
+        if earlier and earlier.kind != kind:
+            raise InputError(f"{path}: is the folder of a {earlier.kind} run. Choose another --out.")
         self.resumed = bool(earlier)
-        self.id: str = earlier.get("run") or os.urandom(6).hex()
-        self.lock: dict[str, Any] = {
-            "format": FORMAT,
-            "run": self.id,
-            "kind": kind,
-            "orchestrator": __version__,
-            "controller": {"python": platform.python_version(), "platform": platform.platform()},
-            "clusters": earlier.get("clusters", {}),
-        }
+        self.id = earlier.run if earlier else os.urandom(6).hex()
+        self._lock = Lock(
+            run=self.id,
+            kind=kind,
+            orchestrator=__version__,
+            controller={"python": platform.python_version(), "platform": platform.platform()},
+            clusters=earlier.clusters if earlier else {},
+        )
 
     @classmethod
     def open(
@@ -57,7 +53,7 @@ class RunFolder:
         sets: Sequence[str],
         kind: str = "matrix",
     ) -> "RunFolder":
-        """A new folder, or with `resume` an earlier run's. Without `out`, that is the playbook's latest."""
+        """Open a new folder, or with `resume` an earlier run's. Without `out`, that is the playbook's latest."""
         name = playbook.name if kind == "matrix" else f"{playbook.name}-{kind}"
         try:
             path = (_earlier(out, name, playbook.name) if resume else None) or _new(out, name)
@@ -68,8 +64,8 @@ class RunFolder:
                 documents = [playbook.document, *(file.document for file in playbook.topologies.values())]
                 found = secrets_in([*([document.text, document.data] for document in documents), *sets])
                 run = cls(path, {*secrets, *found}, hold, kind)
-                run.lock["set"] = [hide_in_assignment(text) for text in sets]
-                run.write("lock.json", run.lock)
+                run._lock.set = run.hide([hide_in_assignment(text) for text in sets])
+                run._lock.write(path)
                 run._keep_inputs(playbook)
                 on_failure.pop_all()
         except OSError as error:
@@ -102,6 +98,10 @@ class RunFolder:
                 journal.seek(max(journal.tell() - 1, 0))
                 journal.write(b"" if journal.read(1) in (b"", b"\n") else b"\n")
 
+    def lock_cluster(self, key: str, facts: Mapping[str, object]) -> None:
+        self._lock.clusters[key] = ClusterLock.model_validate(self.hide(facts))
+        self._lock.write(self.path)
+
     def write(self, name: str | Path, value: Any) -> None:
         write_json(self.path / name, self.hide(value))
 
@@ -115,7 +115,7 @@ class RunFolder:
 
     @contextmanager
     def recovering(self, cluster: str) -> Iterator[Path]:
-        """A folder for logs that are copied without their supervisor, which would have masked the secrets."""
+        """Yield a folder for logs that are copied without their supervisor, which would have masked the secrets."""
         folder = self.path / "recovered" / cluster
         try:
             yield folder

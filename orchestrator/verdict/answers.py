@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+
+from orchestrator.store.records import Check
 
 _REPEATED = re.compile(r"(.{1,60}?)\1{3,}", re.S)
 _DEGENERATE_SHARE = 0.6
@@ -15,14 +16,14 @@ def is_degenerate(text: str) -> bool:
 
 
 def wrong_answers(
-    checks: list[dict[str, Any]], answers: list[str], references: Mapping[int, tuple[str, str]]
+    checks: list[Check], answers: list[str], references: Mapping[int, tuple[str, str]]
 ) -> Iterator[tuple[str, str]]:
     """The rule that each wrong answer breaks, and the words for it. `references` has a cell and its answer by check."""
     for number, (check, answer) in enumerate(zip(checks, answers, strict=True)):
         said = f"check {number + 1}: the answer {answer[:200]!r}"
-        if check["pattern"] and not re.search(check["pattern"], answer):
-            yield f"pattern {check['pattern']}", f"{said} does not match `{check['pattern']}`"
-        if check["no_repetition"] and is_degenerate(answer):
+        if check.pattern and not re.search(check.pattern, answer):
+            yield f"pattern {check.pattern}", f"{said} does not match `{check.pattern}`"
+        if check.no_repetition and is_degenerate(answer):
             yield "repetition", f"{said} repeats itself"
         if number in references and references[number][1] != answer:
             yield "reference", f"{said} differs from {references[number][1][:200]!r}, that of {references[number][0]}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.store.files import read_json
+from orchestrator.store.records import Commands
 
 # An idle port still exchanges management packets.
 _MIN_BYTES = 1 << 20
@@ -72,8 +72,8 @@ def _find(folder: Path, *signs: bytes) -> tuple[str, str] | None:
 
 def _counted(folder: Path) -> Iterator[tuple[str, int]]:
     """For each node, the lesser of the bytes sent and received. Other ports than NCCL's may be loading the model."""
-    plans = (read_json(folder / "commands.json") or {}).get("nodes", [])
-    choices = {plan["name"]: plan["env"].get("NCCL_IB_HCA", "") for plan in plans}
+    plans = (Commands.read_if_whole(folder) or Commands()).nodes
+    choices = {plan.name: plan.env.get("NCCL_IB_HCA", "") for plan in plans}
     for path in sorted(folder.glob("nodes/*/telemetry.csv")):
         totals = {"sent": 0, "received": 0}
         for column, growth in _growth(path).items():

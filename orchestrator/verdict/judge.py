@@ -8,9 +8,9 @@ from typing import Any
 
 from orchestrator.secrets import scrub
 from orchestrator.spec.settings import Outcome
-from orchestrator.spec.stored_gaps import lost_logs
-from orchestrator.store.evidence import Evidence
 from orchestrator.store.files import read_json
+from orchestrator.store.gaps import lost_logs
+from orchestrator.store.records import Answers, Bench, Capture, Evidence, Garbage, Load
 from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
@@ -41,7 +41,7 @@ class Verdict:
 
 
 def judge(folder: Path, rules: Rules | None = None) -> Verdict:
-    """Its words go into CI logs and reports, so they hold no secret that the engine printed."""
+    """Judge an attempt. The words go into CI logs and reports, so they hold no secret that the engine printed."""
     verdict = _judge(folder, rules)
     if error := verdict.metrics.get("first_error"):
         error["error"] = scrub(error["error"])
@@ -51,11 +51,12 @@ def judge(folder: Path, rules: Rules | None = None) -> Verdict:
 
 
 def _judge(folder: Path, rules: Rules | None) -> Verdict:
-    if (evidence := Evidence.read(folder)) is None:
+    if (evidence := Evidence.read_if_whole(folder)) is None:
         return Verdict("inconclusive", "the attempt left no evidence file")
-    bench = read_json(folder / "bench.json") or {}
+    bench = Bench.read_if_whole(folder) or Bench()
+    written = read_json(folder / Bench.FILE) or {}  # The figures keep the load generator's order.
     outcome, reason = outcome_of(evidence, bench)
-    verdict = Verdict(outcome, reason, metrics={key: value for key, value in bench.items() if key != "format"})
+    verdict = Verdict(outcome, reason, metrics={key: value for key, value in written.items() if key != "format"})
     if outcome == "inconclusive":
         return verdict
     if outcome == "pass" and (lost := lost_logs(folder)):
@@ -72,8 +73,8 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     if outcome == "pass" and found.category != "none":
         reason = "every request was answered, but the server logged a fatal error"
         return _with_logged_cause(replace(verdict, outcome="crash", reason=reason), found)
-    if outcome == "pass" and bench.get("garbage"):
-        return _with_garbage(verdict, bench["garbage"])
+    if outcome == "pass" and bench.garbage:
+        return _with_garbage(verdict, bench.garbage)
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
         return _with_transport_checked(verdict, evidence)
@@ -92,25 +93,23 @@ def logged_fault(folder: Path, evidence: Evidence, rules: Rules) -> bool:
 def _stalls(evidence: Evidence) -> list[str]:
     if not evidence.stalls:
         return []
-    longest = max(evidence.stalls, key=lambda stall: stall["seconds"])
-    at = f" at request {longest['request']}" if longest["request"] else ""
+    longest = max(evidence.stalls, key=lambda stall: stall.seconds)
+    at = f" at request {longest.request}" if longest.request else ""
     times = f", the longest of {len(evidence.stalls)} stalls" if evidence.stalls[1:] else ""
-    files = ", ".join(stall["stacks"] for stall in evidence.stalls if stall["stacks"])
+    files = ", ".join(stall.stacks for stall in evidence.stalls if stall.stacks)
     stacks = f"Its stacks are in {files}." if files else "No stacks could be taken; see stalls/."
-    return [f"The server stalled for {longest['seconds']:.0f} s{at}{times}. {stacks}"]
+    return [f"The server stalled for {longest.seconds:.0f} s{at}{times}. {stacks}"]
 
 
-def _with_garbage(verdict: Verdict, garbage: dict[str, Any]) -> Verdict:
+def _with_garbage(verdict: Verdict, garbage: Garbage) -> Verdict:
     reason = (
-        f"{garbage['replies']} of the replies had no readable text, first request {garbage['first']}; "
+        f"{garbage.replies} of the replies had no readable text, first request {garbage.first}; "
         "a plain prompt confirmed it"
     )
-    cause = f"the answer to {garbage['prompt']!r} has {garbage['flaw']}: {garbage['answer']!r}"
+    cause = f"the answer to {garbage.prompt!r} has {garbage.flaw}: {garbage.answer!r}"
     advice = ["Change one thing at a time: the dtype, the quantization, the attention backend, eager mode."]
     verdict = replace(verdict, outcome="wrong_output", reason=reason, category="none", advice=advice)
-    return replace(
-        verdict, root_cause=cause, signature=signature_of("wrong_output", garbage["flaw"]), where="bench.json"
-    )
+    return replace(verdict, root_cause=cause, signature=signature_of("wrong_output", garbage.flaw), where="bench.json")
 
 
 def _with_logged_cause(verdict: Verdict, found: Diagnosis) -> Verdict:
@@ -127,14 +126,14 @@ def _with_logged_cause(verdict: Verdict, found: Diagnosis) -> Verdict:
 
 def _logs(folder: Path, evidence: Evidence) -> list[Log]:
     names = ["serve.log"]
-    if any(ended["job"] == "ray" for ended in evidence.ending.exits):
+    if any(ended.job == "ray" for ended in evidence.ending.exits):
         names += ["ray/start.log", "ray/raylet.err", "ray/gcs_server.err"]
     paths = sorted(path for name in names for path in folder.glob(f"nodes/*/{name}"))
     return [Log(path, str(path.relative_to(folder)), path.relative_to(folder).parts[1]) for path in paths]
 
 
 def _with_answers_checked(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
-    checks = (read_json(folder / "load.json") or {}).get("checks", [])
+    checks = (Load.read_if_whole(folder) or Load()).checks
     answers = _answers(folder)
     if len(answers) != len(checks):
         return replace(verdict, outcome="inconclusive", category=None, reason="the answers to the checks are missing")
@@ -168,13 +167,17 @@ def _with_transport_checked(verdict: Verdict, evidence: Evidence) -> Verdict:
 
 def _latest_attempts(cell: Path) -> list[Path]:
     """Those that had the settings and software of the last one, since a resumed run may have changed them."""
-    known = [(path, (one.settings_key, one.software_key)) for path in attempts_in(cell) if (one := Evidence.read(path))]
+    known = [
+        (path, (one.settings_key, one.software_key))
+        for path in attempts_in(cell)
+        if (one := Evidence.read_if_whole(path))
+    ]
     known = [(path, keys) for path, keys in known if all(keys)]
     return [path for path, keys in known if keys == known[-1][1]]
 
 
 def _answers(folder: Path) -> list[str]:
-    return list((read_json(folder / "checks.json") or {}).get("answers", []))
+    return (Answers.read_if_whole(folder) or Answers()).answers
 
 
 def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: Path) -> Verdict:
@@ -194,7 +197,7 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
         advice = ["Read stacks.txt, then change one thing at a time: eager mode, the graph mode, the launcher."]
         cause = _own_cause(verdict, "engine_stall", verdict.reason, folded.signature_text or evidence.phase, advice)
         return replace(cause, where="stacks.txt" if folded.groups else None)
-    statuses = {ended["status"] for ended in evidence.ending.exits}
+    statuses = {ended.status for ended in evidence.ending.exits}
     category = "native_crash" if statuses & _NATIVE_SIGNALS else "exception"
     fact = (verdict.metrics.get("first_error") or {}).get("error") if verdict.outcome == "request_errors" else None
     stable = fact or re.sub(r" on \S+|\(.*?\)", "", verdict.reason.split(";")[0])
@@ -207,8 +210,8 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
 
 
 def _last_words(evidence: Evidence, folder: Path) -> list[str]:
-    """Of a server that ended before its first request, so that they hold no prompt."""
-    nodes = [ended["node"] for ended in evidence.ending.exits] if evidence.phase == "start" else []
+    """Return the last line of a server that ended before its first request, when it can hold no prompt."""
+    nodes = [ended.node for ended in evidence.ending.exits] if evidence.phase == "start" else []
     for path in sorted(folder.glob("nodes/*/serve.log")):
         if path.parent.name in nodes and path.is_file() and not path.is_symlink():
             with path.open("rb") as log:
@@ -223,8 +226,6 @@ def _own_cause(verdict: Verdict, category: str, text: str, stable: str, advice: 
 
 
 def _starved_nodes(evidence: Evidence, folder: Path) -> list[str]:
-    nodes = [ended["node"] for ended in evidence.ending.exits if ended.get("oom")]
-    nodes += [
-        path.parent.name for path in folder.glob("nodes/*/capture.json") if (read_json(path) or {}).get("oom_kills")
-    ]
+    nodes = [ended.node for ended in evidence.ending.exits if ended.oom]
+    nodes += [node.name for node in folder.glob("nodes/*/") if (Capture.read_if_whole(node) or Capture()).oom_kills]
     return sorted(set(nodes))

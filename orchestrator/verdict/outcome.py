@@ -2,13 +2,12 @@
 
 import re
 import signal
-from typing import Any
 
 from orchestrator.spec.settings import Outcome
-from orchestrator.store.evidence import Evidence
+from orchestrator.store.records import Bench, Evidence, Exit
 
 
-def outcome_of(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]:
+def outcome_of(evidence: Evidence, bench: Bench) -> tuple[Outcome, str]:
     ending = evidence.ending
     if ending.kind in ("bed", "interrupted"):
         return "inconclusive", ending.detail
@@ -19,36 +18,34 @@ def outcome_of(evidence: Evidence, bench: dict[str, Any]) -> tuple[Outcome, str]
         return "crash", reason
     if ending.kind in ("stall", "timeout"):
         return "hang", reason
-    if not bench.get("finished"):
+    if not bench.finished:
         return "inconclusive", "the load generator left no complete result; see bench.log"
-    if error := bench["first_error"]:
-        failed = bench["failed"] + bench["warmup_failed"] + bench.get("checks_failed", 0)
-        reason = (
-            f"{failed} request{'s' * (failed > 1)} failed, first request {error['index']}: {one_line(error['error'])}"
-        )
-        return "inconclusive" if error["client_error"] else "request_errors", reason
+    if error := bench.first_error:
+        failed = bench.failed + bench.warmup_failed + bench.checks_failed
+        reason = f"{failed} request{'s' * (failed > 1)} failed, first request {error.index}: {one_line(error.error)}"
+        return "inconclusive" if error.client_error else "request_errors", reason
     if verdict := _of_the_tool(bench):
         return verdict
-    requested = evidence.requested if bench.get("tool") != "command" else 0
-    if bench["completed"] != (requested or bench["num_prompts"]) or not bench["completed"]:
-        return "inconclusive", f"{bench['completed']} of {evidence.requested} requests were made"
+    requested = evidence.requested if bench.tool != "command" else 0
+    if bench.completed != (requested or bench.num_prompts) or not bench.completed:
+        return "inconclusive", f"{bench.completed} of {evidence.requested} requests were made"
     if evidence.missing:
         return "inconclusive", " ".join(evidence.missing)
     return "pass", ""
 
 
-def _of_the_tool(bench: dict[str, Any]) -> tuple[Outcome, str] | None:
+def _of_the_tool(bench: Bench) -> tuple[Outcome, str] | None:
     """A tool that fails before it has had an answer says nothing about the server."""
-    if bench.get("tool_error"):
-        return "inconclusive", bench["tool_error"]
-    if status := bench.get("tool_status"):
-        reason = describe_exit({"job": "the bench tool", "node": "the head", "status": status}) + "; see bench.log"
-        judged = bench["tool"] == "command" and bench["completed"] and status > 0
+    if bench.tool_error:
+        return "inconclusive", bench.tool_error
+    if status := bench.tool_status:
+        reason = describe_exit(Exit(job="the bench tool", node="the head", status=status)) + "; see bench.log"
+        judged = bench.tool == "command" and bench.completed and status > 0
         return "request_errors" if judged else "inconclusive", reason
-    if bench.get("tool") and not bench["completed"]:
+    if bench.tool and not bench.completed:
         return "inconclusive", "the bench tool completed no request; see bench.log, and aim it at {{ base_url }}"
-    if bench.get("tool_shortfall"):
-        return "request_errors", bench["tool_shortfall"]
+    if bench.tool_shortfall:
+        return "request_errors", bench.tool_shortfall
     return None
 
 
@@ -57,10 +54,10 @@ def one_line(error: str) -> str:
     return " ".join((re.sub(r"<[^<>]*>", " ", error) if "<html" in error.lower() else error).split())
 
 
-def describe_exit(ended: dict[str, Any]) -> str:
-    what = {"ray": "Ray", "serve": "the server"}.get(ended["job"], ended["job"])
-    where, status = f"{what} on {ended['node']}", ended["status"]
-    if ended.get("oom"):
+def describe_exit(ended: Exit) -> str:
+    what = {"ray": "Ray", "serve": "the server"}.get(ended.job, ended.job)
+    where, status = f"{what} on {ended.node}", ended.status
+    if ended.oom:
         return f"{where} was killed for running out of memory"
     if status is None:
         return f"{where} has died"

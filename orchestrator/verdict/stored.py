@@ -4,33 +4,26 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import InputError
-from orchestrator.spec.stored_gaps import log_bytes
-from orchestrator.store.files import read_json
-from orchestrator.store.run import FORMAT, attempts_in
+from orchestrator.store.gaps import log_bytes
+from orchestrator.store.records import Summary
+from orchestrator.store.run import attempts_in
 from orchestrator.verdict.judge import Verdict, judge
 from orchestrator.verdict.logs import Rules
 from orchestrator.verdict.repeats import combine
 
 
 def rejudge(path: Path, rules: Rules | None = None) -> list[dict[str, Any]]:
-    """A row for each cell of a run folder that was tried, or for one attempt's folder."""
+    """Return a row for each cell of a run folder that was tried, or for one attempt's folder."""
     if (path / "evidence.json").exists():
         return [_row(path.absolute().parent.name, [path], rules, 1, {})]
-    summary = read_json(path / "summary.json") or {}
-    if summary.get("format", FORMAT) != FORMAT:
-        raise InputError(
-            f"{path}: has format {summary['format']}, which is newer than this release. Upgrade orchestrator."
-        )
-    counted = {row["id"]: [path / folder for folder in row["folders"]] for row in summary.get("cells", [])}
+    summary = Summary.read_if_whole(path) or Summary(cells=[])
+    counted = {row.id: [path / folder for folder in row.folders] for row in summary.cells}
     tried = counted or {cell.name: [] for cell in sorted(path.glob("cells/*"))}
-    if not summary.get("finished"):
+    if not summary.finished:
         tried = {cell: folders + _unlisted(path / "cells" / cell, folders) for cell, folders in tried.items()}
-    planned = {row["id"]: row.get("repeats", 1) for row in summary.get("cells", [])}
+    planned = {row.id: row.repeats for row in summary.cells}
     sizes = {
-        path / folder: size
-        for row in summary.get("cells", [])
-        for folder, size in zip(row["folders"], row.get("log_bytes", ()), strict=False)
+        path / folder: size for row in summary.cells for folder, size in zip(row.folders, row.log_bytes, strict=False)
     }
     return [_row(cell, attempts, rules, planned.get(cell, 1), sizes) for cell, attempts in tried.items() if attempts]
 

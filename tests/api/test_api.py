@@ -13,7 +13,7 @@ import pytest
 
 import orchestrator
 from orchestrator.api import serving
-from orchestrator.api.unbroken import unbroken
+from orchestrator.interrupt import run_shielded
 from tests.user import eventually
 
 
@@ -66,7 +66,7 @@ def test_ctrl_c_waits_for_unbroken_work():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            unbroken(work)
+            run_shielded(work)
     finally:
         signal.signal(signal.SIGINT, before)
     assert done

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.records import Ending, Evidence
 from orchestrator.verdict.outcome import outcome_of
 from tests.user import fake_command
 
@@ -17,7 +17,7 @@ COMMAND = f"python3 {CLIENT} {{{{ base_url }}}} {{{{ out }}}}"
 
 
 def outcome(results):
-    return outcome_of(Evidence("bench", Ending("finished"), 3, "tcp", {}), results.summary)
+    return outcome_of(Evidence(phase="bench", ending=Ending(kind="finished"), 3, "tcp", {}), results.summary)
 
 
 def client(*args):

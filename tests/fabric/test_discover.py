@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.cluster.discover import draft
+from orchestrator.commands.discover import draft
 from orchestrator.plan.images import check_topology
 from orchestrator.plan.layout import fit
 from orchestrator.spec.topology import load_topology

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.records import Ending, Evidence
 from orchestrator.verdict.judge import judge
 
 IB = "a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0"
@@ -15,7 +15,7 @@ BUSY = ["5,5", "9000000,9000000"]
 
 
 def attempt(folder, logs=("", ""), counters=((), ()), hca="", ending="finished", **evidence):
-    Evidence("bench", Ending(ending), 1, **{"fabric": "roce", "hosts": 2} | evidence).write(folder)
+    Evidence(phase="bench", ending=Ending(ending), 1, **{"fabric": "roce", "hosts": 2} | evidence).write(folder)
     (folder / "bench.json").write_text(json.dumps({"finished": True, "first_error": None, "completed": 1}))
     plans = [{"name": name, "env": {"NCCL_IB_HCA": hca}} for name in "ab"]
     (folder / "commands.json").write_text(json.dumps({"nodes": plans}))

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from orchestrator.errors import BedError, InputError
-from orchestrator.spec.stored_gaps import log_bytes
+from orchestrator.store.gaps import log_bytes
 from orchestrator.verdict.compare import compare_runs
 from tests.formats.support import command, unpack
 from tests.limits.test_damaged_runs import cut, edit

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.plan.commands import engine_only_variables
 from orchestrator.plan.models import HubModel, hub_models
-from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.records import Ending, Evidence
 from orchestrator.verdict.judge import judge
 from tests.spec.support import cells, plan
 from tests.user import FAKE_ENGINE
@@ -74,7 +74,9 @@ def test_the_tokenizer_of_vllm_s_bench_is_fetched_ahead(tmp_path):
     ],
 )
 def test_a_host_without_a_compiler_is_not_the_engine_s_failure(tmp_path, line):
-    Evidence("start", Ending("exit", exits=[{"node": "a", "job": "serve", "status": 1}])).write(tmp_path)
+    Evidence(phase="start", ending=Ending(kind="exit", exits=[{"node": "a", "job": "serve", "status": 1}])).write(
+        tmp_path
+    )
     (tmp_path / "nodes/a").mkdir(parents=True)
     (tmp_path / "nodes/a/serve.log").write_text(f"{line}\nRuntimeError: Engine core initialization failed.\n")
     verdict = judge(tmp_path)

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.matrix.keep import run_before
 from orchestrator.plan.cells import make_cell, unmatched
 from orchestrator.plan.commands import cell_to_serve, flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
+from orchestrator.run.repro import run_before
 from orchestrator.spec.playbook import load_playbook
 from tests.spec.support import BASE, cells, plan, problems, write
 from tests.user import FULL

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from orchestrator.store.evidence import Evidence
+from orchestrator.store.records import Evidence
 from orchestrator.verdict.judge import judge
 from tests.bench.support import Scripted, answer
 from tests.fake_engine import contract

@@ -5,9 +5,9 @@ import string
 
 import pytest
 
-from orchestrator.cluster.signs import Signs
-from orchestrator.cluster.startup import stuck_start
-from orchestrator.matrix.stall import Served, StallRule
+from orchestrator.serving.liveness.activity import ActivityTracker
+from orchestrator.serving.liveness.stall import Served, StallRule
+from orchestrator.serving.liveness.startup import stuck_start
 from orchestrator.spec.settings import Bench, Timeouts
 
 SPIN = {"work": None, "busy": 0}
@@ -26,7 +26,7 @@ def first_alarm(judge, activity=None, line=None, every=5):
     def words():
         return " ".join(word() for _ in range(chance.randint(3, 9)))
 
-    signs = Signs(lambda: now[0])
+    signs = ActivityTracker(lambda: now[0])
     for second in range(4000):
         now[0] = second
         signs.note_activity({"a": activity or {}})

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import app
 from orchestrator.report import words
-from orchestrator.store.evidence import Ending, Evidence
+from orchestrator.store.records import Ending, Evidence
 from orchestrator.verdict.judge import judge
 from orchestrator.verdict.stored import rejudge
 from tests.formats.support import unpack
@@ -102,7 +102,9 @@ def test_a_missing_route_is_told_in_one_line(run):
 
 
 def test_a_start_failure_that_no_rule_knows_shows_the_last_line(tmp_path):
-    Evidence("start", Ending("exit", exits=[{"node": "a", "job": "serve", "status": 2}])).write(tmp_path)
+    Evidence(phase="start", ending=Ending(kind="exit", exits=[{"node": "a", "job": "serve", "status": 2}])).write(
+        tmp_path
+    )
     (tmp_path / "nodes/a").mkdir(parents=True)
     (tmp_path / "nodes/a/serve.log").write_text("hello\nusage: server --port N\n\n")
     assert judge(tmp_path).advice[-1] == "The log on a ends with: usage: server --port N"

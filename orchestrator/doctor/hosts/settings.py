@@ -21,7 +21,7 @@ _LOOKS_LIKE_JSON = re.compile(r"""['"\\]*\{.*:.*|['"\\]*\{.*\}['"]*""", re.S)
 def check(given: CheckInput) -> Iterator[Finding]:
     yield from _placement(given)
     for cell in given.servers:
-        argv = plan_server(cell, assumed_sites(cell.topology))[0].serve or []
+        argv = plan_server(cell, assumed_sites(cell.topology)).argv(cell.topology.head, "serve") or []
         for flag, word in pairwise(argv):
             if (
                 flag.startswith("--")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from orchestrator.cluster import ray
+from orchestrator.cluster import deploy, ray
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.server import secret_env
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.ask import Facts, ask, ask_at_length, read, unanswered
+from orchestrator.doctor.inside.ask import Facts, ask, ask_at_length, unanswered
 from orchestrator.doctor.inside.fabric_report import (
     GLOO,
     FabricReport,
@@ -22,6 +21,7 @@ from orchestrator.doctor.inside.fabric_report import (
 from orchestrator.doctor.inside.format import once, some
 from orchestrator.errors import BedError
 from orchestrator.plan.commands import plan_cluster
+from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
 
 _CHECK = "all-reduce"
@@ -33,11 +33,11 @@ def fabric(cluster: Cluster, progress: Progress, limit: float | None = None) -> 
     """Starts Ray, whatever the launcher, and stops it again. `limit` is the ranks' deadline in seconds."""
     if findings := _missing_tools(cluster):
         return FabricReport(findings)
-    plans = plan_cluster(cluster.topology.model_copy(update={"launcher": "ray"}), cluster.sites)
+    plan = plan_cluster(cluster.topology.model_copy(update={"launcher": "ray"}), cluster.sites)
     try:
-        ray.configure(cluster, plans, secret_env(cluster.topology))
+        deploy.configure(cluster, plan, secret_env(cluster.topology))
         progress.status("running an all-reduce")
-        report = _run(cluster, {plan.name: plan.env for plan in plans}, limit)
+        report = _run(cluster, {node.name: node.env for node in plan.nodes}, limit)
     except BedError as error:
         report = FabricReport([_could_not_run(cluster, problem) for problem in error.problems])
     with suppress(BedError):  # Removing the cluster reports whatever is left.
@@ -98,7 +98,7 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
         "rounds": [{" and ".join(pair): members[pair] for pair in one} for one in schedule],
     }
     answer = ask_at_length(cluster, cluster.head, "fabric", {"ranks": ranks, "plan": plan, "limit": limit}, limit + 20)
-    logs = cluster.attempt(lambda node: read(node, f"{folder}/*.nccl")).values
+    logs = cluster.attempt(lambda node: node.supervisor.read_text(f"{folder}/*.nccl")).values
     if "results" not in answer:
         return FabricReport([_failure(cluster, ranks, answer.get("failure"), logs, folder, limit)])
     several_hosts = len(topology.neighbours(topology.head)) < len(topology.nodes)
@@ -148,7 +148,7 @@ def _failure(
         if re.search(r"ImportError|ModuleNotFound|CUDA error|with CUDA|NCCL built in|NVIDIA driver|_cuda_", fact):
             remedy = "Check that the image's torch suits the node's GPUs and driver"
         return Finding(_CHECK, "error", ranks[failure["rank"]]["node"], fact, remedy)
-    steps = "\n".join(cluster.attempt(lambda node: read(node, f"{folder}/*.steps")).values.values())
+    steps = "\n".join(cluster.attempt(lambda node: node.supervisor.read_text(f"{folder}/*.steps")).values.values())
     last = dict(re.findall(r"(?m)^(\d+) (.*)$", steps))
     stuck: dict[str, dict[str, None]] = {}
     for number, rank in enumerate(ranks):

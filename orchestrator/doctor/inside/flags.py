@@ -18,9 +18,8 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places) -> list[Findi
     """One process on the head parses them all. That the other nodes have the same vLLM is for `versions` to say."""
     commands: dict[tuple[str, ...], Cell] = {}
     for cell in cells:
-        for plan in plan_server(cell, cluster.sites):
-            if plan.serve:
-                commands.setdefault(tuple(plan.serve), cell)
+        for job in plan_server(cell, cluster.sites).of_role("serve").values():
+            commands.setdefault(tuple(job.argv), cell)
     head, request, limit = cluster.head, {"commands": list(commands)}, _IMPORT_SECONDS + len(commands) / 10
     results = fan_out([head.name], lambda _: ask_at_length(cluster, head, "flags", request, limit))
     if results.errors:

@@ -1,11 +1,11 @@
 """`image-fit`: the engine holds code for the node's GPUs, and its driver can run that code."""
 
-from orchestrator.cluster.build import node_fit
 from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding, fact_and_remedy
 from orchestrator.doctor.inside.ask import unanswered
-from orchestrator.imaging.fit import Fit
-from orchestrator.plan.images import plan_image
+from orchestrator.imaging.fit import Fit, check_fit
+from orchestrator.plan.images import ImagePlan, plan_image
 
 
 def check(cluster: Cluster) -> list[Finding]:
@@ -13,6 +13,11 @@ def check(cluster: Cluster) -> list[Finding]:
     results = cluster.attempt(lambda node: node_fit(node, plan))
     findings = [finding for name, fit in results.values.items() for finding in judge(name, fit)]
     return findings + unanswered(["image-fit"], results)
+
+
+def node_fit(node: Node, plan: ImagePlan) -> Fit:
+    """Check the image on a node that has its planned environment."""
+    return check_fit(node.supervisor.run, lambda *args: node.runtime.program(*args, site_packages=True), plan)
 
 
 def judge(node: str, fit: Fit) -> list[Finding]:

@@ -21,7 +21,7 @@ def check(cluster: Cluster, listeners: Mapping[str, Facts], marker: str) -> list
         return ask(node, "reach", {"peers": peers, "limit": _LIMIT}, site_packages=False)
 
     results = cluster.attempt(lambda node: connect(node) if node.name in listeners else {})
-    cluster.attempt(lambda node: node.name in targets and node.link.call("remove", patterns=[marker]))
+    cluster.attempt(lambda node: node.supervisor.remove(marker) if node.name in targets else None)
     findings = [
         Finding(
             "reach",

@@ -9,30 +9,30 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 from .. import processes
+from ..protocol import Captured
 from . import kernel, rdma, stacks
-from .scene import MissingError, Scene
+from .context import CaptureContext, MissingError
 from .watch import Watch
 
 FORMAT = 1
 MARGIN = 0.5
-"""Seconds after the scene's deadline in which the items write down what they have."""
+"""Seconds after the context's deadline in which the items write down what they have."""
 _RAS_PAUSE = 1.0
 _RAS_BYTES = 4 << 20
 _KERNEL_LINES = 500
 
 
 class Capture:
-    def __init__(self, scene: Scene, watch: Watch | None, contained: bool) -> None:
-        self.scene, self.watch = scene, watch
+    def __init__(self, context: CaptureContext, watch: Watch | None, contained: bool) -> None:
+        self.context, self.watch = context, watch
         self.contained = contained
         """Whether the node has a cgroup and pids of its own."""
         self._named_kills: int | None = None
         self._listed = threading.Event()
 
-    def take(self, gently: bool) -> dict[str, Any]:
+    def take(self, gently: bool) -> Captured:
         items: dict[str, Callable[[], None]] = {
             "processes": self._processes,
             "stacks": lambda: self._stacks(native=not gently),
@@ -47,16 +47,16 @@ class Capture:
                 reasons[name] = None
             except Exception as error:
                 known = isinstance(error, (MissingError, OSError))
-                reasons[name] = self.scene.masked(str(error) if known else repr(error))
+                reasons[name] = self.context.masked(str(error) if known else repr(error))
 
         threads = [threading.Thread(target=gather, args=(name,), daemon=True) for name in items]
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(max(0, self.scene.deadline + MARGIN / 2 - time.monotonic()))
-        result = {"format": FORMAT, "items": dict(reasons), "oom_kills": self._oom_kills()}
+            thread.join(max(0, self.context.deadline + MARGIN / 2 - time.monotonic()))
+        result: Captured = {"format": FORMAT, "items": dict(reasons), "oom_kills": self._oom_kills()}
         with contextlib.suppress(OSError):  # On a full disk the reasons still reach the controller.
-            self.scene.write("capture.json", json.dumps(result, indent=1))
+            self.context.write("capture.json", json.dumps(result, indent=1))
         return result
 
     def _processes(self) -> None:
@@ -67,28 +67,28 @@ class Capture:
         family = {one.pid: one for one in processes.with_descendants([os.getpid()], table)}
         lines = [f"{'PID':>8} {'PPID':>8} STATE {'WCHAN':<26} COMMAND\n"]
         for pid, one in family.items():
-            command = "  " * processes.depth(pid, family) + " ".join(self.scene.masked(processes.title(pid)).split())
+            command = "  " * processes.depth(pid, family) + " ".join(self.context.masked(processes.title(pid)).split())
             lines.append(f"{pid:>8} {one.parent:>8} {one.state:<5} {processes.wchan(pid) or '-':<26} {command[:500]}\n")
-        self.scene.write("processes.txt", "".join(lines))
+        self.context.write("processes.txt", "".join(lines))
 
     def _stacks(self, native: bool) -> None:
-        self._listed.wait(min(1, self.scene.left()))  # Otherwise the tree would show py-spy's own pauses.
-        stacks.gather(self.scene, native)
+        self._listed.wait(min(1, self.context.left()))  # Otherwise the tree would show py-spy's own pauses.
+        stacks.gather(self.context, native)
 
     def _gpu(self) -> None:
         if self.watch and not self.watch.gpus:
             raise MissingError("the node has no GPUs")
         argv = ["nvidia-smi", *(["-i", ",".join(self.watch.gpus)] if self.watch else [])]
-        table = self.scene.run(argv)
+        table = self.context.run(argv)
         try:
-            details = self.scene.run([*argv, "-q"])
+            details = self.context.run([*argv, "-q"])
         except MissingError as error:
             details = f"nvidia-smi -q: {error}\n"
-        self.scene.write("gpu.txt", table + details)
+        self.context.write("gpu.txt", table + details)
 
     def _nccl_ras(self) -> None:
         """Twice, because collective counts differ under load too. Only counts that stand still show a hang."""
-        address = self.scene.env.get("NCCL_RAS_ADDR")
+        address = self.context.env.get("NCCL_RAS_ADDR")
         if not address:
             raise MissingError("NCCL_RAS_ADDR is not set")
         host, _, port = address.rpartition(":")
@@ -98,36 +98,36 @@ class Capture:
             self._ask_ras(host.strip("[]"), int(port), "nccl-ras-1.txt")
         except OSError as error:
             raise MissingError(f"NCCL does not answer at {address}: {error.strerror or error}") from error
-        time.sleep(min(_RAS_PAUSE, self.scene.left() / 2))
+        time.sleep(min(_RAS_PAUSE, self.context.left() / 2))
         with contextlib.suppress(OSError):
             self._ask_ras(host.strip("[]"), int(port), "nccl-ras-2.txt")
 
     def _ask_ras(self, host: str, port: int, file: str) -> None:
         reply = b""
-        with socket.create_connection((host, port), timeout=max(0.01, self.scene.left())) as connection:
+        with socket.create_connection((host, port), timeout=max(0.01, self.context.left())) as connection:
             connection.sendall(b"verbose status\n")
             with contextlib.suppress(OSError):  # NCCL waits on silent ranks, and what it has said by then is kept.
-                while len(reply) < _RAS_BYTES and (left := self.scene.left()):
+                while len(reply) < _RAS_BYTES and (left := self.context.left()):
                     connection.settimeout(left)
                     if not (data := connection.recv(1 << 16)):
                         break
                     reply += data
         if not reply:
             raise OSError("it sent nothing")
-        self.scene.write(file, reply.decode(errors="replace"))
+        self.context.write(file, reply.decode(errors="replace"))
 
     def _rdma(self) -> None:
         if not (counters := rdma.describe()):
             raise MissingError("the node has no RDMA ports")
-        self.scene.write("rdma.txt", counters)
+        self.context.write("rdma.txt", counters)
 
     def _kernel(self) -> None:
-        lines = kernel.notable_lines(self.scene.jobs, self.scene.env, round(self.scene.left(), 2))
+        lines = kernel.notable_lines(self.context.jobs, self.context.env, round(self.context.left(), 2))
         if self.watch:
             lines = [line for line in lines if line not in self.watch.earlier_lines]
             if not self.contained:  # The kernel names a victim by its pid on the host.
                 self._named_kills = kernel.kills_among(lines, self.watch.pids)
-        self.scene.write("kernel.txt", "".join(line + "\n" for line in lines[-_KERNEL_LINES:]))
+        self.context.write("kernel.txt", "".join(line + "\n" for line in lines[-_KERNEL_LINES:]))
 
     def _oom_kills(self) -> int | None:
         """None if it cannot be known: outside a container, the cgroup also counts other people's processes."""

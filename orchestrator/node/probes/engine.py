@@ -29,12 +29,12 @@ class Member(NamedTuple):
 
 
 def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Process]:
-    """The `serve` job and Ray's workers, with their children. A worker is titled idle until it has loaded its actor."""
+    """Return the engine's jobs and Ray's workers, with their children. A worker is idle until it loads its actor."""
     # One of our own probes has no marker before its exec or after its end, and would pass for the server's orphan.
     with jobs.changed:  # Held while a probe is spawned.
-        served = jobs.members(["serve"], strays=True, table=table)
+        served = jobs.members(jobs.of_kind("engine"), strays=True, table=table)
     roots = [one.pid for one in served if processes.state(one.pid)]
-    for one in jobs.members(["ray"], table=table):
+    for one in jobs.members(jobs.of_kind("ray"), table=table):
         title = processes.title(one.pid)
         if _RAY_WORKER.match(title) and (idle or not title.startswith("ray::IDLE")):
             roots.append(one.pid)
@@ -44,7 +44,7 @@ def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Pr
 def members(jobs: Jobs) -> list[Member]:
     found = {one.pid: one for one in family(jobs, processes.table())}
     titles = {pid: processes.title(pid) for pid in found}
-    server = jobs.jobs.get("serve")
+    servers = {job.pid for job in list(jobs.jobs.values()) if job.kind == "engine"}
     described = []
     for pid, one in sorted(found.items()):
         if _BOOKKEEPER in titles[pid]:
@@ -54,7 +54,7 @@ def members(jobs: Jobs) -> list[Member]:
             role, rank = "other", None  # A fork keeps its parent's title.
         if (number := _torch_rank(pid)) and one.parent in found and number != _torch_rank(one.parent):
             role, rank = "worker" if role == "other" else role, rank or f"rank{number}"
-        if role == "other" and server and pid == server.pid:
+        if role == "other" and pid in servers:
             role = "api"
         described.append(Member(one, titles[pid], role, rank, processes.depth(pid, found)))
     return described

@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import processes
 from . import engine, usage
+from .context import CaptureContext, MissingError
 from .engine import Member
-from .scene import MissingError, Scene
 
 FORMAT = 1
 SAMPLES = 3
@@ -21,21 +21,21 @@ _MOST_HELPERS = 8
 _PTRACE_HINT = " (py-spy needs CAP_SYS_PTRACE, or kernel.yama.ptrace_scope=0)"
 
 
-def gather(scene: Scene, native: bool) -> None:
+def gather(context: CaptureContext, native: bool) -> None:
     """Write each process's stacks. Native frames cost a short pause of the process."""
-    members = engine.members(scene.jobs)
+    members = engine.members(context.jobs)
     if not members:
         raise MissingError("no engine process is running")
     helpers = sorted((one for one in members if one.role == "other"), key=lambda one: (one.process.state == "S", one))
     chosen = [one for one in members if one not in helpers[_MOST_HELPERS:]]
-    dumps = [_Dumps(scene, member, native) for member in chosen]
+    dumps = [_Dumps(context, member, native) for member in chosen]
     for one in dumps:
         one.start()
     for one in dumps:
-        one.join(scene.left() + 0.1)
+        one.join(context.left() + 0.1)
     entries = [one.entry() for one in dumps]
-    index = {"format": FORMAT, "address": scene.env.get("VLLM_HOST_IP"), "processes": entries}
-    scene.write("stacks/index.json", json.dumps(index, indent=1))
+    index = {"format": FORMAT, "address": context.env.get("VLLM_HOST_IP"), "processes": entries}
+    context.write("stacks/index.json", json.dumps(index, indent=1))
     lacking = [entry for entry in entries if not entry["files"]]
     if any(entry["files"] for entry in entries):  # Then shells and compilers, which have no Python, are no loss.
         lacking = [entry for entry in lacking if entry["role"] != "other" and "python" not in entry["error"].lower()]
@@ -46,9 +46,9 @@ def gather(scene: Scene, native: bool) -> None:
 
 
 class _Dumps(threading.Thread):
-    def __init__(self, scene: Scene, member: Member, native: bool) -> None:
+    def __init__(self, context: CaptureContext, member: Member, native: bool) -> None:
         super().__init__(daemon=True)
-        self.scene, self.member, self.pid = scene, member, member.process.pid
+        self.context, self.member, self.pid = context, member, member.process.pid
         self.files: list[str] = []
         self.states = [member.process.state]
         self.error = "py-spy did not answer in time"
@@ -60,11 +60,11 @@ class _Dumps(threading.Thread):
         for number in range(1, SAMPLES + 1):
             try:
                 name = f"{self.pid}-{number}.txt"
-                self.scene.write(f"stacks/{name}", self._dump())
+                self.context.write(f"stacks/{name}", self._dump())
                 self.files.append(name)
             except (MissingError, OSError) as error:
                 self.error = str(error)
-            if number == SAMPLES or self.scene.left() < _PAUSE:
+            if number == SAMPLES or self.context.left() < _PAUSE:
                 return
             # CPU use and state are read between the dumps, since a dump pauses the process.
             began, before = time.monotonic(), usage.of([self.member.process])
@@ -82,18 +82,18 @@ class _Dumps(threading.Thread):
         # Native frames need the process paused, which fails if it is stopped and waits if it is stuck in the kernel.
         if self.native and processes.state(self.pid) not in ("T", "t", "D"):
             with contextlib.suppress(MissingError):
-                return self.scene.run([*argv, "--native"], share=0.6)
+                return self.context.run([*argv, "--native"], share=0.6)
             self.native = False
         with contextlib.suppress(MissingError):  # Reading a process as it runs sometimes meets a half-made frame.
-            return self.scene.run([*argv, "--nonblocking"], share=0.6)
-        return self.scene.run([*argv, "--nonblocking"])
+            return self.context.run([*argv, "--nonblocking"], share=0.6)
+        return self.context.run([*argv, "--nonblocking"])
 
     def entry(self) -> dict[str, Any]:
         # Any read from a disk is uninterruptible for a moment. Only a lasting D is a finding.
         state = next((state for state in reversed(self.states) if state and state != "D"), "D")
         return {
             "pid": self.pid,
-            "title": self.scene.masked(self.member.title)[:300],
+            "title": self.context.masked(self.member.title)[:300],
             "role": self.member.role,
             "rank": self.member.rank,
             "state": state,

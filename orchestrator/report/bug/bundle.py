@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.report.bug import issue
-from orchestrator.report.bug.evidence import SharedEvidence, files_in
+from orchestrator.report.bug.evidence import SharedFiles, files_in
 from orchestrator.report.bug.prompts import prompt_filter, shared
 from orchestrator.report.bug.scripts import write_scripts
 from orchestrator.report.bug.subject import Subject, choose_subject
 from orchestrator.report.markdown import findings
 from orchestrator.secrets import HIDDEN, scrub_code, secrets_in
 from orchestrator.spec import yamlwrite
-from orchestrator.store import case
 from orchestrator.store.archive import write_archive
-from orchestrator.store.files import read_json, write_json, write_text
+from orchestrator.store.files import write_json, write_text
 from orchestrator.store.originals import originals_of
+from orchestrator.store.records import REPRO, SENT, Environment, Load
 from orchestrator.store.redact import Known, Redactor
 from orchestrator.store.sent import read_requests
 
@@ -39,22 +39,22 @@ _OF_THE_FAILURE = (
 def write_bug_report(run: Path, cell: str | None, with_prompts: bool, out: Path | None) -> dict[str, Any]:
     """Write issue.md and repro.tar.gz. Returns the manifest, with their paths."""
     subject, out = choose_subject(run, cell), out or run / "report"
-    private = subject.case.own_prompts and not with_prompts
-    source = originals_of(subject.attempt) if with_prompts and subject.case.own_prompts else subject.attempt
+    private = subject.repro.own_prompts and not with_prompts
+    source = originals_of(subject.attempt) if with_prompts and subject.repro.own_prompts else subject.attempt
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".bundle-", dir=out) as scratch:
         manifest = _Bundle(subject, source, Path(scratch), private).write()
         write_archive(out / "repro.tar.gz", Path(scratch))
         write_text(out / "issue.md", Path(scratch, "issue.md").read_text(encoding="utf-8"))
-    return manifest | {"cell": subject.row["id"], "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
+    return manifest | {"cell": subject.row.id, "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
 
 
 class _Bundle:
     def __init__(self, subject: Subject, source: Path, folder: Path, private: bool) -> None:
         """`source` has the attempt's evidence, and `folder` becomes the bundle."""
         self.subject, self.folder, self.private = subject, folder, private
-        self.sent = source / case.FOLDER / case.SENT
-        self.evidence = SharedEvidence(source, subject.row["where"], private)
+        self.sent = source / REPRO / SENT
+        self.evidence = SharedFiles(source, subject.row.where, private)
         inputs = [path for path in files_in(subject.run, "inputs/**/*.yaml") if ".before-" not in path.name]
         self.inputs = {path.relative_to(subject.run): path.read_text(encoding="utf-8") for path in inputs}
         self.known = _known(subject)
@@ -62,12 +62,12 @@ class _Bundle:
         self.without_prompts = prompt_filter(source) if private else str
 
     def write(self) -> dict[str, Any]:
-        kept, redactor, folder = self.subject.case, self.redactor, self.folder
+        kept, redactor, folder = self.subject.repro, self.redactor, self.folder
         hidden = self._learn()
         self.evidence.write(folder / "evidence", redactor, self.without_prompts)
         for name, text in self.inputs.items():
             write_text(folder / name.parent / redactor.text(name.name), redactor.text(text))
-        for patch in files_in(self.subject.attempt, f"{case.FOLDER}/patches/*"):
+        for patch in files_in(self.subject.attempt, f"{REPRO}/patches/*"):
             (folder / "patches").mkdir(exist_ok=True)
             (folder / "patches" / patch.name).write_bytes(scrub_code(patch.read_bytes(), self.known.secrets))
         playbook, topology = redactor.data(kept.playbook), redactor.data(kept.topology)
@@ -75,7 +75,7 @@ class _Bundle:
         write_text(folder / "playbook.yaml", self._playbook(playbook, self._write_requests()))
         lock = redactor.data(self._lock())
         # A version of four numbers is no address.
-        write_json(folder / "lock.json", lock | {key: kept.lock[key] for key in ("packages",) if key in kept.lock})
+        write_json(folder / "lock.json", lock | kept.lock.model_dump(include={"packages"}, exclude_unset=True))
         manifest = redactor.data(self._manifest())
         manifest |= {"title": issue.title(manifest["failure"], playbook, topology), "redacted": self._replaced(hidden)}
         write_json(folder / "bundle.json", manifest)
@@ -85,8 +85,8 @@ class _Bundle:
 
     def _learn(self) -> int:
         """A first pass, since a secret may stand bare before its name is seen. Counts those that the run had hidden."""
-        kept, hidden = self.subject.case, 0
-        own = [*self.inputs.values(), json.dumps([kept.playbook, kept.before, kept.lock])]
+        kept, hidden = self.subject.repro, 0
+        own = [*self.inputs.values(), json.dumps([kept.playbook, kept.before, kept.lock.to_json()])]
         for text in chain(own, (text for _, text in self.evidence.texts())):
             self.redactor.learn(text)
             hidden += text.count(HIDDEN)
@@ -103,7 +103,7 @@ class _Bundle:
             return False
         with (self.folder / "requests.jsonl").open("w", encoding="utf-8") as file:
             for number, request in enumerate(read_requests(self.sent)):
-                safe = shared(request, number, self.redactor, self.subject.case.own_prompts, self.private)
+                safe = shared(request, number, self.redactor, self.subject.repro.own_prompts, self.private)
                 file.write(json.dumps(safe) + "\n")
         return True
 
@@ -111,49 +111,49 @@ class _Bundle:
         """The failure is the last cell. A soak makes new prompts in each round, so it goes by its seed."""
         own = {"bench.dataset-name": "recorded", "bench.dataset-path": "requests.jsonl"}
         cells = [
-            *self.redactor.data(self.subject.case.before),
+            *self.redactor.data(self.subject.repro.before),
             own if recorded and "duration" not in data["bench"] else {},
         ]
-        expect = {"when": cells[-1], "outcome": self.subject.row["outcome"]}
+        expect = {"when": cells[-1], "outcome": self.subject.row.outcome}
         whole = {"version": 1, "topology": "topology.yaml", **data, "matrix": {"include": cells}}
-        if (repeats := (self.subject.summary.get("findings") or {}).get("repeats", 1)) > 1:
-            whole["repeats"] = repeats
+        if (found := self.subject.summary.findings) and found.repeats > 1:
+            whole["repeats"] = found.repeats
         return yamlwrite.document(whole | {"expect": [expect] if cells[-1] or len(cells) == 1 else None})
 
-    def _lock(self) -> dict[str, Any]:
-        lock, attempt = self.subject.case.lock, self.subject.attempt
+    def _lock(self) -> dict[str, object]:
+        lock, attempt = self.subject.repro.lock, self.subject.attempt
         nodes = {}
-        for name, host in lock["nodes"].items():
-            inside = read_json(attempt / "nodes" / name / "environment.json") or {}
-            nodes[name] = host | {key: inside.get(key) for key in ("system", "python", "nccl")}
-        load, serve = read_json(attempt / "load.json") or {}, self.subject.case.playbook["serve"]
-        seeds = {"bench": load.get("settings", {}).get("seed"), "salt": load.get("salt"), "engine": serve.get("seed")}
-        return {"format": FORMAT, **lock, "nodes": nodes, "seeds": seeds}
+        for name, host in lock.nodes.items():
+            inside = Environment.read_if_whole(attempt / "nodes" / name) or Environment()
+            nodes[name] = host | {"system": inside.system, "python": inside.python, "nccl": inside.nccl}
+        load, serve = Load.read(attempt) or Load(), self.subject.repro.playbook["serve"]
+        seeds = {"bench": load.settings.get("seed"), "salt": load.salt, "engine": serve.get("seed")}
+        return {"format": FORMAT, **lock.to_json(), "nodes": nodes, "seeds": seeds}
 
-    def _manifest(self) -> dict[str, Any]:
+    def _manifest(self) -> dict[str, object]:
         subject, row = self.subject, self.subject.row
-        failure = {key: row[key] for key in _OF_THE_FAILURE}
-        failure |= {key: self.without_prompts(row[key] or "") for key in ("reason", "root_cause")}
-        failure["request"] = (row["metrics"].get("first_error") or {}).get("index")
-        failure["answered"] = row["metrics"].get("completed", 0)
-        notes = [*subject.case.notes, *self.evidence.notes]
+        failure = {key: getattr(row, key) for key in _OF_THE_FAILURE}
+        failure |= {key: self.without_prompts(failure[key] or "") for key in ("reason", "root_cause")}
+        failure["request"] = (row.metrics.get("first_error") or {}).get("index")
+        failure["answered"] = row.metrics.get("completed", 0)
+        notes = [*subject.repro.notes, *self.evidence.notes]
         if self.private:
             notes.append("The reporter's prompts and the answers to them are left out. Common words stand in for them.")
-        found = subject.summary.get("findings")
+        found = subject.summary.findings
         return {
             "format": FORMAT,
             "failure": failure,
-            "controls": [issue.control(one, row) for one in subject.summary["cells"] if one["outcome"] != "skipped"],
+            "controls": [issue.control(one, row) for one in subject.summary.cells if one.outcome != "skipped"],
             "findings": found and findings(found, most=20_000),
             "notes": notes,
         }
 
 
 def _known(subject: Subject) -> Known:
-    model = str(subject.case.playbook.get("model") or "")
+    model = str(subject.repro.playbook.get("model") or "")
     secrets = sorted(secrets_in(dict(os.environ)))
-    names = {kind: tuple(values) for kind, values in subject.case.identities.items()}
-    gpu = (subject.case.topology.get("gpus") or {}).get("model") or ""
-    products = (model.rstrip("/").rpartition("/")[2], gpu, *subject.case.lock.get("packages", ()))
+    names: dict[str, Any] = {kind: tuple(values) for kind, values in subject.repro.identities.items()}
+    gpu = str(gpus.get("model") or "") if isinstance(gpus := subject.repro.topology.get("gpus"), dict) else ""
+    products = (model.rstrip("/").rpartition("/")[2], gpu, *subject.repro.lock.packages)
     keep = (model,) if model and not model.startswith("/") else ()
     return Known(secrets=tuple(secrets), keep=keep, products=products, **names)

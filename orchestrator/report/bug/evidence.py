@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.store import case
 from orchestrator.store.originals import NOTICE, PROMPT_FILES
+from orchestrator.store.records import REPRO
 from orchestrator.store.redact import Redactor
 
 _HEAD_BYTES, _TAIL_BYTES, _AROUND_CAUSE = 4 << 20, 12 << 20, 500
@@ -23,7 +23,7 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
     return [path for path in found if path.is_file() and path.resolve() == real / path.relative_to(folder)]
 
 
-class SharedEvidence:
+class SharedFiles:
     def __init__(self, attempt: Path, where: str | None, private: bool) -> None:
         self._attempt, self._private = attempt, private
         cause = re.fullmatch(r"(.+):(\d+)", where or "")
@@ -33,7 +33,7 @@ class SharedEvidence:
 
     def _choose(self) -> Iterator[str]:
         names = [path.relative_to(self._attempt).as_posix() for path in files_in(self._attempt, "**/*")]
-        withheld = (f"{case.FOLDER}/", NOTICE, *PROMPT_FILES, *(("out/", "bench.log") if self._private else ()))
+        withheld = (f"{REPRO}/", NOTICE, *PROMPT_FILES, *(("out/", "bench.log") if self._private else ()))
         room, left_out = _TOTAL_BYTES, 0
         for number, name in enumerate(sorted(names, key=lambda name: ("/ray/" in name, name))):
             if name.startswith(withheld):

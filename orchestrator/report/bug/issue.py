@@ -11,6 +11,7 @@ from orchestrator.report import excerpts
 from orchestrator.report.bug.render import render
 from orchestrator.report.words import figure, plain
 from orchestrator.store.files import read_json
+from orchestrator.store.records import Commands, Environment, NodeCommands, Row
 
 MAX_CHARACTERS = 65_536
 """GitHub's limit for the text of an issue."""
@@ -37,9 +38,8 @@ def title(failure: dict[str, Any], playbook: dict[str, Any], topology: dict[str,
 def issue(folder: Path, manifest: dict[str, Any], playbook: dict[str, Any], topology: dict[str, Any]) -> str:
     """Each part gets less room until the whole fits. The bundle has all of it."""
     evidence, failure = folder / "evidence", manifest["failure"]
-    environments = {
-        path.parent.name: read_json(path) or {} for path in sorted(evidence.glob("nodes/*/environment.json"))
-    }
+    nodes = [path.parent for path in sorted(evidence.glob("nodes/*/environment.json"))]
+    environments = {node.name: Environment.read_if_whole(node) or Environment() for node in nodes}
     logs = excerpts.logs(evidence, failure["where"], failed=True)
     values = {
         **manifest,
@@ -47,7 +47,7 @@ def issue(folder: Path, manifest: dict[str, Any], playbook: dict[str, Any], topo
         "topology": topology,
         "lock": read_json(folder / "lock.json"),
         "environments": list(_environments(environments)),
-        "commands": list(_commands((read_json(evidence / "commands.json") or {}).get("nodes", []))),
+        "commands": list(_commands((Commands.read(evidence) or Commands()).nodes)),
         "load": _load(playbook["bench"]),
         "logs": [log for log in logs if "cause" in log] or [log for log in logs if log["lines"]][:2],
         "stacks": excerpts.stacks(evidence) if failure["outcome"] == "hang" or failure["odd_ranks"] else "",
@@ -58,38 +58,36 @@ def issue(folder: Path, manifest: dict[str, Any], playbook: dict[str, Any], topo
     return text
 
 
-def control(row: dict[str, Any], subject: dict[str, Any]) -> dict[str, Any]:
+def control(row: Row, subject: Row) -> dict[str, object]:
     """A line of the control matrix."""
-    metrics, rate = row["metrics"], figure(row, "output_throughput")
-    alike = row["signature"] == subject["signature"]
-    kind = " (this report)" if row["id"] == subject["id"] else " (same cause)" if alike else " (another cause)"
+    metrics, rate = row.metrics, figure(row, "output_throughput")
+    alike = row.signature == subject.signature
+    kind = " (this report)" if row.id == subject.id else " (same cause)" if alike else " (another cause)"
     return {
-        "settings": row["axes"],
-        "outcome": row["outcome"] + (kind if row["signature"] else ""),
-        "requests": f"{metrics['completed']}/{metrics['num_prompts']}" if metrics else "",
+        "settings": row.axes,
+        "outcome": row.outcome + (kind if row.signature else ""),
+        "requests": f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "",
         "output_throughput": "" if rate is None else f"{rate:.1f}",
     }
 
 
-def _environments(found: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _environments(found: dict[str, Environment]) -> Iterator[tuple[str, str]]:
     """The first node's whole, and of the others what differs from it."""
     first: list[str] = []
     for node, one in found.items():
-        lines = (one.get("collect_env") or f"Not collected: {one.get('missing')}").splitlines()
+        lines = (one.collect_env or f"Not collected: {one.missing}").splitlines()
         own = [line for line in lines if line not in first]
         yield (f"{node}, where it differs" if first else node), "\n".join(own if first else lines) or "Nothing differs."
-        first = first or (lines if "collect_env" in one else [])
+        first = first or (lines if one.collect_env else [])
 
 
-def _commands(nodes: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _commands(nodes: list[NodeCommands]) -> Iterator[tuple[str, str]]:
     for node in nodes:
-        env = {
-            name: value for name, value in node["env"].items() if node is nodes[0] or nodes[0]["env"].get(name) != value
-        }
-        lines = [] if node is nodes[0] else [f"# The environment of {nodes[0]['name']}, with:"]
+        env = {name: value for name, value in node.env.items() if node is nodes[0] or nodes[0].env.get(name) != value}
+        lines = [] if node is nodes[0] else [f"# The environment of {nodes[0].name}, with:"]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
-        lines += [shlex.join(node["ray"]) + " &"] if node["ray"] else []
-        yield node["name"], "\n".join(lines + ([shlex.join(node["serve"])] if node["serve"] else []))
+        lines += [shlex.join(node.ray) + " &"] if node.ray else []
+        yield node.name, "\n".join(lines + ([shlex.join(node.serve)] if node.serve else []))
 
 
 def _load(bench: dict[str, Any]) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from orchestrator.store import case, sent
+from orchestrator.store import sent
 from orchestrator.store.originals import NOTICE
 from orchestrator.store.publish import learn
+from orchestrator.store.records import REPRO, SENT
 from orchestrator.store.redact import Redactor
 from orchestrator.store.sensitive.quotes import Quotes
 
@@ -24,7 +25,7 @@ def prompt_filter(attempt: Path) -> Callable[[str], str]:
     if (attempt / NOTICE).exists():
         return str
     quotes = Quotes()
-    for request in sent.read_requests(attempt / case.FOLDER / case.SENT):
+    for request in sent.read_requests(attempt / REPRO / SENT):
         quotes.add(sent.prompt_of(request))
     if (attempt / "requests.jsonl").is_file():
         learn(quotes, attempt / "requests.jsonl")

@@ -25,7 +25,7 @@ def write_scripts(folder: Path, manifest: dict[str, Any]) -> None:
     cells = plan_cells(load_playbook(str(folder / "playbook.yaml"), published=True))
     cell, scripts = cells[-1], folder / "scripts"
     sites = _sites(cell)
-    plans = plan_server(cell, sites)
+    plan = plan_server(cell, sites)
     head = sites[cell.topology.head]
     host, port = endpoint(cell, head)
     shared = {"nodes": list(cell.topology.nodes), "cell": cell, "docker": cell.topology.runtime == "docker"}
@@ -35,10 +35,18 @@ def write_scripts(folder: Path, manifest: dict[str, Any]) -> None:
         "send.py": render("send.py"),
         "run.sh": render("run.sh", port=port, cause=manifest["failure"]["root_cause"], **shared),
     }
-    for number, plan in enumerate(plans, 1):
-        env = {name: shell_word(value) for name, value in plan.env.items()}
-        commands = {"ray": plan.ray and shell_line(plan.ray), "serve": plan.serve and shell_line(plan.serve)}
-        values = {"number": number, "name": plan.name, "env": env, "ray_port": head.ports["ray"], **commands}
+    for number, node in enumerate(plan.nodes, 1):
+        env = {name: shell_word(value) for name, value in node.env.items()}
+        files = {shell_word(path): shlex.quote(text) for path, text in node.files.items()}
+        commands = {role: shell_line(plan.argv(node.name, role) or []) for role in ("ray", "serve")}
+        values = {
+            "number": number,
+            "name": node.name,
+            "env": env,
+            "files": files,
+            "ray_port": head.ports["ray"],
+            **commands,
+        }
         texts[f"node-{number}.sh"] = render("node.sh", **values, **shared)
     if shared["docker"]:
         texts["container.sh"] = render("container.sh", models=model_paths(cell), **shared)

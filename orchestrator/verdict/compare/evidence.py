@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.errors import BedError, InputError
-from orchestrator.spec import stored_shapes as shapes
-from orchestrator.spec.stored import NewerFormatError, check_folder
-from orchestrator.spec.stored_gaps import gaps_in_row
+from orchestrator.store.check import check_folder
 from orchestrator.store.files import read_json
-
-Row = dict[str, Any]
+from orchestrator.store.gaps import gaps_in_row
+from orchestrator.store.records import NewerFormatError, Row, Summary
 
 
 @dataclass(frozen=True)
 class Repeats:
-    benches: list[Row] = field(default_factory=list)
+    benches: list[dict[str, Any]] = field(default_factory=list)
     """One for each repeat of a cell that passed."""
     damage: list[str] = field(default_factory=list)
 
 
-def check_run(path: Path) -> dict[str, Any]:
+def check_run(path: Path) -> Summary:
     """Return the summary of the run in that folder. A damaged run is a BedError, and any other folder bad input."""
     was_a_run = (path / "lock.json").exists() or (path / "cells").is_dir()
     try:
@@ -31,7 +29,7 @@ def check_run(path: Path) -> dict[str, Any]:
         if was_a_run and not isinstance(error, NewerFormatError):
             raise BedError(error.problems) from None
         raise
-    if isinstance(summary := read_json(path / "summary.json"), dict):
+    if summary := Summary.read(path):
         return summary
     if was_a_run:
         raise BedError(f"{path / 'summary.json'}: is missing. Restore it from the original run, or run again.")
@@ -39,15 +37,15 @@ def check_run(path: Path) -> dict[str, Any]:
 
 
 def repeats_of(run: Path, row: Row, metrics: Iterable[str]) -> Repeats:
-    folders = row.get("folders") or list(filter(None, [row.get("folder")]))
+    folders = row.folders or list(filter(None, [row.folder]))
     # A baseline may be kept as its summary, lock and figures alone. An attempt that has more must be whole.
-    gaps = gaps_in_row(run, shapes.Row.model_validate(row))
+    gaps = gaps_in_row(run, row)
     found = Repeats(damage=[fact for attempt, fact in gaps if _has_more_than_figures(attempt)])
-    if row["outcome"] != "pass":
+    if row.outcome != "pass":
         return found
-    if len(folders) < (planned := row.get("repeats", 1)):
+    if len(folders) < (planned := row.repeats):
         found.damage.append(f"{run / 'summary.json'}: lists {len(folders)} of {planned} repeats")
-    measured = [key for key in metrics if _is_figure((row.get("metrics") or {}).get(key))]
+    measured = [key for key in metrics if _is_figure(row.metrics.get(key))]
     for path in (run / folder / "bench.json" for folder in folders):
         if not isinstance(bench := read_json(path), dict):
             found.damage.append(f"{path}: is {'cut short or is not JSON' if path.exists() else 'missing'}")
@@ -55,7 +53,7 @@ def repeats_of(run: Path, row: Row, metrics: Iterable[str]) -> Repeats:
             found.damage.append(f"{path}: is of a bench that did not finish")
         elif lacking := [key for key in measured if not _is_figure(bench.get(key))]:
             found.damage.append(f"{path}: has no figure for {', '.join(lacking)}")
-        elif bench.get("output_throughput") == 0 != (row.get("metrics") or {}).get("output_throughput", 0):
+        elif bench.get("output_throughput") == 0 != row.metrics.get("output_throughput", 0):
             found.damage.append(f"{path}: has a throughput of 0")
         else:
             found.benches.append(bench)

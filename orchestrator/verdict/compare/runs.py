@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.store.files import read_json
+from orchestrator.store.records import Row, Summary
 from orchestrator.verdict.compare.change import Change, change_of
 from orchestrator.verdict.compare.environment import differences
-from orchestrator.verdict.compare.evidence import Row, check_run, repeats_of
+from orchestrator.verdict.compare.evidence import check_run, repeats_of
 from orchestrator.verdict.compare.result import REGRESSIONS, CellChange, Comparison, State
 from orchestrator.verdict.compare.thresholds import DEFAULTS, parse_thresholds
 
@@ -29,17 +30,17 @@ _NOTES = {
 }
 
 
-def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: dict[str, Any] | None = None) -> Comparison:
+def compare_runs(a: Path, b: Path, thresholds: Sequence[str] = (), summary: Summary | None = None) -> Comparison:
     """How B differs from the baseline A. `summary` stands in for B's summary.json."""
     limits = parse_thresholds(thresholds)
-    old = {row["id"]: row for row in check_run(a)["cells"]}
-    new = {row["id"]: row for row in (summary or check_run(b))["cells"]}
+    old = {row.id: row for row in check_run(a).cells}
+    new = {row.id: row for row in (summary or check_run(b)).cells}
     common = {name: (repeats_of(a, old[name], limits), repeats_of(b, new[name], limits)) for name in new if name in old}
     damage = {name: facts for name, (first, second) in common.items() if (facts := first.damage + second.damage)}
     samples = {
         name: samples_of(first.benches, second.benches, list(limits))
         for name, (first, second) in common.items()
-        if old[name]["outcome"] == new[name]["outcome"] == "pass" and name not in damage
+        if old[name].outcome == new[name].outcome == "pass" and name not in damage
     }
     family = sum(min(map(len, pair)) > 1 for one in samples.values() for pair in one.values())
     cells = []
@@ -74,11 +75,11 @@ def _without_speed(name: str, a: Row | None, b: Row | None, damage: list[str] | 
     state, detail = _by_outcome(a, b)
     if damage and state not in REGRESSIONS:  # The summaries alone show a new failure.
         state, detail = "inconclusive", "its evidence is damaged"
-    return CellChange(name, state, a["outcome"] if a else None, b["outcome"] if b else None, detail)
+    return CellChange(name, state, a.outcome if a else None, b.outcome if b else None, detail)
 
 
-def samples_of(a: list[Row], b: list[Row], metrics: list[str]) -> Samples:
-    def values(benches: list[Row], key: str) -> list[float]:
+def samples_of(a: list[dict[str, Any]], b: list[dict[str, Any]], metrics: list[str]) -> Samples:
+    def values(benches: list[dict[str, Any]], key: str) -> list[float]:
         found = [value for bench in benches if isinstance(value := bench.get(key), int | float)]
         # A latency of 0 was not measured. A goodput of 0 was, and needs a logarithm.
         least = 1e-6 if key == "request_goodput" else 0
@@ -94,39 +95,39 @@ def _by_speed(a: Row, b: Row, changes: list[Change]) -> CellChange:
     loads = [
         f"{key} {old} -> {new}"
         for key in ("num_prompts", "max_concurrency", "request_rate", "model_id")
-        if (old := (a.get("metrics") or {}).get(key)) != (new := (b.get("metrics") or {}).get(key))
+        if (old := a.metrics.get(key)) != (new := b.metrics.get(key))
     ]
     detail = f"the loads differ: {', '.join(loads)}" if loads else ""
-    return CellChange(b["id"], state, "pass", "pass", detail if changes else "no metric in both runs", changes)
+    return CellChange(b.id, state, "pass", "pass", detail if changes else "no metric in both runs", changes)
 
 
 def _by_outcome(a: Row | None, b: Row | None) -> tuple[State, str]:
     if b is None:
         return "only_in_a", ""
     if a is None:
-        if b["outcome"] == "inconclusive" or (b["outcome"] == "skipped" and not _does_not_fit(b)):
+        if b.outcome == "inconclusive" or (b.outcome == "skipped" and not _does_not_fit(b)):
             return "inconclusive", f"only in B: {_words(b)}"
-        if b["outcome"] not in ("pass", "skipped") and b.get("unmet"):
+        if b.outcome not in ("pass", "skipped") and b.unmet:
             return "new_failure", f"only in B: {_words(b)}"
-        return "only_in_b", b["outcome"]
+        return "only_in_b", b.outcome
     if _does_not_fit(a) and _does_not_fit(b):
-        return "skipped", b.get("reason") or ""
-    if open_sides := [f"{side}: {_words(row)}" for side, row in (("A", a), ("B", b)) if row["outcome"] in _NO_VERDICT]:
+        return "skipped", b.reason
+    if open_sides := [f"{side}: {_words(row)}" for side, row in (("A", a), ("B", b)) if row.outcome in _NO_VERDICT]:
         return "inconclusive", "; ".join(open_sides)
-    if a["outcome"] == "pass" != b["outcome"]:
+    if a.outcome == "pass" != b.outcome:
         return "new_failure", _words(b)
-    if b["outcome"] == "pass":
+    if b.outcome == "pass":
         return "fixed", f"was {_words(a)}"
-    if (a["outcome"], a.get("signature")) == (b["outcome"], b.get("signature")):
+    if (a.outcome, a.signature) == (b.outcome, b.signature):
         return "still_failing", _words(b)
     return "fails_differently", f"was {_words(a)}; now {_words(b)}"
 
 
 def _does_not_fit(row: Row) -> bool:
     """Skipped by the plan, and not because the run ended first."""
-    return row["outcome"] == "skipped" and not row.get("unmet") and not str(row.get("reason")).startswith("not run")
+    return row.outcome == "skipped" and not row.unmet and not row.reason.startswith("not run")
 
 
 def _words(row: Row) -> str:
-    cause = " ".join((row.get("root_cause") or row.get("reason") or "").split())[:300]
-    return f"{row['outcome']} ({cause})" if cause else str(row["outcome"])
+    cause = " ".join((row.root_cause or row.reason or "").split())[:300]
+    return f"{row.outcome} ({cause})" if cause else row.outcome

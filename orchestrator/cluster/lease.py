@@ -1,0 +1,92 @@
+"""Take hold of a cluster that `up` left running, and hand it back."""
+
+import time
+from dataclasses import asdict
+
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.contents import changed
+from orchestrator.cluster.deploy import configure
+from orchestrator.cluster.find import FoundCluster
+from orchestrator.cluster.prepared import Prepared
+from orchestrator.errors import BedError, OrchestratorError
+from orchestrator.node.protocol import VERSION, Handover, ServerRecord
+from orchestrator.plan.cells import Cell, digest
+from orchestrator.plan.commands import plan_cluster
+from orchestrator.plan.secrets import secret_env
+from orchestrator.plan.sites import Site
+
+
+def handover_of(cluster: Cluster, server: ServerRecord | None) -> Handover:
+    sites = {name: asdict(site) for name, site in cluster.sites.items()}
+    return Handover(sites=sites, launcher=cluster.topology.launcher, server=server)
+
+
+def loaded_by(prepared: Prepared, cell: Cell) -> Handover:
+    """Return the part of a handover that says what the cell's server loads from the hosts."""
+    files = prepared.contents([cell])[cell.id].server
+    return Handover(files=files, packages=digest(prepared.software.lock.get("packages")))
+
+
+def outdated(handover: Handover, prepared: Prepared, cell: Cell) -> list[str]:
+    """Return what has changed on the hosts since the handover's server started."""
+    now = loaded_by(prepared, cell)
+    return changed(handover["files"], now["files"]) + ["the installed packages"] * (
+        handover["packages"] != now["packages"]
+    )
+
+
+def check_usable(found: FoundCluster, name: str) -> None:
+    if found.protocol != VERSION:
+        raise BedError(f"{name} was started by another release of orchestrator. Run `down`, then `up`.")
+    problems = [f"{node} is not running" for node in found.record["description"]["nodes"] if node not in found.hellos]
+    problems += [
+        f"on {node}, `{job}` has ended"
+        for node, hello in found.hellos.items()
+        for job, state in hello["jobs"].items()
+        if state["exit"] is not None and not hello["held_by"]
+    ]
+    if failed := found.handover.get("failed"):
+        problems.append(f"it was kept after {failed} failed")
+    if problems:
+        raise BedError(f"{name} is only partly up: {'; '.join(problems)}. Read its `logs`, then run `down`.")
+
+
+def lease(cluster: Cluster, found: FoundCluster, patience: float, wait: bool) -> None:
+    """Hold the nodes that were found in the name of the cluster's holder. The head is first, and settles any race."""
+    topology, cluster.leased = cluster.topology, True
+    check_usable(found, topology.name)
+    for name in topology.nodes:
+        node, said = found.nodes[name], False
+        node.link.patience = patience
+        while (other := (hello := node.supervisor.hold(cluster.holder))["held_by"]) and other["id"] != cluster.id:
+            busy = f"{topology.name} is in use by {other['owner']} since {other['since']}."
+            if not wait and name == topology.head:
+                raise BedError(f"{busy} Pass --wait to queue for it.")
+            if not said:
+                cluster.progress.say(f"waiting: {busy}")
+            said = True
+            time.sleep(0.5)
+        cluster.handover = hello["handover"]
+        cluster.sites = {name: Site(**site) for name, site in cluster.handover["sites"].items()}
+        cluster.nodes[name] = node
+    cluster.renew_leases()
+    stale = ["bench"] if cluster.handover["server"] else ["bench", "serve"]  # From a controller that was killed.
+    cluster.each(lambda node: node.supervisor.stop(stale, grace=1))
+
+
+def hand_back(cluster: Cluster, grace: float) -> list[str]:
+    """Leave a leased cluster as `up` left it, and return the problems."""
+    problems, handover = [], cluster.handover
+    try:
+        cluster.each(lambda node: node.supervisor.watch(None))
+        cluster.each(lambda node: node.supervisor.stop(["bench"] if handover["server"] else ["bench", "serve"], grace))
+        if not handover["server"] and len(cluster.nodes) == len(cluster.sites):
+            bare = cluster.topology.model_copy(update={"launcher": handover["launcher"]})
+            configure(cluster, plan_cluster(bare, cluster.sites), secret_env(bare))
+    except OrchestratorError as error:
+        problems += error.problems
+    try:
+        cluster.leave_up(handover)
+    except OrchestratorError as error:
+        problems += error.problems
+    return problems

@@ -1,0 +1,1 @@
+"""The commands that act on a cluster without running cells: up, down, status, logs, exec, build and discover."""

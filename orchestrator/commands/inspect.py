@@ -1,0 +1,129 @@
+"""`status`, `logs` and `exec`: look into a cluster without holding it."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from orchestrator.cluster import ray
+from orchestrator.cluster.find import FoundCluster, every_node, greet, recorded_nodes
+from orchestrator.cluster.node import Node
+from orchestrator.cluster.origin import Origin, origin_of
+from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.link import SupervisorGoneError
+from orchestrator.hosts.pool import Pool
+from orchestrator.node.protocol import JobState
+from orchestrator.spec.model import suggest
+from orchestrator.spec.topology import Topology
+
+_LOGS = ["jobs/ray-*.log", "jobs/serve-*.log", "ray/session_2*/logs/worker-*"]
+
+
+def status(pool: Pool, topology: Topology) -> dict[str, Any]:
+    reached = pool.reach(topology)
+    clusters, others = _ours_and_others(every_node(reached.values, topology)[0], topology)
+    found = clusters[0] if clusters else FoundCluster("")
+    handover = found.handover
+    nodes = []
+    for name in topology.nodes:
+        hello, error = found.hellos.get(name), reached.errors.get(name) or found.silent.get(name)
+        if name in found.nodes and found.nodes[name].lost:
+            error = BedError(_lost(name))
+        jobs = {job: _job_state(state) for job, state in hello["jobs"].items()} if hello else {}
+        nodes.append(
+            {
+                "name": name,
+                "state": "up" if hello else "unreachable" if error else "down",
+                "address": handover.get("sites", {}).get(name, {}).get("address"),
+                "jobs": jobs,
+                "problem": error and str(error),
+            }
+        )
+    runs_ray = topology.head in found.hellos and "ray" in found.hellos[topology.head]["jobs"]
+    counted = ray.state(found.nodes[topology.head]) if runs_ray else None
+    server = handover.get("server")
+    return {
+        "topology": topology.name,
+        "nodes": nodes,
+        "ray": counted or {"alive": 0},
+        "server": server and {"url": f"http://{server['host']}:{server['port']}", "model": server["model"]},
+        "clusters": [one.as_json() for one in clusters],
+        "others": [one.as_json() for one in others],
+    }
+
+
+def _ours_and_others(nodes: list[Node], topology: Topology) -> tuple[list[FoundCluster], list[FoundCluster]]:
+    me, clusters = origin_of(topology), greet(nodes)
+    return [one for one in clusters if me.owns(one.origin)], [one for one in clusters if not me.owns(one.origin)]
+
+
+def _lost(name: str) -> str:
+    return f"{name} is running, but its folder under ORCHESTRATOR_HOME was deleted. End it with `orchestrator down`."
+
+
+def _job_state(job: JobState) -> str:
+    return "running" if job["exit"] is None else f"ended with status {job['exit']}"
+
+
+def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]:
+    """Return the nodes of the topology's most relevant cluster, or the one named."""
+    if name and name not in topology.nodes:
+        raise InputError(f"--node: {topology.name} has no node `{name}`. {suggest(name, topology.nodes)}")
+    reached = pool.reach(topology)
+    if name in reached.errors or not reached.values:
+        reached.unwrap()
+    clusters, others = _ours_and_others(recorded_nodes(reached.values), topology)
+    wanted = [name] if name else list(topology.nodes)
+    nodes = [clusters[0].nodes[one] for one in wanted if one in clusters[0].nodes] if clusters else []
+    if not nodes:
+        me = origin_of(topology)
+        if any(node.lost and me.owns(Origin.of(node.record)) for node in every_node(reached.values, topology)[0]):
+            raise BedError(_lost(name or topology.name))
+        theirs = [f"Another cluster of that name was {one.describe()}." for one in others]
+        raise BedError([f"{name or topology.name} is not up. Start it with `orchestrator up`.", *theirs])
+    return nodes
+
+
+def read_logs(nodes: list[Node], follow: bool, emit: Callable[[str, bytes], object]) -> None:
+    """Give `emit` each node's lines. A node whose supervisor has ended still has its logs."""
+    readers = {node: _LogReader(node) for node in nodes}
+    while readers:
+        for node, reader in list(readers.items()):
+            for line in reader.lines(final=not follow):
+                emit(node.name, line)
+            if reader.ended or not follow:
+                del readers[node]
+        if readers:
+            time.sleep(0.25)
+
+
+class _LogReader:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.ended = False
+        node.link.patience = 30
+        self._offsets: dict[str, int] = {}
+        self._unfinished: dict[str, bytes] = {}
+
+    def lines(self, final: bool) -> Iterator[bytes]:
+        try:
+            for pieces, _ in self.node.supervisor.read(_LOGS, self._offsets, final):
+                for path, end, data in pieces:
+                    self._offsets[path] = end
+                    *whole, self._unfinished[path] = (self._unfinished.get(path, b"") + data).split(b"\n")
+                    yield from whole
+        except SupervisorGoneError:
+            self.ended = True
+            yield from () if self._offsets else self._left_behind()
+        if final or self.ended:
+            yield from filter(None, self._unfinished.values())
+
+    def _left_behind(self) -> Iterator[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            self.node.folder.save_logs(Path(folder))
+            for path in sorted(Path(folder).rglob("*")):
+                if any(fnmatch(str(path.relative_to(folder)), pattern) for pattern in (*_LOGS, "supervisor.log")):
+                    with path.open("rb") as file:
+                        yield from (line.rstrip(b"\n") for line in file)

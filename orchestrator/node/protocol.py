@@ -1,0 +1,142 @@
+"""The messages between a controller and a supervisor. Both ends import them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+VERSION = 2
+"""A controller holds only nodes of its own version. `hello`, `fetch`, `run` and `shutdown` work with every version."""
+
+JobKind = Literal["ray", "engine", "tool"]
+
+
+class Holder(TypedDict):
+    """The controller that is using a node. If it stays silent for `lease` seconds, the node frees itself."""
+
+    id: str
+    lease: float
+    owner: str
+    since: str
+    origin: dict[str, str]
+    run: str | None
+    """A resumed run takes its nodes back without waiting for the lease."""
+
+
+class NodeRecord(TypedDict, total=False):
+    """The contents of node.json. A node whose folder was deleted has only the keys of its label."""
+
+    format: int
+    cluster: str
+    topology: str
+    node: str
+    kind: str
+    runtime: str
+    guarded: bool
+    python: str
+    owner: str
+    since: str
+    holder: Holder
+    origin: dict[str, str]
+    destinations: dict[str, str | None]
+    ray_temp: str
+    software: str
+    uses: list[str | None]
+    model_paths: list[str]
+    description: dict[str, Any]
+
+
+class Claimant(TypedDict, total=False):
+    """Who holds a GPU. It is empty if the holder's supervisor does not answer."""
+
+    owner: str
+    topology: str
+    since: str
+
+
+class ServerRecord(TypedDict):
+    key: str
+    log: str
+    host: str
+    """Where the head reaches it."""
+    port: int
+    model: str | None
+    nodes: list[str]
+    """The nodes that run a command of their own."""
+
+
+class Handover(TypedDict, total=False):
+    """What the next controller needs to use a cluster that stays up, and to tell whether it is the one it wants."""
+
+    sites: dict[str, Any]
+    launcher: str
+    server: ServerRecord | None
+    serving: Any
+    files: dict[str, str]
+    packages: str
+    failed: str
+    """The cell after whose failure the cluster was kept."""
+
+
+class JobState(TypedDict):
+    kind: JobKind
+    argv: list[str]
+    log: str
+    key: str
+    """The controller's digest of all that the job was started with."""
+    pid: int
+    exit: int | None
+    ready: bool
+    stopped: bool
+    intruder: str | None
+
+
+class Activity(TypedDict, total=False):
+    """The seconds since each sign of life, and the names of the server's processes that have ended or are stopped."""
+
+    work: float | None
+    work_kind: str
+    busy: float | None
+    spinning: float | None
+    gpus: bool
+    lost: list[str]
+    departed: list[str]
+    stopped: list[str]
+
+
+class Poll(TypedDict):
+    version: int
+    """This counts the changes to the jobs."""
+    jobs: dict[str, JobState]
+    documents: dict[str, Any]
+    unfit: str | None
+    activity: Activity
+
+
+class Hello(Poll):
+    protocol: int
+    visible_gpus: str | None
+    kept: bool
+    held_by: Holder | None
+    silent_s: float
+    attached: bool
+    handover: Handover
+
+
+class Captured(TypedDict):
+    format: int
+    items: dict[str, str | None]
+    """Each item is None, or the reason why it is missing."""
+    oom_kills: int | None
+
+
+class Victim(TypedDict):
+    pid: int
+    title: str
+
+
+class RayState(TypedDict):
+    version: str
+    alive: int
+    addresses: list[str]
+    gpus: int
+    free_gpus: int

@@ -1,0 +1,96 @@
+"""Open a run: its folder, its ledger and its budget."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.cluster.prepared import Prepared, prepare
+from orchestrator.doctor.gate import QuickChecks
+from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.facts import describe_host
+from orchestrator.hosts.pool import Pool
+from orchestrator.plan.cells import Cell
+from orchestrator.progress import Progress
+from orchestrator.run.ledger import Ledger
+from orchestrator.run.options import Options
+from orchestrator.run.repro import ReproWriter
+from orchestrator.run.resume import remove_leftovers
+from orchestrator.run.withhold import has_own_prompts
+from orchestrator.spec.playbook import Playbook
+from orchestrator.store.run import RunFolder
+from orchestrator.verdict.judge import Verdict
+from orchestrator.verdict.logs import Rules
+
+
+@dataclass(frozen=True)
+class Run:
+    pool: Pool
+    playbook: Playbook
+    options: Options
+    rules: Rules
+    progress: Progress
+    folder: RunFolder
+    ledger: Ledger
+    repros: ReproWriter
+    deadline: float | None
+
+    def say(self, text: str) -> None:
+        self.progress.say(self.folder.hide(text))
+
+    def should_stop(self) -> bool:
+        if self.deadline and time.monotonic() >= self.deadline:
+            self.ledger.stop("the time budget ran out")
+        return self.ledger.stopped is not None
+
+    def prepare(self, cells: list[Cell]) -> Prepared:
+        """Make the hosts ready for the cells of one cluster, and add what they hold to the lock."""
+        topology, folder = cells[0].topology, self.folder
+        hosts = self.pool.reach(topology, hardware=True).unwrap()
+        folder.has_own_prompts |= any(map(has_own_prompts, cells))
+        if folder.resumed:
+            remove_leftovers(folder, hosts, cells[0].settings.timeouts.stop, self.progress)
+        gate = QuickChecks.of_cells(self.playbook, cells, self.options.waived, self.progress, folder.event)
+        prepared = prepare(hosts, topology, cells, gate, self.progress)
+        machines = {name: describe_host(host.facts) for name, host in hosts.items()}
+        folder.lock_cluster(
+            cells[0].cluster_key, {"topology": topology.name, "nodes": machines, **prepared.software.lock}
+        )
+        return prepared
+
+    def record(self, cell: Cell, attempt: Path) -> Verdict:
+        """Judge an attempt, add it to the ledger and announce it."""
+        verdict = self.ledger.record(cell, attempt)
+        repeat = f" ({self.ledger.tried(cell)} of {cell.settings.repeats})" if cell.settings.repeats > 1 else ""
+        self.say(f"{cell.id}{repeat}: {': '.join(filter(None, [verdict.outcome, verdict.reason]))}")
+        return verdict
+
+    @contextmanager
+    def noting_failures(self) -> Iterator[None]:
+        """Turn an interrupt or a failure that ends the block into a part of the result."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.ledger.interrupted = True
+        except OSError as error:
+            self.ledger.problems.append(f"{error.filename or self.folder.path}: {error.strerror}. Check the disk.")
+        except (BedError, InputError) as error:
+            if isinstance(error, InputError) and self.folder.discard_if_unused():
+                raise
+            self.ledger.problems += error.problems
+
+
+@contextmanager
+def open_run(
+    pool: Pool,
+    playbook: Playbook,
+    secrets: Iterable[str],
+    options: Options,
+    rules: Rules,
+    progress: Progress,
+    kind: str = "matrix",
+) -> Iterator[Run]:
+    with closing(RunFolder.open(options.out, playbook, secrets, options.resume, options.sets, kind)) as folder:
+        ledger, deadline = Ledger(folder, playbook.name, rules), options.budget and time.monotonic() + options.budget
+        yield Run(pool, playbook, options, rules, progress, folder, ledger, ReproWriter(), deadline)

@@ -1,0 +1,65 @@
+"""Keep the state of a failed server on every node, before anything is stopped."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator.cluster import ray
+from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.node import Node
+from orchestrator.errors import BedError
+from orchestrator.node.protocol import ServerRecord
+from orchestrator.serving.logs import LogCopier
+from orchestrator.serving.monitor import Snapshot
+from orchestrator.store.files import write_json, write_text
+from orchestrator.store.records import Ending, Exit
+
+
+def capture(cluster: Cluster, logs: LogCopier, server: ServerRecord | None, folder: Path, limit: float) -> list[str]:
+    """Return the problems of the nodes that are unfit or could not be asked. What one lacks is in capture.json."""
+    cluster.progress.status("capturing every node")
+
+    def capture_on(node: Node) -> None:
+        node.supervisor.capture(f"{logs.on_node}/node", limit)
+        polled = node.supervisor.poll()
+        if node is cluster.head and server:
+            status, text = node.supervisor.get(server["host"], server["port"], "/metrics", limit=2)
+            write_text(
+                folder / "metrics.txt", text if status == 200 else f"# missing: /metrics gave {status or text}\n"
+            )
+            if "ray" in polled["jobs"]:
+                state = ray.state(node, limit) or {"missing": f"Ray did not answer within {limit:g} s"}
+                write_json(folder / "ray-state.json", state)
+        logs.catch_up(node)  # A failure whose last lines are lost would get the wrong cause.
+        Snapshot({node.name: polled}).check_fit()
+
+    return cluster.attempt(capture_on).problems
+
+
+def take_stacks(cluster: Cluster, logs: LogCopier, attempt: Path, name: str, limit: float) -> bool:
+    """Write the stacks of a server that may be healthy to the folder `name`, and return whether there are any."""
+
+    def take_on(node: Node) -> None:
+        node.supervisor.capture(f"{logs.on_node}/{name}", limit, gently=True)
+        logs.catch_up(node)
+
+    cluster.each(take_on)
+    return fold_stacks(attempt / name)
+
+
+def fold_stacks(folder: Path) -> bool:
+    """Write stacks.txt from the nodes' dumps in the folder, and return whether there are any."""
+    from orchestrator.verdict.stacks import fold  # An `up` that succeeds has no use for it.
+
+    if text := fold(folder).text():
+        write_text(folder / "stacks.txt", text)
+    return bool(text)
+
+
+def killed_for_memory(cluster: Cluster, since: float) -> Ending | None:
+    """Return the ending if the kernel has ended whole nodes for their memory, which is the engine's doing."""
+    exits = []
+    for node in cluster.nodes.values():
+        with suppress(BedError):
+            if node.link.gone and node.runtime.was_oom_killed(since):
+                exits.append(Exit(node=node.name, job="the container", status=None, oom=True))
+    return Ending(kind="exit", exits=exits) if exits else None

@@ -1,0 +1,402 @@
+"""One model for each JSON file of a run folder, used both to write it and to read it."""
+
+import json
+import stat
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_core import ErrorDetails
+
+from orchestrator.errors import InputError
+from orchestrator.spec.model import brief
+from orchestrator.spec.settings import Outcome
+from orchestrator.store.files import write_json
+
+FORMAT = 1
+MAX_BYTES = 128 << 20
+RESTORE = "Restore it from the original run, or run again."
+REPRO = "repro"
+SENT = "sent.jsonl"
+"""This file of the `repro` folder has the requests, as the load generator planned to send them."""
+
+_NAME = r"[^/.\x00][^/\x00]*"
+Name = Annotated[str, Field(pattern=f"^{_NAME}$")]
+AttemptFolder = Annotated[str, Field(pattern=f"^cells/{_NAME}/[0-9]+$")]
+
+
+class NotJsonError(InputError):
+    pass
+
+
+class NewerFormatError(InputError):
+    """The file is whole, but a later release wrote it."""
+
+
+class Part(BaseModel):
+    """A mapping in a stored file. Keys that this release does not know are kept, and otherwise ignored."""
+
+    model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the keys that were read or assigned."""
+        return self.model_dump(exclude_unset=True)
+
+
+class Record(Part):
+    FILE: ClassVar[str]
+    format: int = FORMAT
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": self.format, **super().to_json()}
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / self.FILE, self.to_json())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """Return the folder's record, or None if it has none. A damaged one is bad input."""
+        path = folder / cls.FILE
+        try:
+            data = _load(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}. Check its permissions.") from None
+        if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+            raise NewerFormatError(
+                f"{path}: has format {brief(data['format'])}, and this release reads {FORMAT}. Upgrade orchestrator."
+            )
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InputError(f"{path}: {_fact(error.errors()[0])}. {RESTORE}") from None
+
+    @classmethod
+    def read_if_whole(cls, folder: Path) -> Self | None:
+        """Return None also for a file that was cut short, as a lost node or a full disk leaves it."""
+        try:
+            return cls.read(folder)
+        except NotJsonError:
+            return None
+
+
+def _load(path: Path) -> object:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"{path}: is not a file. {RESTORE}")
+    if status.st_size > MAX_BYTES:
+        raise InputError(f"{path}: has {status.st_size:,} bytes, over the limit of 128 MiB. {RESTORE}")
+    try:
+        return json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise NotJsonError(f"{path}:{error.lineno}: is cut short or is not JSON. {RESTORE}") from None
+    except (ValueError, RecursionError):
+        raise NotJsonError(f"{path}: is not JSON text, or nests too deeply. {RESTORE}") from None
+
+
+def _fact(detail: ErrorDetails) -> str:
+    key = brief(".".join(map(str, detail["loc"])))
+    where = f"`{key}`" if key else "the document"
+    if detail["type"] == "missing":
+        return f"{where} is missing"
+    if detail["type"] == "string_pattern_mismatch":
+        return f"{where} is a path that leads elsewhere: `{brief(detail['input'])}`"
+    if detail["type"] in ("model_type", "dict_type"):
+        return f"{where} should be a mapping"
+    return f"{where} {detail['msg'].removeprefix('Input ').removeprefix('Value error, ')}"
+
+
+class Exit(Part):
+    """A process that ended by itself."""
+
+    node: str
+    job: str
+    status: int | None
+    oom: bool = False
+
+
+class Ending(Part):
+    """Why the watching of a server stopped."""
+
+    kind: Literal["finished", "exit", "unhealthy", "stall", "timeout", "bed", "interrupted"]
+    detail: str = ""
+    exits: list[Exit] = []
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump() | super().to_json()
+
+
+class Stall(Part):
+    """A long silence that the server came back from. `stacks` is a file in the attempt's folder."""
+
+    request: int | None
+    seconds: float
+    stacks: str | None
+
+
+class Evidence(Record):
+    """What the controller saw during one attempt at a cell. It holds facts only: the verdict is drawn from it."""
+
+    FILE = "evidence.json"
+    phase: Literal["start", "bench"]
+    ending: Ending
+    requested: int = 0
+    """How many measured requests were planned, which is 0 for a soak."""
+    fabric: str = "tcp"
+    references: dict[Annotated[str, Field(pattern="^[0-9]{1,4}$")], Name] = {}
+    """By a check's number, the cell whose answer it must equal."""
+    hosts: int = 1
+    """How many hosts the layout spans."""
+    waived: list[str] = []
+    settings_key: str = ""
+    software_key: str = ""
+    """A resumed run keeps the attempt only while both keys hold."""
+    faults: list[dict[str, object]] = []
+    """The faults that were injected."""
+    stalls: list[Stall] = []
+    notes: list[str] = []
+    """What happened that is no failure, but that a reader of the result should know."""
+    startup_bytes: dict[str, int] = {}
+    """By node, how much of serve.log was written before the load."""
+    progress: dict[str, Any] = {}
+    """The load generator's last report."""
+    missing: list[str] = []
+    """Why some evidence could not be collected."""
+    seconds: dict[str, float] = {}
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump() | {"ending": self.ending.to_json()}
+
+
+class NodeCommands(Part):
+    name: Name
+    env: dict[str, str]
+    ray: list[str] | None = None
+    serve: list[str] | None = None
+
+
+class Commands(Record):
+    FILE = "commands.json"
+    nodes: list[NodeCommands] = []
+
+
+class Check(Part):
+    pattern: str | None
+    no_repetition: bool
+
+
+class Load(Record):
+    FILE = "load.json"
+    salt: str | None = None
+    settings: dict[str, object] = {}
+    checks: list[Check] = []
+
+
+class Answers(Record):
+    FILE = "checks.json"
+    answers: list[str] = []
+
+
+class FailedRequest(Part):
+    index: int
+    error: str
+    client_error: bool = False
+
+
+class Garbage(Part):
+    flaw: str
+    prompt: str
+    answer: str
+    replies: int
+    first: int
+
+
+class Bench(Record):
+    """What the load generator measured. The figures are further keys, named by the bench's settings or its tool."""
+
+    FILE = "bench.json"
+    finished: bool = False
+    num_prompts: int = 0
+    completed: int = 0
+    failed: int = 0
+    warmup_failed: int = 0
+    checks_failed: int = 0
+    first_error: FailedRequest | None = None
+    garbage: Garbage | None = None
+    notes: list[str] = []
+    tool: str | None = None
+    tool_status: int | None = None
+    tool_error: str | None = None
+    tool_shortfall: str | None = None
+
+
+class Capture(Record):
+    FILE = "capture.json"
+    oom_kills: int | None = None
+
+
+class Stacks(Part):
+    """One process, and the files that hold the samples of its stacks."""
+
+    pid: int
+    title: str
+    role: str
+    state: str
+    files: list[str]
+    rank: str | None = None
+    wchan: str | None = None
+    cpu_percent: float | None = None
+    error: str | None = None
+
+
+class StackIndex(Record):
+    FILE = "stacks/index.json"
+    address: str | None = None
+    processes: list[Stacks] = []
+
+
+class Environment(Record):
+    FILE = "environment.json"
+    python: str | None = None
+    system: str | None = None
+    nccl: dict[str, str] | None = None
+    collect_env: str | None = None
+    missing: str | None = None
+
+
+class Repro(Record):
+    """What a failed attempt keeps, so that it can be reported from its folder alone."""
+
+    FILE = f"{REPRO}/case.json"
+    playbook: dict[str, Any]
+    """The failed cell, with nothing in it that belongs to the user's hosts."""
+    before: list[dict[str, object]]
+    """The cells that must run first, as `include` entries: earlier benches on its server, and its references."""
+    topology: dict[str, object]
+    lock: "ClusterLock"
+    identities: dict[Literal["users", "homes", "hosts", "addresses"], list[str]]
+    """The names to redact. They never leave the run folder."""
+    own_prompts: bool
+    """Whether the load came from the user's data."""
+    notes: list[str] = []
+
+    @field_validator("playbook")
+    @classmethod
+    def _has_its_sections(cls, playbook: dict[str, object]) -> dict[str, object]:
+        for key in ("serve", "bench", "parallelism"):
+            if not isinstance(playbook.get(key), dict):
+                raise ValueError(f"should have a mapping `{key}`")
+        return playbook
+
+
+class Pull(Part):
+    base: str
+    head: str
+
+
+class Source(Part):
+    prs: list[Pull] = []
+
+
+class ClusterLock(Part):
+    """A cluster's hosts and software, as exactly as they are known."""
+
+    nodes: dict[Name, dict[str, object]] = {}
+    packages: dict[str, str] = {}
+    source: Source | None = None
+
+
+class Lock(Record):
+    FILE = "lock.json"
+    run: str = ""
+    kind: str = ""
+    orchestrator: str = ""
+    controller: dict[str, str] = {}
+    clusters: dict[str, ClusterLock] = {}
+    set: list[str] = []
+
+
+class Row(Part):
+    """A cell's result: its verdict, what was expected, and its attempts."""
+
+    id: Name
+    axes: dict[str, object] = {}
+    outcome: Outcome
+    reason: str = ""
+    category: str | None = None
+    root_cause: str | None = None
+    signature: str | None = None
+    where: str | None = None
+    ranks: list[str] = []
+    odd_ranks: list[dict[str, object]] = []
+    advice: list[str] = []
+    advisories: list[str] = []
+    metrics: dict[str, Any] = {}
+    transport: dict[str, str | None] | None = None
+    expected: Outcome = "pass"
+    unmet: list[str] = []
+    folder: AttemptFolder | None = None
+    folders: list[AttemptFolder] = []
+    attempts: list[Outcome] = []
+    log_bytes: list[int] = []
+    repeats: int = 1
+    seconds: float = 0
+    trial: bool = False
+    """Whether a search ran it, so that its failure is no surprise."""
+
+    @field_validator("metrics")
+    @classmethod
+    def _is_a_bench(cls, metrics: dict[str, object]) -> dict[str, object]:
+        Bench.model_validate(metrics)
+        return metrics
+
+
+class Shard(Part):
+    number: int
+    of: Annotated[int, Field(le=1_000_000)]
+    matrix: str
+    order: list[Name]
+
+
+def _fits(phrase: list[Any]) -> list[Any]:
+    try:
+        phrase[0].format(*map(str, phrase[1:]))
+    except (LookupError, AttributeError, TypeError):
+        raise ValueError("should be a text, and then a value for each `{}` in it") from None
+    return phrase
+
+
+Phrase = Annotated[list[Any], AfterValidator(_fits)]
+"""Our own words, then the text from the run that goes in for each `{}`."""
+
+
+class Table(Part):
+    header: list[str]
+    rows: list[list[Phrase]]
+
+
+class Findings(Part):
+    """What a search found. `subject` is the cell to report, and `repeats` the runs that it takes to fail."""
+
+    answer: str
+    lines: list[Phrase]
+    tables: list[Table]
+    repeats: int = 1
+    subject: str | None = None
+
+
+class Summary(Record):
+    FILE = "summary.json"
+    playbook: str = ""
+    folder: str = ""
+    finished: bool = False
+    exit_status: Annotated[int, Field(ge=0, le=130)] | None = None
+    problems: list[str] = []
+    stopped: str | None = None
+    kept: str | None = None
+    shard: Shard | None = None
+    cells: list[Row]
+    findings: Findings | None = None
+    comparison: dict[str, Any] | None = None
+    comparison_lines: list[str] = []
