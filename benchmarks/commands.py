@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks.table import Row
 from benchmarks.timing import in_turns, ours, spread
-from tests.user import User
+from tests.support.user import User
 
 
 def large_playbook(user: User, cells: int) -> str:

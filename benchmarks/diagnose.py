@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-CASES = Path(__file__).parent.parent / "tests/diagnose/cases"
+CASES = Path(__file__).parent.parent / "tests/verdict/logs/cases"
 CAUSE = b"CUDA error (/src/csrc/smxx/mla_combine.cu:201): invalid configuration argument\n"
 API = "\x1b[1;36m(APIServer pid=4100)\x1b[0;0m "
 WORDS = (CASES / "real-cpu-tp2-healthy.log").read_text().split()

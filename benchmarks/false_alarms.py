@@ -15,8 +15,8 @@ from pathlib import Path
 from orchestrator.verdict.compare import compare_runs
 from orchestrator.verdict.compare.change import change_of
 from orchestrator.verdict.compare.thresholds import DEFAULTS
-from tests.report.support import paced_run
-from tests.user import User
+from tests.support.runs import paced_run
+from tests.support.user import User
 
 # Cells, repeats, noise between repeats, drift between runs, share of repeats that are 30 % slower.
 SCENARIOS = [

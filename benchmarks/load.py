@@ -19,7 +19,7 @@ from benchmarks import peers
 from benchmarks.table import Row
 from benchmarks.timing import Cost, MeasurementError, cost_of, in_turns
 from orchestrator import node
-from tests.bench.support import ROOT, wait_for, write_spec
+from tests.node.bench.support import ROOT, wait_for, write_spec
 
 PROMPTS, LENGTH = 1024, 256
 TIMES_THE_TOKENS, SHARE_OF_MEMORY = 3, 0.25

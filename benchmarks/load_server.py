@@ -6,9 +6,9 @@ Their tokenizer is not the fake's, so they would cut every prompt again, which t
 import sys
 from typing import Any
 
-from tests.fake_engine import launch
-from tests.fake_engine.routes import Routes
-from tests.fake_engine.web import Exchange
+from tests.support.fake_engine import launch
+from tests.support.fake_engine.routes import Routes
+from tests.support.fake_engine.web import Exchange
 
 
 class _Routes(Routes):

@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks.sweep import MATRIX, our_matrix
 from benchmarks.table import Row
 from benchmarks.timing import in_turns, ours, spread
-from tests import lab as labs
-from tests.hosts.remote import Remote
-from tests.user import User
+from tests.support import lab as labs
+from tests.support.remote import Remote
+from tests.support.user import User
 
 
 def measure(folder: Path, runs: int = 5) -> Iterator[Row]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from benchmarks.table import Row
 from benchmarks.timing import ours, spread
 from orchestrator import paths
-from tests import lab as labs
-from tests.hosts.remote import Remote
-from tests.hosts.test_build import one_line_patch
+from tests.commands.test_build import one_line_patch
+from tests.support import lab as labs
+from tests.support.remote import Remote
 
 
 def measure(folder: Path, runs: int = 5) -> Iterator[Row]:

@@ -17,7 +17,7 @@ from huggingface_hub import constants
 from benchmarks.timing import MeasurementError, cost_of
 from orchestrator import paths
 from orchestrator.imaging.pip_settings import read_pip_settings
-from tests.user import COMMAND
+from tests.support.user import COMMAND
 
 SPARKRUN = "0.4.2"
 NOWHERE = "http://127.0.0.1:9"

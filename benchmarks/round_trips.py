@@ -7,9 +7,9 @@ from pathlib import Path
 
 from benchmarks.table import Row
 from benchmarks.timing import cost_of, ours
-from tests import lab as labs
-from tests.hosts.remote import Remote
-from tests.lab import Lab
+from tests.support import lab as labs
+from tests.support.lab import Lab
+from tests.support.remote import Remote
 
 SIZES = (2, 4, 8, 16)
 _WATCHING = ("poll", "fetch")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.table import Row
 from benchmarks.timing import ours
-from tests.user import User
+from tests.support.user import User
 
 # The fake engine costs more per token than its client, so it cannot saturate it. This sends one ready-made reply.
 _SERVER = r"""

@@ -10,7 +10,7 @@ from benchmarks import diagnose
 from benchmarks.commands import large_playbook
 from benchmarks.table import Row
 from benchmarks.timing import Cost, in_turns, ours
-from tests.user import User, fake_command
+from tests.support.user import User, fake_command
 
 FLAT = 1.25
 """The growth in peak memory that still counts as none."""

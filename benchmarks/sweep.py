@@ -12,7 +12,7 @@ from statistics import median
 from benchmarks import peers
 from benchmarks.table import Row
 from benchmarks.timing import MeasurementError, cost_of, in_turns, ours, spread
-from tests.user import FAKE_ENGINE, User
+from tests.support.user import FAKE_ENGINE, User
 
 TIMES_FASTER = 25
 MATRIX = {"serve.tag": ["x", "y"], "bench.max-concurrency": [1, 2, 4]}

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
-from tests.user import COMMAND, User
+from tests.support.user import COMMAND, User
 
 T = TypeVar("T")
 _CLEAN_UP = 30

@@ -1,9 +1,10 @@
 import pytest
 
-from tests.lab.fixtures import lab, session_lab
-from tests.user import FULL, User
+from tests.support.accounts import alice, bob
+from tests.support.lab.fixtures import lab, session_lab
+from tests.support.user import FULL, User
 
-__all__ = ["lab", "session_lab"]
+__all__ = ["alice", "bob", "lab", "session_lab"]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,7 +14,7 @@ import pytest
 import orchestrator
 from orchestrator.api import serving
 from orchestrator.api.unbroken import unbroken
-from tests.user import eventually
+from tests.support.user import eventually
 
 
 @pytest.fixture

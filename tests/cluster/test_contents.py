@@ -14,7 +14,7 @@ from orchestrator.imaging.software import Software
 from orchestrator.plan.commands import plan_cells
 from orchestrator.spec.playbook import load_playbook
 from tests.investigate import engine
-from tests.user import COMMAND, FAKE_ENGINE
+from tests.support.user import COMMAND, FAKE_ENGINE
 
 slow = pytest.mark.slow
 ONE_NODE = {"nodes": {"a": {}}}

@@ -12,7 +12,7 @@ import pytest
 
 from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.spec.topology import load_topology
-from tests.user import ENDLESS, User, eventually, fake_command
+from tests.support.user import ENDLESS, User, eventually, fake_command
 
 slow = pytest.mark.slow
 ONE_NODE = {"nodes": {"a": {}}}

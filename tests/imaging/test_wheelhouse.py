@@ -13,7 +13,7 @@ from orchestrator.imaging.requirement import Requirement
 from orchestrator.imaging.wheels import Wheel
 from orchestrator.node import processes
 from tests.imaging.conftest import Sources, publish
-from tests.user import eventually
+from tests.support.user import eventually
 
 TARGET = wheelhouse.Target("3.12.0", platform.machine(), 36, {})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator.errors import InputError
-from tests.source.sdists import sdist_files
+from tests.imaging.source.sdists import sdist_files
 
 FIRST = """
 recipe_version: "1"

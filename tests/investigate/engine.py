@@ -7,8 +7,8 @@ import venv
 import yaml
 
 from orchestrator import paths
-from tests.source.repo import Repo
-from tests.user import FAKE_ENGINE
+from tests.imaging.source.repo import Repo
+from tests.support.user import FAKE_ENGINE
 
 HEALTHY = "def start(flags):\n    return []\n"
 _PROGRAM = """#!{python}

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.investigate import engine
-from tests.user import FULL
+from tests.support.user import FULL
 
 pytestmark = pytest.mark.slow
 CRASH = engine.model("--fake-crash-after", 1)

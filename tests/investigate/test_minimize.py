@@ -3,9 +3,9 @@ import json
 import pytest
 import yaml
 
-from tests.fake_engine.incidents import FLASHMLA_OPEN_REQUESTS
 from tests.investigate import engine
-from tests.user import eventually
+from tests.support.fake_engine.incidents import FLASHMLA_OPEN_REQUESTS
+from tests.support.user import eventually
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,6 @@
 """Each way to launch vLLM on two hosts with eight GPUs each, and the flags that each node must get."""
 
-from tests.spec.support import plan, write
+from tests.support.planning import plan, write
 
 H, W = "192.0.2.1", "192.0.2.2"
 TOPOLOGY = f"""\

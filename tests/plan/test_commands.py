@@ -8,7 +8,7 @@ from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.describe import describe
 from orchestrator.spec.playbook import load_playbook
 from tests.plan.launches import API, EP, LAUNCHES, RPC, H, W, planned_nodes, serve_argv
-from tests.spec.support import plan
+from tests.support.planning import plan
 
 RAY_TAIL = "--min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 --disable-usage-stats --block"
 

@@ -9,8 +9,8 @@ from orchestrator.plan.commands import engine_only_variables
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.store.evidence import Ending, Evidence
 from orchestrator.verdict.judge import judge
-from tests.spec.support import cells, plan
-from tests.user import FAKE_ENGINE
+from tests.support.planning import cells, plan
+from tests.support.user import FAKE_ENGINE
 
 ON_CPU = "version: 1\ntopology: local\nmodel: a/b\n"
 

@@ -12,8 +12,8 @@ from orchestrator.plan.cells import make_cell, unmatched
 from orchestrator.plan.commands import cell_to_serve, flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.spec.playbook import load_playbook
-from tests.spec.support import BASE, cells, plan, problems, write
-from tests.user import FULL
+from tests.support.planning import BASE, cells, plan, problems, write
+from tests.support.user import FULL
 
 GRID = "serve.a: [1, 2], bench.seed: [3, 4]"
 

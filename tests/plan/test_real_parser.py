@@ -13,7 +13,7 @@ from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.spec.playbook import load_playbook
 from tests.plan.launches import LAUNCHES, TOPOLOGY, H
-from tests.spec.support import cells, write
+from tests.support.planning import cells, write
 
 # What places each node, as (the head's, the other node's).
 PLACEMENT = {

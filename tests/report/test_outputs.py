@@ -8,7 +8,7 @@ from orchestrator.report.markdown import STEP_SUMMARY_BYTES, markdown
 from orchestrator.report.page import EVIDENCE_BYTES
 from orchestrator.report.timeline import timeline
 from orchestrator.verdict.compare import compare_runs
-from tests.report.support import HOSTILE, crashed, finished, in_browser, measured, row
+from tests.support.runs import HOSTILE, crashed, finished, in_browser, measured, row
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.errors import InputError
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import load_topology
-from tests.spec.support import BASE, problems, write
+from tests.support.planning import BASE, problems, write
 
 CUSTOM = "engine: custom\ncommand: "
 

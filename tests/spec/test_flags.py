@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.spec.support import head_argv
+from tests.support.planning import head_argv
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.remarks import remarks
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.yamlfile import read_value
-from tests.spec.support import BASE, cells, head_argv, problems, write
+from tests.support.planning import BASE, cells, head_argv, problems, write
 
 
 def planned(folder, text, sets=()):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from orchestrator.errors import InputError
 from orchestrator.spec.yamlfile import read_document
-from tests.spec.support import head_argv, plan, write
+from tests.support.planning import head_argv, plan, write
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

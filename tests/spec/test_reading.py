@@ -7,7 +7,7 @@ import pytest
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.scalars import parse_duration
 from orchestrator.spec.topology import load_topology
-from tests.spec.support import BASE, cells, write
+from tests.support.planning import BASE, cells, write
 
 TEXT = BASE + "env:\n  A: café\n"
 SAVED = {

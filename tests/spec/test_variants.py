@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.patch import parse_patch
-from tests.spec.support import cells, head_argv
+from tests.support.planning import cells, head_argv
 
 
 def test_no_break_spaces_are_spaces_unless_quoted(tmp_path):

@@ -1,0 +1,12 @@
+import pytest
+
+from orchestrator import paths
+
+pytest.register_assert_rewrite("tests.e2e.real_vllm.support")
+
+
+@pytest.fixture
+def user(user):
+    """Shares the real cache, so that vLLM's environment is built once."""
+    user.env["ORCHESTRATOR_HOME"] = str(paths.home())
+    return user

@@ -1,0 +1,38 @@
+"""`verify` and `bisect` on real vLLM. Each starts several servers."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.imaging.source.repo import Repo
+
+pytestmark = [pytest.mark.vllm, pytest.mark.long, pytest.mark.timeout(1800)]
+PATCH = Path(__file__).parents[3] / "examples/cpu-collectives.patch"
+
+
+def test_the_missing_collectives_are_verified_for_what_they_are(user):
+    ran = user.start("verify", "cpu-dp-ep-crash", "--patch", str(PATCH), "--out", "run")
+    table = ran.communicate()[0]
+    before, after, result = table.strip().splitlines()[-1].strip("| ").split(" | ")[1:]
+
+    assert "all_gatherv" in before and "all_gatherv" not in after
+    # What lies behind the first failure depends on the CPU.
+    assert (ran.returncode, result.split("**")[1]) in ((0, "fixed"), (1, "failing differently")), table
+    assert user.processes() == {}
+
+
+def test_a_planted_commit_among_eight_is_found_with_no_rebuild(user):
+    python = user.json("build", "quickstart")["clusters"][0]["pythons"]["node-a"]
+    name = "vllm/v1/core/sched/scheduler.py"
+    code = next(Path(python).parents[1].glob(f"lib/*/site-packages/{name}")).read_text()
+    repo = Repo.create(user.folder / "vllm", {name: code}, tag="v0.32.0")
+    planted = "\nScheduler.update_from_output = lambda *_: 1 / 0\n"
+    commits = [repo.commit({name: f"{code}{planted * (number >= 5)}# {number}\n"}) for number in range(1, 9)]
+    single = ["--topology", user.topology(nodes={"a": {}}), "--set", "parallelism.tp=1", "--only", "concurrency-1"]
+    ran = user.run(
+        "bisect", "quickstart", *single, "--repo", repo.url, "--good", "v0.32.0", "--bad", "main", "--confidence", "0"
+    )
+
+    assert f"The first bad one is {commits[4][:12]}" in ran.stdout and "ZeroDivisionError" in ran.stdout
+    assert "5 runs on 5 servers" in ran.stderr and "Building" not in ran.stderr
+    assert user.processes() == {}

@@ -1,0 +1,81 @@
+"""Real vLLM on the CPU, on two Ray nodes of this machine."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from orchestrator import paths
+from tests.e2e.real_vllm.support import assert_the_frozen_rank_is_named
+from tests.support.fake_engine import contract
+from tests.support.user import COMMAND
+
+pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]
+
+# A network namespace with loopback alone: nothing can be fetched, and nothing can leave.
+OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def shipped(name):
+    return yaml.safe_load((paths.shipped("playbooks") / f"{name}.yaml").read_text())
+
+
+def run_offline(user, playbook):
+    """The quickstart's two cells pass. Returns the cells that follow them."""
+    user.run("build", playbook)
+    segments = set(Path("/dev/shm").iterdir())
+    argv = [*OFFLINE, COMMAND, "matrix", "run", playbook, "--out", "run"]
+    ran = subprocess.run(argv, cwd=user.folder, env=user.env, capture_output=True, text=True)
+
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert ran.stdout.count(" 8/8 ") == 2
+    cells = json.loads((user.folder / "run/summary.json").read_text())["cells"]
+    for cell in cells[:2]:
+        assert '"total_input_tokens": 256' in user.read(cell, "bench.json")
+        assert '"total_output_tokens": 128' in user.read(cell, "bench.json")
+        assert "TP rank 0" in user.read(cell, "nodes/node-a/serve.log")
+        assert "TP rank 1" in user.read(cell, "nodes/node-b/serve.log")
+    assert user.processes() == {}
+    assert set(Path("/dev/shm").iterdir()) <= segments
+    return cells[2:]
+
+
+@pytest.mark.long
+def test_the_quickstart_runs_with_no_network_once_built(user):
+    assert run_offline(user, "quickstart") == []
+
+
+def test_one_offline_server_passes_the_quickstart_and_then_has_a_rank_frozen(user):
+    """Both shipped playbooks for the price of one start."""
+    quickstart, frozen = shipped("quickstart"), shipped("cpu-frozen-rank")
+    assert all(quickstart[key] == frozen[key] for key in frozen.keys() - {"bench", "faults", "expect"})
+    benches = [{"bench.max-concurrency": count} for count in quickstart["matrix"]["bench.max-concurrency"]]
+    last = {"bench": {"num-warmups": 0} | frozen["bench"], "faults": frozen["faults"], "timeouts.stall": "8s"}
+    expect = [{"when": {"timeouts.stall": "8s"}} | one for one in frozen["expect"]]
+    playbook = user.write("both.yaml", **quickstart | {"matrix": {"include": [*benches, last]}, "expect": expect})
+
+    (cell,) = run_offline(user, playbook)
+    assert_the_frozen_rank_is_named(user, cell)
+    assert user.events().count("server_started") == 1
+
+
+def test_the_fake_engines_contract_holds_for_real_vllm(user):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    playbook = user.write(
+        "chat.yaml",
+        image={"version": "0.32.0"},
+        model=model,
+        serve="--enforce-eager --dtype float32 --max-model-len 512",
+        bench={"num-prompts": 3, "random-input-len": 64, "random-output-len": 8},
+        matrix={"include": [{"bench.backend": "openai-chat"}, {"bench.tool": "builtin"}, {"bench.tool": "vllm"}]},
+    )
+    topology = user.topology("contract", nodes={"a": {}})
+    contract.check(user.json("up", topology, "--serve", playbook)["server"]["url"], model)
+
+    chat, ours, theirs = (cell["metrics"] for cell in user.matrix(playbook, "--topology", topology))
+    assert theirs["tool"] == "vllm"
+    for metrics in (chat, ours, theirs):
+        assert (metrics["total_input_tokens"], metrics["total_output_tokens"]) == (3 * 64, 3 * 8)
+    assert "server_started" not in user.events()

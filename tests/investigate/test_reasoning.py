@@ -1,0 +1,87 @@
+"""The searches' reasoning, with no server."""
+
+from random import Random
+
+import pytest
+
+from orchestrator.investigate.bisection import Bisection
+from orchestrator.investigate.chance import MOST_PASSES, Rate
+from orchestrator.investigate.controls import controls_for
+from orchestrator.investigate.history import History
+from orchestrator.investigate.vary import shown
+from orchestrator.plan.commands import plan_cells
+from orchestrator.spec.playbook import load_playbook
+from orchestrator.verdict.judge import Verdict
+from tests.imaging.source.repo import Repo
+from tests.investigate.simulate import simulate
+
+
+def test_each_of_64_commits_is_found_in_8_trials():
+    for culprit in range(1, 65):
+        suspects, runs = simulate(culprit)
+        assert suspects == [culprit] and len(set(runs)) == 8
+        assert set(runs[8:]) <= {culprit - 1, culprit} and len(runs) <= 15
+        assert simulate(culprit, confidence=0) == (suspects, runs[:8])
+
+
+def test_a_failure_that_comes_half_the_time_is_found_in_95_of_100():
+    culprits = [Random(seed).randint(1, 64) for seed in range(100)]
+    assert sum(simulate(one, 0.5, seed)[0] == [one] for seed, one in enumerate(culprits, 1000)) >= 95
+
+
+def test_commits_that_cannot_be_judged_widen_the_answer_only_beside_the_culprit():
+    assert simulate(20, broken=range(25, 40))[0] == [20]
+    assert simulate(30, broken=range(28, 33))[0] == [28, 29, 30, 31, 32, 33]
+
+
+@pytest.mark.parametrize("ever_after", ["skip", "good"])
+def test_a_bisection_ends_if_the_failure_never_comes_again(ever_after):
+    search = Bisection(2, 0.95)
+    search.record(1, "bad")
+    for _ in range(2 * MOST_PASSES + 1):
+        if (step := search.next()) is not None:
+            search.record(step, ever_after if step else "good")
+    assert search.next() is None and list(search.suspects) == [1]
+
+
+def test_a_good_commit_inside_a_merged_branch_leads_to_the_merge(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
+    repo = Repo.create(tmp_path / "vllm")
+    tip = repo.pull(7, {"a": "1"}, {"a": "2"})
+    repo.commit({"b": "1"}, "Beside")
+    repo.git("merge", "--quiet", "--message", "Merge", tip)
+    repo.commit({"b": "2"}, "After")
+    history = History(plan_cells(load_playbook("flashmla-crash"))[0], repo.url, "v0.1.0", print)
+    assert [step.subject for step in history.between("main~1^2~1", "main")] == ["Work on 7", "Merge", "After"]
+    assert [step.subject for step in history.between("v0.1.0", "main")] == ["Start", "Beside", "Merge", "After"]
+
+
+@pytest.mark.parametrize(("rate", "passes"), [(Rate(1, 0), 3), (Rate(2, 0), 2), (Rate(3, 3), 6), (Rate(3, 20), 26)])
+def test_a_rarer_failure_needs_more_passes(rate, passes):
+    assert rate.passes_needed(0.95) == passes
+    assert rate.confidence(passes - 1) < 0.95 <= rate.confidence(passes)
+
+
+def changes(playbook, outcome, category, version):
+    cell = plan_cells(load_playbook(playbook))[0]
+    return [
+        shown(one.changes) for one in controls_for(cell, Verdict(outcome, category=category), {"vllm": version or ""})
+    ]
+
+
+def test_controls_suit_the_category_and_the_version():
+    assert "env.VLLM_ATTENTION_BACKEND=TRITON_MLA" in changes("flashmla-crash", "crash", "cuda_launch_config", "0.11.0")
+    assert "serve.attention-backend=TRITON_MLA" in changes("flashmla-crash", "crash", "cuda_launch_config", "0.33.0")
+    assert changes("gb10-cudagraph-hang", "hang", "engine_stall", None) == [
+        "serve.enforce-eager=true",
+        "serve.compilation-config.cudagraph_mode=PIECEWISE",
+        "serve.enable-chunked-prefill=false",
+        "serve.enable-prefix-caching=false",
+        "serve.attention-backend=TRITON_MLA",
+        "no serve.moe-backend",
+        "launcher=native",
+        "parallelism.tp=1, parallelism.pp=2",
+        "parallelism.tp=1",
+    ]
+    assert "serve.gpu-memory-utilization=0.68" in changes("gb10-cudagraph-hang", "crash", "gpu_oom", None)
+    assert changes("gb10-cudagraph-hang", "start_failure", "model_access", None) == []

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.probes.support import Supervisor
-
-
-@pytest.fixture
-def node(tmp_path):
-    with Supervisor(tmp_path / "nodes" / "a") as one:
-        yield one
