@@ -2,19 +2,16 @@ import pytest
 
 from tests.support.accounts import alice, bob
 from tests.support.lab.fixtures import lab, session_lab
-from tests.support.user import FULL, User
+from tests.support.user import User
 
 __all__ = ["alice", "bob", "lab", "session_lab"]
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
         if "user" in item.fixturenames:  # It may start nodes, whose ports and GPU claims are the whole machine's.
             item.add_marker(pytest.mark.xdist_group("nodes"))
-    if not FULL:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.fixture(autouse=True, scope="session")

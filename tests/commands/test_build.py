@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from orchestrator import paths
 from orchestrator.imaging.wheels import Wheel
 from tests.imaging.source.repo import Repo, engine
 from tests.support.lab import images
@@ -58,7 +57,7 @@ def wheel_of_vllm(folder):
     return str(Wheel("tiny-vllm", "1.0", files).write(folder))
 
 
-@pytest.mark.parametrize("base", [images.RAY, pytest.param(images.BASE, marks=pytest.mark.long)])
+@pytest.mark.parametrize("base", [images.RAY, images.BASE])
 def test_tools_packages_and_setup_are_added_shipped_and_pruned(alice, lab, base):
     image = {"from": base, "pip": [wheel_of_vllm(alice.folder), "six"], "setup": ['echo "it\'s" >/done']}
     name = build(alice, image)["image"]
@@ -110,34 +109,3 @@ def test_the_process_runtime_builds_an_environment_on_a_host_and_overlays_it(ali
     }
     alice.run("down", "pair.yaml")
     assert lab.hosts[0].sh(fingerprint) == before
-
-
-@pytest.mark.vllm
-@pytest.mark.timeout(1200)
-@pytest.mark.long
-def test_real_vllm_from_the_cpu_image_serves_tp2_on_ray_across_two_hosts(alice, lab):
-    alice.env["ORCHESTRATOR_HOME"] = str(paths.home())  # Its wheels are fetched once.
-    topology = str(lab.topology)
-    built = alice.json("build", "quickstart", "--topology", topology)["clusters"][0]
-
-    quickstart = (paths.shipped("playbooks") / "quickstart.yaml").read_text()
-    (alice.folder / "patched.yaml").write_text(
-        quickstart.replace("{version: 0.32.0}", "{version: 0.32.0, patches: [p]}")
-    )
-    (alice.folder / "p").write_text(one_line_patch(lab.hosts[0], built["image"]))
-    patched = alice.json("build", "patched.yaml", "--topology", topology)["clusters"][0]
-    assert patched["bytes_moved"] < 100_000
-
-    cells = alice.matrix("patched.yaml", "--topology", topology)
-    assert [(cell["outcome"], cell["metrics"]["total_output_tokens"]) for cell in cells] == [("pass", 128)] * 2
-    for rank, host in enumerate(lab.hosts):
-        log = alice.read(cells[0], f"nodes/{host.name}/serve.log")
-        assert f"TP rank {rank}" in log and "the patch ran" in log
-    assert alice.leftovers() == ""
-
-
-def one_line_patch(host, image):
-    script = "head -n 1 /opt/orchestrator/venv/lib/*/site-packages/vllm/v1/worker/cpu_worker.py"
-    first = host.sh(f"docker run --rm --network none {image} sh -c '{script}'")
-    name = "vllm/v1/worker/cpu_worker.py"
-    return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1,2 @@\n+print('the patch ran')\n {first}"

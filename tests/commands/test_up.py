@@ -69,7 +69,7 @@ def test_a_server_that_does_not_start_leaves_only_its_logs(user):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_down_needs_no_supervisor_and_spares_a_stranger(user, colleague, number):
     flags = {"fake-orphan": True, "fake-ignore-sigterm": True}
     user.run("up", "pair.yaml", "--serve", user.playbook(serve=flags))
@@ -112,7 +112,6 @@ def test_the_second_user_is_told_who_holds_the_gpus_or_waits(user, colleague):
 
 
 @pytest.mark.ray
-@pytest.mark.long
 def test_two_ray_clusters_side_by_side(user, colleague):
     user.topologies.add("local")
     user.run("up", "local")

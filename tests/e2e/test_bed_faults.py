@@ -34,9 +34,10 @@ def test_a_rank_that_dies_while_its_peers_node_is_being_stopped_is_not_blamed(us
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_a_host_that_freezes_for_longer_than_a_short_stall_timeout_is_no_hang(user):
     playbook = user.playbook(serve={"fake-itl": 0.02}, bench={"num-prompts": 40}, timeouts={"stall": "2s"})
-    child = user.start("matrix", "run", playbook, "--out", "run")
+    child = user.start("matrix", "run", playbook, "--out", "run", "--json")
     user.await_requests()
     engine, others = pids(user, "--fake-rank 0"), pids(user, ".a/node ")
     send(signal.SIGSTOP, engine + others)
@@ -44,7 +45,12 @@ def test_a_host_that_freezes_for_longer_than_a_short_stall_timeout_is_no_hang(us
     send(signal.SIGCONT, others)
     time.sleep(0.6)
     send(signal.SIGCONT, engine)
-    user.finish(child)
+
+    (cell,) = json.loads(user.finish(child).stdout)["cells"]
+    assert (cell["outcome"], cell["attempts"], cell["metrics"]["completed"]) == ("pass", ["pass"], 40)
+    records = [json.loads(line) for line in user.read(cell, "requests.jsonl").splitlines()]
+    assert max(record["latency"] for record in records) > 3, "no request was open during the freeze"
+    user.assert_nothing_left()
 
 
 def test_down_removes_a_folder_whose_record_was_never_written(user):

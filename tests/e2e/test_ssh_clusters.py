@@ -62,7 +62,6 @@ def test_ray_a_bastion_and_a_killed_controller_beside_a_stranger(alice, lab, tmp
     assert "orchestrator" not in alice.leftovers()
 
 
-@pytest.mark.long
 def test_the_labs_topology_works_as_it_is(alice, lab):
     alice.run("up", str(lab.topology))
     assert alice.json("status", str(lab.topology))["ray"]["alive"] == 2
@@ -74,7 +73,6 @@ def test_the_labs_topology_works_as_it_is(alice, lab):
     alice.assert_nothing_left()
 
 
-@pytest.mark.long
 def test_ray_in_the_process_runtime_on_hosts_that_lack_it(alice):
     topology = alice.topology(runtime="process", launcher="ray")
     alice.run("up", topology)
@@ -170,7 +168,7 @@ def test_a_failure_at_each_phase_of_up_leaves_nothing(alice, phase):
     alice.assert_nothing_left()
 
 
-@pytest.mark.parametrize("runtime", ["docker", pytest.param("process", marks=pytest.mark.long)])
+@pytest.mark.parametrize("runtime", ["docker", "process"])
 def test_a_killed_controller_frees_its_hosts_when_the_lease_ends(alice, runtime):
     playbook = alice.playbook(topology=alice.topology(runtime=runtime), timeouts={"lease": "6s"}, **ENDLESS)
     child = alice.start("matrix", "run", playbook, "--out", "run")
@@ -247,7 +245,6 @@ def test_another_machine_sees_an_edited_script_and_an_edited_file_ends_the_host_
     alice.assert_nothing_left()
 
 
-@pytest.mark.long
 def test_accounts_share_hosts_but_not_gpus_or_clusters(alice, bob):
     gpus = {"runtime": "process", "gpus": {"model": "H100"}}
     bob.run("up", bob.topology(**gpus))

@@ -11,7 +11,7 @@ from orchestrator import paths
 from orchestrator.errors import InputError
 from orchestrator.verdict.answers import is_degenerate
 from tests.store.formats.support import command
-from tests.support.user import FAKE_ENGINE, FULL, User
+from tests.support.user import FAKE_ENGINE, User
 
 slow = pytest.mark.slow
 SPINNING_GB10 = "0, GPU-a, 96, 0, [N/A], 18.5, 2411, 51\n1, GPU-b, 96, 0, [N/A], 18.5, 2411, 51"
@@ -43,13 +43,11 @@ def shipped_with_the_fake(user, name):
     ("name", "outcomes", "cause"),
     [
         ("flashmla-crash", ["pass", "crash"], "invalid configuration argument"),
-        ("gb10-cudagraph-hang", ["hang", "pass", "pass"], "request 7 is stuck"),
+        pytest.param("gb10-cudagraph-hang", ["hang", "pass", "pass"], "request 7 is stuck", marks=pytest.mark.timed),
         ("cutlass-mla-assert", ["start_failure", *["pass"] * 4, "start_failure", "skipped"], "workspace_size"),
     ],
 )
-def test_the_incident_playbooks_meet_their_expectations(user, request, name, outcomes, cause):
-    if "hang" in outcomes and not FULL:
-        request.getfixturevalue("slow_servers")  # They sleep through their pauses while this waits for its hang.
+def test_the_incident_playbooks_meet_their_expectations(user, name, outcomes, cause):
     cells = user.matrix(shipped_with_the_fake(user, name))
     assert [cell["outcome"] for cell in cells] == outcomes
     failed = next(cell for cell in cells if cell["outcome"] != "pass")
@@ -103,22 +101,12 @@ HEALTHY = {
     "a start that is silent for a while": pause("sleep", 0),
 }
 
-# Each is spared for another reason.
-SAMPLE = (
-    "a silent pause",
-    "a compile that logs its steps",
-    "a silent compiler",
-    "tokens that are counted but not sent",
-    "a slow first request",
-    "a start that logs its shards",
-)
-
 
 @pytest.fixture(scope="module")
 def slow_servers(tmp_path_factory):
     """Runs that go on side by side, in the background, since they mostly sleep."""
     runs = {}
-    for name in HEALTHY if FULL else SAMPLE:
+    for name in HEALTHY:
         user = User(tmp_path_factory.mktemp("healthy"))
         playbook = user.playbook(topology=user.topology(**ONE_NODE), **HEALTHY[name])
         runs[name] = user, user.start("matrix", "run", playbook, "--json", "--out", "run")
@@ -128,7 +116,9 @@ def slow_servers(tmp_path_factory):
 
 
 @slow
-def test_slow_but_healthy_servers_raise_no_alarm(slow_servers):
+@pytest.mark.timed
+def test_at_least_twenty_slow_but_healthy_servers_raise_no_alarm(slow_servers):
+    assert len(slow_servers) >= 20
     outputs = {name: child.communicate() for name, (_, child) in slow_servers.items()}
     cells = {name: json.loads(out)["cells"] for name, (out, _) in outputs.items()}
     assert {name: cell["reason"] for name, some in cells.items() for cell in some if cell["outcome"] != "pass"} == {}
@@ -140,6 +130,7 @@ def test_slow_but_healthy_servers_raise_no_alarm(slow_servers):
 
 
 @slow
+@pytest.mark.timed
 def test_spinning_one_stuck_rank_and_a_stuck_start_are_caught(user):
     cases = [
         pause("spin", 3, 60)["serve"],
@@ -178,6 +169,7 @@ def test_faults_land_after_their_request_and_everything_is_captured_first(user):
 
 
 @slow
+@pytest.mark.timed
 def test_a_worker_that_dies_under_a_living_server_is_a_crash_within_five_seconds(user):
     changes = {"serve": {"fake-worker": True, "fake-itl": 0.2}, "faults": [{"action": "kill", "after": 3}]}
     (cell,) = user.matrix(user.playbook(**changes, bench={"num-prompts": 100}), status=1)
@@ -187,6 +179,7 @@ def test_a_worker_that_dies_under_a_living_server_is_a_crash_within_five_seconds
 
 
 @slow
+@pytest.mark.timed
 def test_keep_leaves_the_failed_cluster_up(user):
     playbook = user.playbook(matrix={"serve.fake-hang-after": [1, 2]}, timeouts={"stall": "1s", "lease": "4s"})
     assert [cell["outcome"] for cell in user.matrix(playbook, "--keep", status=1)] == ["hang", "skipped"]

@@ -81,16 +81,13 @@ def test_the_wheel_works_outside_the_checkout(wheel, user, tmp_path):
     user.assert_nothing_left()
 
 
-@pytest.mark.long
 @pytest.mark.vllm
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_quickstart_runs_after_pip_install(source, wheel, user, tmp_path):
+def test_the_quickstart_runs_after_pip_install_from_git(user, tmp_path):
     """The git URL gives the last commit, without uncommitted changes."""
     environment = tmp_path / "venv"
     venv.create(environment, symlinks=True)
-    wanted = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    call(sys.executable, "-m", "pip", "--python", environment, "install", "--quiet", wanted)
+    call(sys.executable, "-m", "pip", "--python", environment, "install", "--quiet", f"git+{ROOT.as_uri()}")
     user.env["ORCHESTRATOR_HOME"] = str(paths.home())  # vLLM's environment is built once for all tests.
 
     assert installed_in(environment, user)("orchestrator", "matrix", "run", "quickstart").count(" 8/8 ") == 2

@@ -275,7 +275,6 @@ def test_what_is_not_an_environment(tmp_path: Path, name: str, fact: str) -> Non
 
 @pytest.mark.vllm
 @pytest.mark.timeout(900)
-@pytest.mark.long
 def test_real_vllm_loads_its_kernels_and_our_platform(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
     code = (

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.investigate import engine
-from tests.support.user import FULL
 
 pytestmark = pytest.mark.slow
 CRASH = engine.model("--fake-crash-after", 1)
@@ -17,13 +16,12 @@ def history(user, count, planted):
     return commits, ["bisect", engine.playbook(user), *ends]
 
 
-def test_a_culprit_among_64_commits_is_found_in_8_trials(user):
-    """Among 8 in 5, outside the full set. The same search over 64 has a pure test."""
-    count, culprit, trials = (64, 23, 8) if FULL else (8, 3, 5)
+@pytest.mark.parametrize(("count", "culprit", "trials"), [(64, 23, 8)])
+def test_a_culprit_is_found_by_halving_and_with_confidence(user, count, culprit, trials):
     commits, command = history(user, count, {culprit: CRASH})
-    result = user.json(*command, "--out", "run", *([] if FULL else ["--confidence", "0"]))
+    result = user.json(*command, "--out", "run")
     assert (result["culprit"], len(result["trials"])) == (commits[culprit], trials)
-    assert result["confidence"] >= 0.95 if FULL else result["runs"] == trials
+    assert result["confidence"] >= 0.95
 
     assert user.json(*command, "--out", "run", "--confidence", "0", "--resume")["culprit"] == commits[culprit]
     assert user.events().count("cell_started") == result["runs"]
@@ -41,7 +39,6 @@ def test_commits_that_do_not_build_or_fail_differently_give_a_range(user):
     assert details[2].startswith("fails differently") and details[3].startswith("does not build")
 
 
-@pytest.mark.long
 def test_a_metric_is_bisected_and_both_ends_are_checked(user):
     commits, command = history(user, 3, {2: engine.model("--fake-itl", 0.06)})
     command += ["--set", "bench.num-prompts=1"]

@@ -1,13 +1,9 @@
 import pytest
 
-from tests.support.accounts import alice
 from tests.support.lab import images
-
-__all__ = ["alice"]
 
 
 @pytest.mark.lab
-@pytest.mark.long
 def test_a_list_of_images_is_bisected_and_one_that_cannot_be_had_is_skipped(alice, lab):
     host = lab.hosts[0]
     for number, after in ((1, 99), (3, 99), (4, 1), (5, 1)):

@@ -14,7 +14,6 @@ def minimal(user):
     return yaml.safe_load((user.folder / "run/minimal.yaml").read_text())
 
 
-@pytest.mark.long
 def test_the_flashmla_crash_shrinks_to_its_threshold_within_15_starts(user):
     result = user.json("minimize", engine.shipped(user, "flashmla-crash"), "--out", "run")
 
@@ -26,7 +25,6 @@ def test_the_flashmla_crash_shrinks_to_its_threshold_within_15_starts(user):
     user.assert_nothing_left()
 
 
-@pytest.mark.long
 def test_the_gb10_hang_gives_the_table_of_what_works_and_feeds_the_report(user):
     playbook = engine.shipped(user, "gb10-cudagraph-hang", timeouts={"stall": "1.5s"})
     printed = user.run("minimize", playbook, "--out", "run", "--set", "bench.num-prompts=8", "--no-shrink").stdout

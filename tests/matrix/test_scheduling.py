@@ -25,18 +25,18 @@ def table(cells):
 
 @slow
 @pytest.mark.timeout(900)
-@pytest.mark.long
-def test_a_kill_at_any_of_twenty_moments_resumes_to_the_full_table(user):
+@pytest.mark.parametrize("kills", [20])
+def test_a_kill_at_any_moment_resumes_to_the_full_table(user, kills):
     matrix = {"bench.max-concurrency": [1, 2], "serve.tag": ["x", "y"], "include": [{"serve.fake-exit-at-start": 1}]}
     playbook = user.playbook(topology=user.topology(**ONE_NODE), matrix=matrix)
     began = time.monotonic()
     expected = table(user.matrix(playbook, out="whole", status=1))
     seconds, chance = time.monotonic() - began, random.Random(7)
 
-    for number in range(20):
+    for number in range(kills):
         out = user.folder / f"killed-{number}"
         child = user.start("matrix", "run", playbook, "--out", out.name)
-        time.sleep(seconds * (number + chance.random()) / 20)
+        time.sleep(seconds * (number + chance.random()) / kills)
         child.kill()
         child.communicate()
         finished = {path.parent for path in out.glob("cells/*/*/evidence.json")}

@@ -11,8 +11,6 @@ import yaml
 
 FAKE_ENGINE = str(Path(__file__).parent / "fake_engine")
 COMMAND = str(Path(sys.executable).with_name("orchestrator"))
-FULL = os.environ.get("ORCHESTRATOR_FULL_TESTS") == "1"
-"""Whether campaigns run at their full size, and the tests marked `long` run at all."""
 NATIVE = {"nodes": {"a": {}, "b": {}}, "runtime": "process", "launcher": "native"}
 ENDLESS = {"serve": {"fake-itl": 0.1}, "bench": {"num-prompts": 1000}}
 """Five minutes of requests. More prompts would only take longer to write."""

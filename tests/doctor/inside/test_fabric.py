@@ -36,7 +36,6 @@ def test_gloo_among_three_nodes(user):
 
 @pytest.mark.vllm
 @pytest.mark.timeout(600)
-@pytest.mark.long
 def test_a_rank_that_hangs_is_named_at_the_deadline(user):
     (user.folder / "stuck").mkdir()
     (user.folder / "stuck/torch.py").write_text("import time; time.sleep(120)")

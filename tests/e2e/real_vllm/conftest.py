@@ -2,8 +2,6 @@ import pytest
 
 from orchestrator import paths
 
-pytest.register_assert_rewrite("tests.e2e.real_vllm.support")
-
 
 @pytest.fixture
 def user(user):

@@ -1,13 +1,45 @@
-"""`verify` and `bisect` on real vLLM. Each starts several servers."""
+"""`minimize`, `verify` and `bisect` on real vLLM. Each starts several servers."""
 
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.imaging.source.repo import Repo
 
-pytestmark = [pytest.mark.vllm, pytest.mark.long, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.vllm, pytest.mark.timeout(1800)]
 PATCH = Path(__file__).parents[3] / "examples/cpu-collectives.patch"
+SCHEDULER = "vllm/v1/core/sched/scheduler.py"
+CRASH_IN_A_BATCH_OF_TWO = """
+_update = Scheduler.update_from_output
+Scheduler.update_from_output = lambda self, *args: 1 / 0 if len(self.running) >= 2 else _update(self, *args)
+"""
+
+
+def scheduler_code(user):
+    python = user.json("build", "quickstart")["clusters"][0]["pythons"]["node-a"]
+    return next(Path(python).parents[1].glob(f"lib/*/site-packages/{SCHEDULER}")).read_text()
+
+
+def test_a_planted_crash_shrinks_to_the_two_requests_that_cause_it(user):
+    code = scheduler_code(user)
+    repo = Repo.create(user.folder / "vllm", {SCHEDULER: code})
+    patch = repo.patch(user.folder / "planted.patch", {SCHEDULER: code + CRASH_IN_A_BATCH_OF_TWO})
+    playbook = user.write(
+        "planted.yaml",
+        topology=user.topology(nodes={"a": {}}),
+        image={"version": "0.32.0", "patches": [patch]},
+        model="distilbert/distilgpt2",
+        serve={"enforce-eager": True, "load-format": "dummy"},
+        bench={"num-prompts": 8, "max-concurrency": 8, "random-input-len": 16, "random-output-len": 16},
+    )
+    result = user.json("minimize", playbook, "--no-controls", "--confidence", "0", "--out", "run")
+
+    assert "ZeroDivisionError" in result["failure"]["root_cause"]
+    assert result["finished"] and result["minimal"]["confirmed"]
+    bench = yaml.safe_load((user.folder / "run/minimal.yaml").read_text())["bench"]
+    assert (bench["num-prompts"], bench["max-concurrency"]) == (2, 2)
+    assert user.processes() == {}
 
 
 def test_the_missing_collectives_are_verified_for_what_they_are(user):
@@ -22,12 +54,10 @@ def test_the_missing_collectives_are_verified_for_what_they_are(user):
 
 
 def test_a_planted_commit_among_eight_is_found_with_no_rebuild(user):
-    python = user.json("build", "quickstart")["clusters"][0]["pythons"]["node-a"]
-    name = "vllm/v1/core/sched/scheduler.py"
-    code = next(Path(python).parents[1].glob(f"lib/*/site-packages/{name}")).read_text()
-    repo = Repo.create(user.folder / "vllm", {name: code}, tag="v0.32.0")
+    code = scheduler_code(user)
+    repo = Repo.create(user.folder / "vllm", {SCHEDULER: code}, tag="v0.32.0")
     planted = "\nScheduler.update_from_output = lambda *_: 1 / 0\n"
-    commits = [repo.commit({name: f"{code}{planted * (number >= 5)}# {number}\n"}) for number in range(1, 9)]
+    commits = [repo.commit({SCHEDULER: f"{code}{planted * (number >= 5)}# {number}\n"}) for number in range(1, 9)]
     single = ["--topology", user.topology(nodes={"a": {}}), "--set", "parallelism.tp=1", "--only", "concurrency-1"]
     ran = user.run(
         "bisect", "quickstart", *single, "--repo", repo.url, "--good", "v0.32.0", "--bad", "main", "--confidence", "0"

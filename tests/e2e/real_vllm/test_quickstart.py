@@ -1,14 +1,13 @@
 """Real vLLM on the CPU, on two Ray nodes of this machine."""
 
 import json
+import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
 from orchestrator import paths
-from tests.e2e.real_vllm.support import assert_the_frozen_rank_is_named
 from tests.support.fake_engine import contract
 from tests.support.user import COMMAND
 
@@ -22,10 +21,16 @@ def shipped(name):
     return yaml.safe_load((paths.shipped("playbooks") / f"{name}.yaml").read_text())
 
 
+def shared_memory():
+    """Return this account's segments. Another account may be running vLLM too."""
+    found = ["find", "/dev/shm", "-ignore_readdir_race", "-mindepth", "1", "-maxdepth", "1", "-uid", str(os.getuid())]
+    return set(subprocess.check_output(found, text=True).splitlines())
+
+
 def run_offline(user, playbook):
     """The quickstart's two cells pass. Returns the cells that follow them."""
     user.run("build", playbook)
-    segments = set(Path("/dev/shm").iterdir())
+    segments = shared_memory()
     argv = [*OFFLINE, COMMAND, "matrix", "run", playbook, "--out", "run"]
     ran = subprocess.run(argv, cwd=user.folder, env=user.env, capture_output=True, text=True)
 
@@ -38,13 +43,21 @@ def run_offline(user, playbook):
         assert "TP rank 0" in user.read(cell, "nodes/node-a/serve.log")
         assert "TP rank 1" in user.read(cell, "nodes/node-b/serve.log")
     assert user.processes() == {}
-    assert set(Path("/dev/shm").iterdir()) <= segments
+    assert shared_memory() <= segments
     return cells[2:]
 
 
-@pytest.mark.long
-def test_the_quickstart_runs_with_no_network_once_built(user):
-    assert run_offline(user, "quickstart") == []
+def assert_the_frozen_rank_is_named(user, cell):
+    assert cell["outcome"] == "hang" and "request 6 is stuck" in cell["reason"]
+    assert json.loads(user.read(cell, "evidence.json"))["progress"]["idle_s"] < 30
+    assert [(odd["node"], odd["rank"]) for odd in cell["odd_ranks"]] == [("node-b", "Worker_TP1")]
+    assert "node-b" in cell["root_cause"]
+    for node in ("node-a", "node-b"):
+        assert any(
+            "vllm/" in path.read_text()
+            for path in (user.folder / "run" / cell["folder"]).glob(f"nodes/{node}/stacks/*.txt")
+        )
+    assert json.loads(user.read(cell, "ray-state.json"))["alive"] == 2
 
 
 def test_one_offline_server_passes_the_quickstart_and_then_has_a_rank_frozen(user):

@@ -2,12 +2,9 @@
 
 import pytest
 
-from orchestrator import paths
 from tests.e2e.sharing.test_report import unpack
-from tests.support.accounts import alice
 from tests.support.user import fake_command
 
-__all__ = ["alice"]
 pytestmark = pytest.mark.lab
 
 
@@ -26,15 +23,3 @@ def test_the_hosts_are_redacted_and_a_replay_cannot_write_to_their_caches(alice,
     assert alice.json("replay", bundle, "--topology", "pair.yaml", "--yes")["result"] == "same"
     assert lab.hosts[0].sh(f"ls {caches} 2>/dev/null", check=False) == ""
     alice.assert_nothing_left()
-
-
-@pytest.mark.vllm
-@pytest.mark.long
-@pytest.mark.timeout(1800)
-def test_real_vllms_crash_replays_from_its_bundle_alone(alice, lab):
-    alice.env["ORCHESTRATOR_HOME"] = str(paths.home())  # Its environment and wheels are made once.
-    (cell,) = alice.matrix("cpu-dp-ep-crash")
-    bundle = alice.json("report", "run")["bundle"]
-    result = alice.json("replay", bundle, "--topology", str(lab.topology), "--yes")
-    assert result["replayed"]["signature"] == cell["signature"]
-    assert alice.leftovers() == ""

@@ -122,7 +122,6 @@ def test_own_prompts_are_left_out_unless_asked_for(user):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_flood_and_many_cells_fit_into_an_issue(user):
     (user.folder / "said").write_text(("x" * 399 + "\n") * 50_000)
     env = {f"V{number}": "y" * 900 for number in range(100)}
@@ -139,7 +138,7 @@ def test_a_flood_and_many_cells_fit_into_an_issue(user):
 
 @pytest.mark.parametrize(
     "launcher",
-    [pytest.param("native", marks=pytest.mark.slow), pytest.param("ray", marks=[pytest.mark.ray, pytest.mark.long])],
+    [pytest.param("native", marks=pytest.mark.slow), pytest.param("ray", marks=pytest.mark.ray)],
 )
 def test_the_scripts_reproduce_it_without_the_tool(user, launcher):
     user.matrix(user.playbook(serve=CRASH, launcher=launcher, env={"ODD": "a b'\"$(touch pwned)"}), status=1)

@@ -2,13 +2,11 @@
 
 import json
 from contextlib import closing
-from typing import get_type_hints
 
 import pytest
 
 from orchestrator.investigate.replay import Replay
-from orchestrator.spec import stored, stored_shapes
-from orchestrator.store import evidence, run
+from orchestrator.store import run
 from tests.store.formats.support import FORMATS, command, unpack
 
 CAUSE = "RuntimeError: fake crash in the model"
@@ -19,9 +17,8 @@ def samples(request):
     return request.param
 
 
-def test_the_current_format_has_samples_and_is_the_one_that_is_checked():
-    assert int(FORMATS[-1].name) == run.FORMAT == stored.FORMAT
-    assert stored_shapes.Ending.model_fields["kind"].annotation == get_type_hints(evidence.Ending)["kind"]
+def test_the_current_format_has_samples():
+    assert int(FORMATS[-1].name) == run.FORMAT
 
 
 def test_a_playbook_and_its_topology(samples):

@@ -142,7 +142,7 @@ def test_noise_alone_seldom_fails():
 
 
 @pytest.mark.slow
-@pytest.mark.long
+@pytest.mark.timed
 def test_a_planted_slowdown_fails(user):
     for out, slowdown in (("base", 1), ("slow", 1.15)):
         paced_run(user, out, slowdown)

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.support.user import FULL
 from tests.verdict.logs.support import CASES, EXPECTED
 
 
@@ -45,8 +44,7 @@ def test_a_case_is_right_in_any_disguise(read, name):
     assert EXPECTED[name]["root_cause_contains"] in plain.root_cause
     assert bool(plain.root_cause) == bool(plain.signature) == bool(plain.advice) == (plain.category != "none")
     assert not plain.only_consequences
-    step = 1 if FULL else 3  # The cases take turns, so each disguise still meets a third of them.
-    for number, disguise in list(enumerate(DISGUISES))[list(EXPECTED).index(name) % step :: step]:
+    for number, disguise in enumerate(DISGUISES):
         found = read(disguise(text))
         assert (number, found.root_cause, found.signature) == (number, plain.root_cause, plain.signature)
 

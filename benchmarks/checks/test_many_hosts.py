@@ -5,7 +5,7 @@ import pytest
 from tests.support import lab as labs
 from tests.support.remote import Remote
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.lab
 COUNT = 16
 """Above sshd's ten sessions and ten unfinished logins."""
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.checks import toolkit
 from orchestrator import node
 from orchestrator.imaging.fit import canary_context, canary_dockerfile
-from tests.support.gpus import toolkit
 from tests.support.gpus.planned import planned
 from tests.support.lab import engine
 from tests.support.lab.commands import docker
@@ -38,7 +38,6 @@ def base(tmp_path_factory):
         ({"model": "H100", "archs": "8.0+PTX 9.0a"}, ["sm_80", "sm_90a"], ["compute_80"]),
     ],
 )
-@pytest.mark.long
 def test_canary_holds_only_the_planned_targets(base, tmp_path, gpus, cubin, ptx):
     for name, content in canary_context().items():
         (tmp_path / name).write_bytes(content)

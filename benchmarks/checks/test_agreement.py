@@ -11,7 +11,6 @@ FIGURES = [f"median_{name}_ms" for name in ("ttft", "tpot", "itl", "e2el")]
 FIGURES += ["request_throughput", "output_throughput", "request_goodput"]
 
 
-@pytest.mark.long
 def test_both_tools_measure_a_paced_server_alike(user):
     user.env["ORCHESTRATOR_HOME"] = str(paths.home())  # vLLM's environment is built once.
     playbook = user.playbook(
