@@ -14,7 +14,7 @@ import pytest
 import orchestrator
 from orchestrator.api import serving
 from orchestrator.interrupt import run_shielded
-from tests.user import eventually
+from tests.support.user import eventually
 
 
 @pytest.fixture
@@ -77,11 +77,11 @@ def test_a_forwarded_server_answers_many_at_once_and_leaves_no_file(user, cluste
     monkeypatch.setattr(serving, "is_remote", lambda node: True)
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     with cluster.serve(user.folder / user.playbook(model="fake-model")) as server:
-        assert f":{server._serving._forward.port}" in server.url
+        assert f":{server._serving.forward.port}" in server.url
         with ThreadPoolExecutor(16) as threads:
             assert set(threads.map(lambda n: complete(server, "word " * 1000 * n), range(1, 33))) == {3}
-        server._serving._forward._command.close()  # As when the link drops.
-        eventually(lambda: server._serving._forward._relay.ended)
+        server._serving.forward._command.close()  # As when the link drops.
+        eventually(lambda: server._serving.forward._relay.ended)
         assert complete(server) == 3
         assert server.diagnose().category == "none"
         assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
