@@ -147,7 +147,7 @@ def _gpus(found: TopologyDraft, facts: Mapping[str, Facts]) -> Gpus | None:
     name, head = next(iter(facts.items()))
     gpu = _hardware(head).gpus[0]
     known = find_gpu(gpu.name)
-    data: dict[str, Any] = {"model": known.name if known else gpu.name, "per_node": count}
+    data: dict[str, object] = {"model": known.name if known else gpu.name, "per_node": count}
     if re.fullmatch(r"\d\d?\.\d", gpu.capability) and (not known or known.capability != gpu.capability):
         data["capability"] = gpu.capability
         found.remarks["gpus"] = "not in the GPU table, so declared here"

@@ -3,8 +3,7 @@
 import functools
 import re
 import shlex
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from orchestrator.engines.launch import Launch, flag_argv
 from orchestrator.spec.model import suggest
@@ -29,7 +28,7 @@ def command(template: str, launch: Launch) -> list[str]:
     return argv + flag_argv({name: value for name, value in launch.flags.items() if name not in own})
 
 
-def render(template: str, values: dict[str, Any]) -> list[str]:
+def render(template: str, values: Mapping[str, object]) -> list[str]:
     words, tags = _split(template)
     texts = [_evaluate(tag, values) for tag in tags]
     return [re.sub("\0([0-9]+)\0", lambda found: texts[int(found[1])], word) for word in words]
@@ -62,7 +61,7 @@ def _split(template: str) -> tuple[list[str], list[str]]:
     return words, tags
 
 
-def _evaluate(tag: str, values: dict[str, Any]) -> str:
+def _evaluate(tag: str, values: Mapping[str, object]) -> str:
     name = tag.strip()
     if name in values:
         return str(values[name])
@@ -76,7 +75,7 @@ def _evaluate(tag: str, values: dict[str, Any]) -> str:
 
 
 @functools.cache
-def _compiled(tag: str) -> Callable[..., Any]:
+def _compiled(tag: str) -> Callable[..., object]:
     """Arithmetic, joins and conditions only: a bundle's command is planned before its user has agreed to anything."""
     import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
     from jinja2 import nodes

@@ -23,7 +23,7 @@ def command(launch: Launch) -> list[str] | None:
     if launch.rank > 0 and launch.launcher == "ray":
         return None
     sizes = launch.parallelism
-    flags: dict[str, Any] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
+    flags: dict[str, object] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
     for name, size in (("tensor", sizes.tp), ("pipeline", sizes.pp), ("data", sizes.dp), ("decode-context", sizes.dcp)):
         if size > 1:
             flags[f"{name}-parallel-size"] = size
@@ -72,7 +72,7 @@ def _replica(launch: Launch) -> int:
     return launch.parallelism.tp * launch.parallelism.pp * int(launch.flags.get("prefill-context-parallel-size") or 1)
 
 
-def _ray_flags(launch: Launch) -> dict[str, Any]:
+def _ray_flags(launch: Launch) -> dict[str, object]:
     if launch.parallelism.dp == 1:
         return {"distributed-executor-backend": "ray"}
     return {
@@ -83,10 +83,10 @@ def _ray_flags(launch: Launch) -> dict[str, Any]:
     }
 
 
-def _native_flags(launch: Launch) -> dict[str, Any]:
+def _native_flags(launch: Launch) -> dict[str, object]:
     if launch.nodes == 1:
         return {}
-    flags: dict[str, Any]
+    flags: dict[str, object]
     if local := launch.ranks_per_node // _replica(launch):
         flags = {"data-parallel-size-local": local, "data-parallel-address": launch.head}
         if launch.rank:  # On the head even a start rank of 0 would select hybrid load balancing.

@@ -65,7 +65,7 @@ class Facts:
         return f"{self.root}/clusters/{self.hostname}/{topology}"
 
 
-def describe_host(facts: Facts) -> dict[str, Any]:
+def describe_host(facts: Facts) -> dict[str, object]:
     """What a run's lock records of a host."""
     gpus = facts.hardware.gpus if facts.hardware else ()
     ports = facts.hardware.rdma if facts.hardware else ()

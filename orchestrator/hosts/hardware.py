@@ -8,8 +8,6 @@ from ipaddress import IPv6Address
 
 from orchestrator.plan.rdma import Gid, RdmaPort
 
-__all__ = ["SCRIPT", "Gid", "GpuState", "GpuUser", "Hardware", "RdmaPort", "parse"]
-
 # `fact` is defined by the script that this is appended to. ORCHESTRATOR_SYSROOT points it at a copy of /sys and /proc.
 SCRIPT = r"""
 sys=${ORCHESTRATOR_SYSROOT:-}
@@ -40,7 +38,6 @@ fact listening grep -h ' 0A ' "$sys/proc/net/tcp" "$sys/proc/net/tcp6"
 free_under() { path=$1; while [ ! -d "$path" ]; do path=$(dirname "$path"); done; df -Pk "$path"; }
 fact disk_root free_under "$root"
 fact disk_hub free_under "${HF_HUB_CACHE:-$hf/hub}"
-fact disk_shm df -Pk /dev/shm
 fact clock date +%s.%N
 """
 
@@ -49,7 +46,6 @@ fact clock date +%s.%N
 class GpuUser:
     pid: str
     name: str
-    memory_mib: int | None
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,6 @@ class GpuState:
     memory_mib: int | None
     """None on unified memory."""
     used_mib: int | None
-    utilization: int | None
     ecc_errors: int | None
     fabric_state: str | None
     """Of the NVLink fabric, where the GPU has one: `Completed` when it is ready."""
@@ -89,7 +84,7 @@ class Hardware:
     """The version of the engine, if it runs and this account may use it."""
     listening: frozenset[int]
     free_bytes: dict[str, int]
-    """Under `root`, `hub` and `shm`."""
+    """Under `root` and `hub`."""
     clock_offset: float
     """Seconds ahead of the controller, to within the time that the reply took to arrive."""
 
@@ -98,7 +93,7 @@ def parse(found: dict[str, str]) -> Hardware:
     gpus = _gpus(found)
     said = found.get("gpus", "nvidia-smi is not installed").strip().splitlines()
     links = dict(re.findall(r"(?m)/net/([^/]+/\w+):(\S+)$", found["links"]))
-    disks = {name: found[f"disk_{name}"].split() for name in ("root", "hub", "shm")}
+    disks = {name: found[f"disk_{name}"].split() for name in ("root", "hub")}
     clock = re.match(r"\d+(\.\d+)?", found["clock"])
     return Hardware(
         gpus=gpus,
@@ -142,13 +137,12 @@ def _gpus(found: dict[str, str]) -> tuple[GpuState, ...]:
             driver,
             _number(total),
             _number(used),
-            _number(use),
             _number(ecc),
             _text(fabric[index][1]) if index in fabric else None,
             _text(fabric[index][2]) if index in fabric else None,
-            tuple(GpuUser(row[1], ", ".join(row[3:]), _number(row[2])) for row in users if row[0] == uuid),
+            tuple(GpuUser(row[1], ", ".join(row[3:])) for row in users if row[0] == uuid),
         )
-        for index, uuid, name, capability, driver, total, used, use, ecc, *_ in _rows(found.get("gpus", ""), 9)
+        for index, uuid, name, capability, driver, total, used, _, ecc, *_ in _rows(found.get("gpus", ""), 9)
         if index.isdigit()
     )
 

@@ -4,11 +4,10 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from orchestrator import paths
-from orchestrator.imaging.builder import render
-from orchestrator.node.fit import CANARY, STEP_SECONDS
+from orchestrator.node.fit import STEP_SECONDS, Device, FitReport, Library, VisibleGpus
 from orchestrator.plan.archs import gencode, numbers, runs_on, targets_of
 from orchestrator.plan.gpus import driver_for
 from orchestrator.plan.images import ImagePlan
@@ -28,32 +27,17 @@ class Fit:
     verdict: Verdict
     reasons: list[str]
     """The gravest first. Under `fits` they are notes."""
-    inventory: dict[str, Any] = field(default_factory=dict)
-    """By library: its `cubin` and `ptx` targets, or an `error`."""
-
-
-def canary_context() -> dict[str, bytes]:
-    """The files that go beside the canary's Dockerfile."""
-    return {"canary.cu": (paths.shipped("images") / "canary" / "canary.cu").read_bytes()}
-
-
-def canary_dockerfile(base: str, plan: ImagePlan) -> str:
-    if not plan.cuda_archs:
-        raise ValueError("a plan without GPUs has no canary")
-    return render("canary/Dockerfile.j2", base=base, flags=_flags(plan), canary=CANARY)
-
-
-def _flags(plan: ImagePlan) -> list[str]:
-    return [gencode(target) for target in targets_of(plan.cuda_archs)]
+    inventory: dict[str, Library] = field(default_factory=dict)
 
 
 def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> Fit:
     """`run(argv, timeout)` runs in the node, and `program(*args)` is the node program's argv."""
     if plan.gpu is None:
         return Fit("fits", [])
-    source = canary_context()["canary.cu"].decode()
+    source = (paths.shipped("images") / "canary" / "canary.cu").read_text(encoding="utf-8")
     timeout = 2 * STEP_SECONDS + 15
-    status, text = run(program("fit", f"--source={source}", *(f"--flag={flag}" for flag in _flags(plan))), timeout)
+    flags = [f"--flag={gencode(target)}" for target in targets_of(plan.cuda_archs)]
+    status, text = run(program("fit", f"--source={source}", *flags), timeout)
     documents = re.findall(r'^\{"gpus": .*\}', text, re.M)
     try:
         facts = json.loads(documents[-1])
@@ -63,7 +47,7 @@ def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> F
     return judge(facts, plan)
 
 
-def judge(facts: dict[str, Any], plan: ImagePlan) -> Fit:
+def judge(facts: FitReport, plan: ImagePlan) -> Fit:
     """The verdict on a document from `node fit`."""
     libraries = facts["inventory"].get("libraries", {})
     if error := facts["gpus"]["error"]:
@@ -82,11 +66,11 @@ def judge(facts: dict[str, Any], plan: ImagePlan) -> Fit:
     return Fit(findings[0][0] if findings else "fits", list(dict.fromkeys(text for _, text in findings)), libraries)
 
 
-def _name(device: dict[str, Any]) -> str:
+def _name(device: Device) -> str:
     return f"{device['name']} ({device['capability']})"
 
 
-def _driver(gpus: dict[str, Any], cuda: str | None, plan: ImagePlan) -> Iterator[Finding]:
+def _driver(gpus: VisibleGpus, cuda: str | None, plan: ImagePlan) -> Iterator[Finding]:
     branch, has = numbers(gpus["driver"])[0], f"but the node has {gpus['driver']}"
     gpu = plan.gpu
     if gpu and branch < (gpu.min_driver or 0) and gpus["devices"][0]["capability"] == gpu.capability:
@@ -102,7 +86,7 @@ def _driver(gpus: dict[str, Any], cuda: str | None, plan: ImagePlan) -> Iterator
         yield "does_not_fit", f"{fact} Upgrade the driver, or use an image with an older CUDA."
 
 
-def _coverage(facts: dict[str, Any]) -> Iterator[Finding]:
+def _coverage(facts: FitReport) -> Iterator[Finding]:
     """Whether there is an engine to judge, and whether it was built for CUDA at all."""
     packages = facts["engine"]["packages"]
     if error := facts["inventory"]["error"]:
@@ -121,7 +105,7 @@ def _coverage(facts: dict[str, Any]) -> Iterator[Finding]:
 
 
 def _code(
-    libraries: dict[str, Any], device: dict[str, Any], driver_cuda: str | None, cuda: str | None
+    libraries: dict[str, Library], device: Device, driver_cuda: str | None, cuda: str | None
 ) -> Iterator[Finding]:
     for name, library in libraries.items():
         core = bool(_CORE.fullmatch(name))
@@ -145,7 +129,7 @@ def _code(
         yield ("does_not_fit", f"{fact} {remedy}") if core else ("fits", f"{fact} Features that need it will fail.")
 
 
-def _canary(facts: dict[str, Any], cuda: str | None, plan: ImagePlan) -> Iterator[Finding]:
+def _canary(facts: FitReport, cuda: str | None, plan: ImagePlan) -> Iterator[Finding]:
     canary = facts["canary"]
     if canary["error"]:
         # Without nvcc the inventory is evidence enough. A canary that exists but hangs or dies is a bad sign.

@@ -58,7 +58,7 @@ def words_of(items: Iterable[str]) -> list[str]:
     return [word for item in items for word in (item.split(" ", 1) if re.match(r"--[\w.+-]+ ", item) else [item])]
 
 
-def placement(flags: Flags) -> dict[str, Any]:
+def placement(flags: Flags) -> dict[str, object]:
     """The flags that say where a process runs."""
     folded = ((_SHORT.get(fold_key(name), fold_key(name)), value) for name, value in flags)
     return {name: value for name, value in folded if name in _PLACEMENT}
@@ -143,8 +143,8 @@ def _checked(draft: Draft, name: str, path: KeyPath, value: Any) -> Iterator[tup
         draft.note("LEFTOVER", "serve", f"{shown(name, value)}: a playbook cannot have this value.")
 
 
-def bench_settings(draft: Draft, flags: Flags) -> dict[str, Any]:
-    found = {}
+def bench_settings(draft: Draft, flags: Flags) -> dict[str, object]:
+    found: dict[str, object] = {}
     for name, value in flags:
         key = _BENCH_NAMES.get(fold_key(name), fold_key(name))
         if key in BENCH_IGNORED:

@@ -7,13 +7,14 @@ from typing import Any
 from orchestrator.importers import shell
 from orchestrator.importers.data import as_text
 from orchestrator.importers.docker import Container
-from orchestrator.importers.draft import listed, mapping
+from orchestrator.importers.draft import mapping
 from orchestrator.importers.script import Script
+from orchestrator.spec.scalars import listed
 
 _LEFT = ("env_file", "envFrom", "build", "extends", "privileged", "cap_add", "devices", "ulimits")
 
 
-def read_containers(script: Script, data: Any) -> bool:
+def read_containers(script: Script, data: object) -> bool:
     """Whether any of them starts a server."""
     before = len(script.servers)
     for service in _services(data):
@@ -23,8 +24,8 @@ def read_containers(script: Script, data: Any) -> bool:
         entrypoint, command = ("command", "args") if "args" in service else ("entrypoint", "command")
         container.entrypoint = _words(service.get(entrypoint), script)
         container.words = _words(service.get(command), script)
-        if container.entrypoint[-1:] == ["-c"] and isinstance(service.get(command), str):
-            container.words = container.words if len(container.words) == 1 else [service[command].replace("$$", "$")]
+        if container.entrypoint[-1:] == ["-c"] and isinstance(line := service.get(command), str):
+            container.words = container.words if len(container.words) == 1 else [line.replace("$$", "$")]
         mounts = listed(service.get("volumes") or service.get("volumeMounts"))
         container.mounts = [":".join(map(str, m.values())) if isinstance(m, dict) else str(m) for m in mounts]
         container.leftovers = [key for key in _LEFT if key in service]
@@ -32,7 +33,7 @@ def read_containers(script: Script, data: Any) -> bool:
     return len(script.servers) > before
 
 
-def _services(data: Any) -> Iterator[dict[str, Any]]:
+def _services(data: object) -> Iterator[dict[str, object]]:
     if isinstance(data, dict) and {"command", "args", "entrypoint"} & data.keys():
         yield data
     elif isinstance(data, dict):

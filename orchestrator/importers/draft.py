@@ -10,7 +10,7 @@ Mark = Literal["BLANK", "GUESS", "LEFTOVER"]
 _UNRESOLVED = re.compile(r"\$[{(A-Za-z_@*0-9]|^`|<[A-Za-z][\w -]*>|(?<!\{)\{[a-z_]+\}|^\{\{ *\.?[\w.]+ *\}\}$")
 
 
-def is_unresolved(value: Any) -> bool:
+def is_unresolved(value: object) -> bool:
     """Whether a variable or a placeholder stands where a value should."""
     if isinstance(value, dict | list):
         return any(map(is_unresolved, value.values() if isinstance(value, dict) else value))
@@ -22,12 +22,8 @@ def count(value: Any, most: int = 4096) -> int | None:
     return int(value) if re.fullmatch(r"[0-9]{1,9}", str(value)) and 0 < int(value) <= most else None
 
 
-def mapping(value: Any) -> dict[str, Any]:
+def mapping(value: object) -> dict[str, object]:
     return value if isinstance(value, dict) else {}
-
-
-def listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 @dataclass(frozen=True)
@@ -43,13 +39,13 @@ class Draft:
     kind: str = "report or script"
     engine: str = "vllm"
     model: str | None = None
-    sizes: dict[str, Any] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
     launcher: str | None = None
     serve: dict[KeyPath, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
-    bench: dict[str, Any] = field(default_factory=dict)
+    bench: dict[str, object] = field(default_factory=dict)
     cells: list[dict[str, Any]] = field(default_factory=list)
-    image: dict[str, Any] = field(default_factory=dict)
+    image: dict[str, object] = field(default_factory=dict)
     nodes: int | None = None
     gpu: str | None = None
     likely_gpu: str | None = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.importers.draft import Draft
 from orchestrator.secrets import hide_data, hide_values, holds_secret, is_secret
+from orchestrator.spec.scalars import listed
 
 _STAND_IN = re.compile(r"\$\{?\w+\}?|<[\w -]+>|")
 
@@ -18,8 +19,7 @@ def keep_secret(draft: Draft, name: str, value: Any) -> None:
 
 
 def remember(draft: Draft, value: Any) -> None:
-    values = value if isinstance(value, list) else [value]
-    draft.secret_values |= {item for item in values if isinstance(item, str) and not _STAND_IN.fullmatch(item)}
+    draft.secret_values |= {item for item in listed(value) if isinstance(item, str) and not _STAND_IN.fullmatch(item)}
 
 
 def remember_secrets(draft: Draft, named: Iterable[tuple[str, Any]]) -> None:

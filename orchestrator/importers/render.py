@@ -56,7 +56,7 @@ def _short(text: str) -> str:
     return text if len(text) <= MAX_NOTE_LENGTH else text[:MAX_NOTE_LENGTH] + "..."
 
 
-def _file(heading: str, data: dict[str, Any], notes: list[Note]) -> str:
+def _file(heading: str, data: dict[str, object], notes: list[Note]) -> str:
     lines = [f"# {heading}", f"# {_LEGEND}"]
     for key, value in data.items():
         lines += _comments([note for note in notes if note.key == key])

@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import Any
 
 from orchestrator.importers.draft import Draft, count, is_unresolved
 from orchestrator.importers.redact import keep_secret, names_secret, scrub
@@ -30,7 +29,7 @@ _SGLANG = "python3 -m sglang.launch_server --model-path {{ model }} --host {{ ho
 _SGLANG_NODES = " --nnodes {{ nodes }} --node-rank {{ rank }} --dist-init-addr {{ head }}:{{ master_port }}"
 
 
-def shape(draft: Draft, topology_name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def shape(draft: Draft, topology_name: str) -> tuple[dict[str, object], dict[str, object]]:
     env = _env(draft)
     serve = _serve(draft)
     sizes = dict(draft.sizes)
@@ -38,11 +37,11 @@ def shape(draft: Draft, topology_name: str) -> tuple[dict[str, Any], dict[str, A
         serve["dp-size"] = sizes.pop("dp")  # These groups lie inside TP and add no GPUs.
     if sizes.get("tp", 1) % sizes.get("dcp", 1) and "prefill-context-parallel-size" not in serve:
         draft.note("LEFTOVER", "parallelism", f"dcp {sizes.pop('dcp')}, which does not divide tp.")
-    topology = _topology(draft, sizes, count(serve.get("prefill-context-parallel-size")) or 1)
-    playbook: dict[str, Any] = {"version": 1, "topology": topology_name, "image": _image(draft), "model": _model(draft)}
+    topology, nodes = _topology(draft, sizes, count(serve.get("prefill-context-parallel-size")) or 1)
+    playbook = {"version": 1, "topology": topology_name, "image": _image(draft), "model": _model(draft)}
     if draft.engine == "sglang":
         command = _SGLANG + "".join(f" --{key}-size {{{{ {key} }}}}" for key in ("tp", "pp", "dp") if key in sizes)
-        playbook |= {"engine": "custom", "command": command + (_SGLANG_NODES if len(topology["nodes"]) > 1 else "")}
+        playbook |= {"engine": "custom", "command": command + (_SGLANG_NODES if nodes > 1 else "")}
     if not draft.bench and not draft.cells:
         draft.note("GUESS", "bench", "the text names no load, so the default of 1000 random prompts applies.")
     if draft.secrets:
@@ -50,13 +49,8 @@ def shape(draft: Draft, topology_name: str) -> tuple[dict[str, Any], dict[str, A
         names = ", ".join(draft.secrets)
         draft.note("BLANK", "secrets", f"no value was copied. To pass on your shell's, write `secrets: [{names}]`.")
     matrix = {"include": draft.cells} if draft.cells else {}
-    return playbook | {
-        "serve": serve,
-        "env": env,
-        "secrets": [],
-        "bench": draft.bench,
-        "matrix": matrix,
-    }, topology
+    playbook |= {"serve": serve, "env": env, "secrets": [], "bench": draft.bench, "matrix": matrix}
+    return playbook, topology
 
 
 def _model(draft: Draft) -> str:
@@ -88,7 +82,7 @@ def _env(draft: Draft) -> dict[str, str]:
     return env
 
 
-def _serve(draft: Draft) -> dict[str, Any]:
+def _serve(draft: Draft) -> dict[str, object]:
     serve = {}
     for path, value in draft.serve.items():
         key = ".".join(path)
@@ -103,7 +97,7 @@ def _serve(draft: Draft) -> dict[str, Any]:
     return serve
 
 
-def _image(draft: Draft) -> dict[str, Any]:
+def _image(draft: Draft) -> dict[str, object]:
     image = draft.image
     try:
         Image.model_validate(image)
@@ -111,7 +105,7 @@ def _image(draft: Draft) -> dict[str, Any]:
         draft.note("BLANK", "image", f"{' '.join(map(str, image.values()))} names no image or commit.")
         image = {}
     gpu = find_gpu(draft.gpu or draft.likely_gpu or "H100")
-    cuda = release_cuda(image.get("version", ""))
+    cuda = release_cuda(str(image.get("version", "")))
     if cuda and (not gpu or numbers(cuda) < numbers(gpu.min_cuda or "")):
         draft.note("GUESS", "image", f"this release has CUDA {cuda}, which may not suit the GPU.")
         return {"from": f"vllm/vllm-openai:v{image['version']}"}
@@ -120,7 +114,7 @@ def _image(draft: Draft) -> dict[str, Any]:
     return image or {"from": "lmsysorg/sglang:latest" if draft.engine == "sglang" else "vllm/vllm-openai:latest"}
 
 
-def _topology(draft: Draft, sizes: dict[str, Any], pcp: int) -> dict[str, Any]:
+def _topology(draft: Draft, sizes: dict[str, int], pcp: int) -> tuple[dict[str, object], int]:
     gpus = _gpus(draft)
     layouts = [
         [cell.get(f"parallelism.{key}", sizes.get(key, 1)) for key in ("tp", "pp", "dp")]
@@ -143,7 +137,7 @@ def _topology(draft: Draft, sizes: dict[str, Any], pcp: int) -> dict[str, Any]:
             "GUESS", "nodes", f"{stated}. These are the fewest nodes that hold the ranks, at up to {room} GPUs each."
         )
     draft.note("BLANK", "nodes", "put your own ssh destinations here, head first, or pass --hosts.")
-    topology = {
+    topology: dict[str, object] = {
         "version": 1,
         "nodes": {f"node-{n}": {"ssh": f"node-{n}.invalid"} for n in range(1, nodes + 1)},
         "gpus": gpus | {"per_node": min(world // nodes, 128)},
@@ -154,17 +148,17 @@ def _topology(draft: Draft, sizes: dict[str, Any], pcp: int) -> dict[str, Any]:
         if not draft.launcher and draft.engine == "vllm":
             draft.note("GUESS", "launcher", "the text does not name Ray.")
     launcher = draft.launcher if draft.engine == "vllm" else None
-    return topology | {"launcher": launcher or "native", "parallelism": sizes}
+    return topology | {"launcher": launcher or "native", "parallelism": sizes}, nodes
 
 
-def _gpus(draft: Draft) -> dict[str, Any]:
+def _gpus(draft: Draft) -> dict[str, str]:
     name = draft.gpu or draft.likely_gpu
     if name and not draft.gpu:
         draft.note("GUESS", "gpus", "a GPU that the recipe is meant for.")
     if known := find_gpu(name or ""):
         return {"model": known.name}
     for capability, pattern in _CAPABILITIES.items():
-        if re.fullmatch(pattern, name or ""):
+        if name and re.fullmatch(pattern, name):
             return {"model": name, "capability": capability}
     fact = f"the text's {name} is no GPU that this tool knows" if name else "the text names no GPU"
     draft.note("BLANK", "gpus", f"{fact}, and H100 stands in. Name yours, or remove `gpus` to run on the CPU.")

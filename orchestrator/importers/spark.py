@@ -1,14 +1,14 @@
 """Recipes of spark-vllm-docker and sparkrun."""
 
 import re
-from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.importers import shell
 from orchestrator.importers.arguments import read_serve, split
 from orchestrator.importers.data import as_text
-from orchestrator.importers.draft import Draft, count, listed, mapping
+from orchestrator.importers.draft import Draft, count, mapping
 from orchestrator.importers.script import Script
+from orchestrator.spec.scalars import listed
 from orchestrator.spec.yamlfile import MAX_BYTES
 
 _READ = {"recipe_version", "sparkrun_version", "name", "description", "metadata", "model", "model_revision", "runtime"}
@@ -16,13 +16,13 @@ _READ |= {"container", "command", "defaults", "env", "build_args", "min_nodes", 
 _CODE = ("mods", "pre_exec", "post_exec", "post_commands")
 
 
-def is_spark_recipe(data: dict[str, Any]) -> bool:
+def is_spark_recipe(data: dict[str, object]) -> bool:
     return bool({"recipe_version", "sparkrun_version", "container"} & data.keys()) or (
         isinstance(data.get("defaults"), dict) and bool({"model", "command", "include"} & data.keys())
     )
 
 
-def read_spark_recipe(data: dict[str, Any], name: str) -> Draft:
+def read_spark_recipe(data: dict[str, object], name: str) -> Draft:
     is_first = as_text(data.get("recipe_version")) == "1"
     draft = Draft("spark-vllm-docker recipe" if is_first else "sparkrun recipe", likely_gpu="GB10")
     runtime, defaults = as_text(data.get("runtime")), mapping(data.get("defaults"))
@@ -53,7 +53,7 @@ def read_spark_recipe(data: dict[str, Any], name: str) -> Draft:
     return draft
 
 
-def _rendered(template: str, values: dict[str, Any]) -> str:
+def _rendered(template: str, values: dict[str, object]) -> str:
     """Braces are doubled only in a template that has `{{`. An unknown placeholder stays."""
     room = MAX_BYTES
 
@@ -69,7 +69,7 @@ def _rendered(template: str, values: dict[str, Any]) -> str:
     return re.sub(r"(?<!\$)\{(\w+)\}", value, text)  # A default may name another.
 
 
-def _nodes(draft: Draft, data: dict[str, Any]) -> None:
+def _nodes(draft: Draft, data: dict[str, object]) -> None:
     draft.nodes = draft.nodes or count(data.get("min_nodes"), 512)
     if as_text(data.get("solo_only")).lower() == "true" or data.get("mode") == "solo":
         draft.nodes = 1
@@ -77,18 +77,19 @@ def _nodes(draft: Draft, data: dict[str, Any]) -> None:
         draft.nodes = draft.nodes if (draft.nodes or 0) > 1 else None
 
 
-def _image(draft: Draft, data: dict[str, Any]) -> None:
-    built: dict[str, Any] = {}
+def _image(draft: Draft, data: dict[str, object]) -> None:
+    built: dict[str, object] = {}
+    prs = []
     for flag, value in split(word for item in listed(data.get("build_args")) for word in str(item).split())[1]:
         if flag == "--vllm-ref":
             built["ref"] = str(value)
         elif flag == "--apply-vllm-pr" and count(value, 10**8):
-            built.setdefault("prs", []).append(int(value))
+            prs.append(int(value))
         else:
             draft.note("LEFTOVER", "image", f"the build argument {flag} {'' if value is True else value}")
     container = as_text(data.get("container"))
-    if built:
-        draft.image = {"ref": "main"} | built
+    if built or prs:
+        draft.image = {"ref": "main", **built, **({"prs": prs} if prs else {})}
         draft.note("GUESS", "image", f"vLLM's own Dockerfile builds this, where the recipe builds {container}.")
     elif container:
         draft.image = {"from": container}

@@ -6,10 +6,11 @@ from orchestrator.importers import shell
 from orchestrator.importers.arguments import words_of
 from orchestrator.importers.compose import read_containers
 from orchestrator.importers.data import parse_all
-from orchestrator.importers.draft import Draft, count, listed
+from orchestrator.importers.draft import Draft, count
 from orchestrator.importers.markdown import Block, blocks
 from orchestrator.importers.prose import read_prose
 from orchestrator.importers.script import MENTION, Script
+from orchestrator.spec.scalars import listed
 
 _PROMPT = re.compile(
     r"[ \t]*(?:(?:\([\w .-]{1,60}\) ?)?(?:\[?[\w.-]{1,60}@[\w.-]{1,60}[^\n$#%]{0,200}[$#%] ?|[$%+!\u276f\u279c] +))?"

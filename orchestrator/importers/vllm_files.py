@@ -17,12 +17,12 @@ _OF_OTHER_FILES = {"messages", "prompt", "input", "choices", "object", "architec
 _BENCH_KEY = re.compile(r"(dataset|random|sharegpt|sonnet|hf|prefix_repetition)_(?!overrides|token|config)")
 
 
-def is_config(data: dict[str, Any]) -> bool:
+def is_config(data: dict[str, object]) -> bool:
     flat = all(re.fullmatch(r"[a-z][\w.-]*", key) for key in data)
     return flat and not _OF_OTHER_FILES & data.keys() and any(_SERVE_KEY.match(fold_key(key)) for key in data)
 
 
-def read_config(data: dict[str, Any]) -> Draft:
+def read_config(data: dict[str, object]) -> Draft:
     draft = Draft("vllm --config file")
     for key in (key for key, value in data.items() if str(value).lower() == "false"):
         draft.note("GUESS", "serve", f"{key} is switched off here, but vLLM may ignore `false` in a --config file.")
@@ -30,7 +30,7 @@ def read_config(data: dict[str, Any]) -> Draft:
     return draft
 
 
-def sweep_cells(data: Any) -> list[dict[str, Any]]:
+def sweep_cells(data: Any) -> list[dict[str, object]]:
     """Empty unless the data is a sweep's."""
     cells = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list) else []
     if not all(isinstance(cell, dict) for cell in cells) or (isinstance(data, dict) and is_config(data)):
@@ -40,7 +40,7 @@ def sweep_cells(data: Any) -> list[dict[str, Any]]:
     return cells if known else []
 
 
-def read_sweep(cells: list[dict[str, Any]]) -> Draft:
+def read_sweep(cells: list[dict[str, object]]) -> Draft:
     draft = Draft("vllm bench sweep file")
     for cell in cells:
         flags = [(key, value) for key, value in cell.items() if key != "_benchmark_name"]

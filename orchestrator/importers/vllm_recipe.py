@@ -1,10 +1,9 @@
 """vLLM's own recipes: the default variant on one node, for the first GPU that the recipe is verified on."""
 
-from typing import Any
-
 from orchestrator.importers.arguments import read_serve, split, words_of
 from orchestrator.importers.data import as_text
-from orchestrator.importers.draft import Draft, count, listed, mapping
+from orchestrator.importers.draft import Draft, count, mapping
+from orchestrator.spec.scalars import listed
 
 # The recipes' name for the hardware: the GPU, its generation and arch, and its memory in GB.
 _HARDWARE = {
@@ -20,13 +19,13 @@ _HARDWARE = {
 }
 
 
-def is_vllm_recipe(data: dict[str, Any]) -> bool:
+def is_vllm_recipe(data: dict[str, object]) -> bool:
     return "model_id" in mapping(data.get("model"))
 
 
-def read_vllm_recipe(data: dict[str, Any]) -> Draft:
+def read_vllm_recipe(data: dict[str, object]) -> Draft:
     draft = Draft("vLLM recipe")
-    model, variants = data["model"], mapping(data.get("variants"))
+    model, variants = mapping(data["model"]), mapping(data.get("variants"))
     variant_name = "default" if "default" in variants else next(iter(variants), "default")
     variant = mapping(variants.get(variant_name))
     hardware = _hardware(draft, data, variant)
@@ -35,7 +34,7 @@ def read_vllm_recipe(data: dict[str, Any]) -> Draft:
     strategy = as_text(data.get("default_strategy") or next(iter(listed(data.get("compatible_strategies"))), ""))
     overrides = mapping(mapping(data.get("strategy_overrides")).get(strategy))
 
-    def specific(holder: dict[str, Any]) -> list[dict[str, Any]]:
+    def specific(holder: dict[str, object]) -> list[dict[str, object]]:
         return [mapping(mapping(holder.get("hardware_overrides")).get(key)) for key in keys]
 
     layers = [model, variant, overrides, *specific(data), *specific(variant), *specific(overrides)]
@@ -80,7 +79,7 @@ def read_vllm_recipe(data: dict[str, Any]) -> Draft:
     return draft
 
 
-def _hardware(draft: Draft, data: dict[str, Any], variant: dict[str, Any]) -> str:
+def _hardware(draft: Draft, data: dict[str, object], variant: dict[str, object]) -> str:
     states = mapping(mapping(data.get("meta")).get("hardware"))
     allowed = listed(variant.get("supported_hardware"))
     usable = [
@@ -96,7 +95,7 @@ def _hardware(draft: Draft, data: dict[str, Any], variant: dict[str, Any]) -> st
     return next(iter(usable), "h200")
 
 
-def _chosen(value: Any, keys: tuple[str, ...]) -> str | None:
+def _chosen(value: object, keys: tuple[str, ...]) -> str | None:
     """A value that may be given by hardware, and then by CUDA version."""
     if not isinstance(value, dict):
         return as_text(value) or None

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.investigate.vary import Changes
 from orchestrator.plan.cells import Cell
@@ -81,7 +80,7 @@ def _of_the_engine(cell: Cell, verdict: Verdict, category: str | None, release: 
         yield _backend(cell, "all2all-backend", "allgather_reducescatter", release)
 
 
-def _for_memory(serve: dict[str, Any], category: str | None) -> Iterator[Control]:
+def _for_memory(serve: dict[str, object], category: str | None) -> Iterator[Control]:
     if category != "kv_cache_too_small":
         share = serve.get("gpu-memory-utilization")
         lower = round((share if isinstance(share, float) else 0.9) - 0.1, 2)

@@ -1,6 +1,6 @@
 """`node fit`: this node's GPUs, and the CUDA code that its engine holds. The controller judges them.
 
-Each part of the document has an `error`, which says why the part could not be found out.
+Each part of the document has an `error`, which says why the part's other keys could not be found out.
 """
 
 from __future__ import annotations
@@ -17,11 +17,65 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypedDict, TypeVar, cast
 
 CANARY = "/opt/orchestrator/canary"
 STEP_SECONDS = 75
 _PARALLEL_DUMPS = 8
+
+
+class _Part(TypedDict, total=False):
+    error: str | None
+
+
+class Device(TypedDict):
+    index: int
+    name: str
+    capability: str
+
+
+class VisibleGpus(_Part):
+    devices: list[Device]
+    driver: str
+    driver_cuda: str | None
+    compatibility: bool
+
+
+class Library(_Part):
+    cubin: list[str]
+    ptx: list[str]
+
+
+class Inventory(_Part):
+    libraries: dict[str, Library]
+
+
+class CanaryRun(TypedDict):
+    device: int
+    right: bool
+    error: int
+    text: str
+    cuda: str
+
+
+class Canary(_Part, total=False):
+    built: bool
+    results: list[CanaryRun]
+
+
+class Installation(TypedDict):
+    packages: dict[str, str]
+    cuda: str | None
+
+
+class FitReport(TypedDict):
+    gpus: VisibleGpus
+    inventory: Inventory
+    canary: Canary
+    engine: Installation
+
+
+_P = TypeVar("_P", bound=_Part)
 
 
 class _UnavailableError(Exception):
@@ -35,23 +89,21 @@ def report(args: list[str]) -> int:
     parser.add_argument("--flag", action="append", default=[], help="an nvcc flag that chooses a target")
     options = parser.parse_args(args)
     packages = {name: folder for name in ("vllm", "torch") if (folder := _package_folder(name))}
-    parts: dict[str, Callable[[], dict[str, Any]]] = {
-        "gpus": _gpus,
-        "inventory": lambda: _inventory(packages),
-        "canary": lambda: _canary(options.canary, options.source, options.flag),
-    }
-    with ThreadPoolExecutor(len(parts)) as pool:
-        document: dict[str, Any] = dict(zip(parts, pool.map(_attempt, parts.values())))
-    document["engine"] = {"packages": packages, "cuda": _torch_cuda(packages.get("torch"))}
-    print(json.dumps(document))
+    with ThreadPoolExecutor() as pool:
+        gpus = pool.submit(lambda: _attempt(_gpus))
+        inventory = pool.submit(lambda: _attempt(lambda: _inventory(packages)))
+        canary = pool.submit(lambda: _attempt(lambda: _canary(options.canary, options.source, options.flag)))
+    engine = Installation(packages=packages, cuda=_torch_cuda(packages.get("torch")))
+    found = FitReport(gpus=gpus.result(), inventory=inventory.result(), canary=canary.result(), engine=engine)
+    print(json.dumps(found))
     return 0
 
 
-def _attempt(part: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def _attempt(part: Callable[[], _P]) -> _P:
     try:
-        return {"error": None, **part()}
+        return cast(_P, {"error": None, **part()})
     except (_UnavailableError, OSError) as error:
-        return {"error": str(error)}
+        return cast(_P, {"error": str(error)})
 
 
 def _run(argv: list[str], check: bool = True) -> subprocess.CompletedProcess[str]:
@@ -90,7 +142,7 @@ def _tool(name: str) -> str:
     raise _UnavailableError(f"{name} is not on PATH or in CUDA_HOME")
 
 
-def _gpus() -> dict[str, Any]:
+def _gpus() -> VisibleGpus:
     query = "--query-gpu=index,uuid,compute_cap,driver_version,name"
     listing = _run([_tool("nvidia-smi"), query, "--format=csv,noheader"]).stdout
     rows = re.findall(r"^(\d+), (\S+), (\d+\.\d+), (\d[\d.]*), (.*)$", listing, re.M)
@@ -99,9 +151,8 @@ def _gpus() -> dict[str, Any]:
         rows = [row for word in chosen for row in rows if word == row[0] or ("-" in word and row[1].startswith(word))]
     if not rows:
         raise _UnavailableError(f"nvidia-smi shows no GPU with a capability (CUDA_VISIBLE_DEVICES is {visible!r})")
-    devices = [{"index": int(row[0]), "name": row[4].strip(), "capability": row[2]} for row in rows]
     return {
-        "devices": devices,
+        "devices": [{"index": int(row[0]), "name": row[4].strip(), "capability": row[2]} for row in rows],
         "driver": rows[0][3],
         "driver_cuda": _driver_cuda(),
         "compatibility": os.environ.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").lower() in ("1", "true"),
@@ -129,7 +180,7 @@ def _torch_cuda(folder: str | None) -> str | None:
     return found[1] if found else None
 
 
-def _inventory(packages: dict[str, str]) -> dict[str, Any]:
+def _inventory(packages: dict[str, str]) -> Inventory:
     patterns = {"vllm": "**/*.so", "torch": "lib/libtorch_cuda*.so"}
     files = {
         f"{name}/{os.path.relpath(path, folder)}": path
@@ -142,7 +193,7 @@ def _inventory(packages: dict[str, str]) -> dict[str, Any]:
         return {"libraries": dict(zip(files, listed))}
 
 
-def _targets(cuobjdump: str, path: str) -> dict[str, Any]:
+def _targets(cuobjdump: str, path: str) -> Library:
     done = _run([cuobjdump, "--list-elf", "--list-ptx", path], check=False)
     if done.returncode and "does not contain device code" not in done.stderr + done.stdout:
         raise _failure(done)
@@ -154,7 +205,7 @@ def _targets(cuobjdump: str, path: str) -> dict[str, Any]:
     }
 
 
-def _canary(built: str, source: str, flags: list[str]) -> dict[str, Any]:
+def _canary(built: str, source: str, flags: list[str]) -> Canary:
     if os.path.exists(built):
         return {"built": True, **_attempt(lambda: _results(built))}
     if not (source and flags):
@@ -168,7 +219,7 @@ def _canary(built: str, source: str, flags: list[str]) -> dict[str, Any]:
         return {"built": False, **_attempt(lambda: _results(program))}
 
 
-def _results(program: str) -> dict[str, Any]:
+def _results(program: str) -> Canary:
     done = _run([program], check=False)
     results = [json.loads(line) for line in re.findall(r'^\{"device".*\}$', done.stdout, re.M)]
     if not results or done.returncode not in (0, 1):

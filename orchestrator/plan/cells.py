@@ -31,7 +31,7 @@ def digest(value: Any, length: int = 12) -> str:
 @dataclass(frozen=True)
 class Cell:
     id: str
-    axes: dict[str, Any]
+    axes: dict[str, object]
     topology: Topology
     """With the cell's launcher, parallelism, image and mounts in place of the file's."""
     settings: Settings
@@ -220,7 +220,7 @@ def _has(cell: Cell, condition: Assignment) -> bool:
     return any(same_value(interpret(actual), interpret(option)) for actual in actuals for option in options)
 
 
-def _cell_id(axes: dict[str, Any]) -> str:
+def _cell_id(axes: dict[str, object]) -> str:
     """Depends on the cell's own axes only, so it survives reordering and growing the matrix."""
     if not axes:
         return "base"

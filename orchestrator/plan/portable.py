@@ -1,7 +1,5 @@
 """A cell and its topology without what belongs to one user's hosts: addresses, mounts, secrets and data."""
 
-from typing import Any
-
 from orchestrator.engines.vllm import PER_NODE_VARIABLES
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
@@ -33,7 +31,7 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
     return data, [f"These {what} are left out: {', '.join(names)}." for what, names in left_out.items() if names]
 
 
-def portable_topology(topology: Topology) -> dict[str, Any]:
+def portable_topology(topology: Topology) -> dict[str, object]:
     """Its shape alone."""
     data = topology.model_dump(mode="json", exclude_defaults=True, include={"gpus", "fabric", "runtime", "base_image"})
     counts = {name: len(topology.gpu_indexes(name)) for name in topology.nodes}

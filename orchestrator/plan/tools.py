@@ -2,7 +2,6 @@
 
 import json
 from itertools import cycle, islice
-from typing import Any
 
 from orchestrator.engines.custom import render
 from orchestrator.engines.launch import flag_argv
@@ -30,6 +29,7 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | N
         return render(bench.command, values | ({"model": model} if model else {}))
     if bench.tool == "builtin":
         return None
+    flags: dict[str, object]
     flags = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served and model}
     flags["seed"] = bench.seed if bench.dataset else seed
     if cell.settings.engine == "vllm":
@@ -42,7 +42,7 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | N
     return ["vllm", "bench", "serve", *flag_argv({name: value for name, value in flags.items() if value is not False})]
 
 
-def _load_flags(cell: Cell) -> dict[str, Any]:
+def _load_flags(cell: Cell) -> dict[str, object]:
     """Defaults are left out where older releases lack the flag."""
     bench, values = cell.settings.bench, cell.values["bench"]
     chat = bench.backend == "openai-chat"

@@ -78,7 +78,7 @@ def map_leaves(value: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
     return change(name, value)
 
 
-def hide_env(env: Mapping[str, Any]) -> dict[str, Any]:
+def hide_env(env: Mapping[str, object]) -> dict[str, object]:
     """Return variables or flags with their secrets hidden."""
     return {name: hide_data(value, name) for name, value in env.items()}
 

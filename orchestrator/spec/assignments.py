@@ -38,7 +38,7 @@ class Reader:
         self.engine = engine
         self.problems = problems
 
-    def mapping(self, data: dict[str, Any], at: Key) -> list[Assignment]:
+    def mapping(self, data: dict[str, object], at: Key) -> list[Assignment]:
         found = [item for key, value in data.items() for item in self.entry(key, value, (*at, key))]
         self._check_conflicts(found)
         return found
@@ -151,9 +151,9 @@ def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, Any]:
+def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, object]:
     """The nested data of one layer, in which mappings for the same path merge."""
-    data: dict[str, Any] = {}
+    data: dict[str, object] = {}
     for assignment in assignments:
         value = assignment.value
         if assignment.path == ("image",) and isinstance(value, str):
@@ -166,14 +166,14 @@ def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, A
     return data
 
 
-def override(data: dict[str, Any], assignments: Iterable[Assignment]) -> dict[str, Any]:
+def override(data: dict[str, object], assignments: Iterable[Assignment]) -> dict[str, object]:
     """A copy of `data` with the assignments on top. An empty value removes the key."""
     for assignment in sorted(assignments, key=lambda one: len(one.path)):
         data = _set(data, assignment.path, assignment.value, assignment.place, remove=assignment.value is None)
     return data
 
 
-def _set(data: dict[str, Any], path: KeyPath, value: Any, place: str, remove: bool = False) -> dict[str, Any]:
+def _set(data: dict[str, object], path: KeyPath, value: Any, place: str, remove: bool = False) -> dict[str, object]:
     key, copy = path[0], dict(data)
     if len(path) > 1:
         inner = data.get(key) or {}

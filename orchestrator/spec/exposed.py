@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from orchestrator.secrets import HIDDEN, hide_data, scrub
 from orchestrator.spec.settings import Settings
@@ -24,7 +23,7 @@ _NAME_BEFORE = re.compile(r"""(?<![\w-])(--[\w.-]+|-\w\b|[\w.-]+(?==))[ ="']*\Z"
 def exposed_secrets(settings: Settings) -> Iterator[tuple[_Key, str]]:
     """Yield the key of each setting that holds one, and the fact and remedy. The words never quote the secret."""
     lines: list[tuple[_Key, str | None, str]] = [(("bench", "command"), settings.bench.command, _FOR_THE_TOOL)]
-    flags: list[tuple[_Key, dict[str, Any], str]] = [(("bench", "flags"), settings.bench.flags, _FOR_THE_TOOL)]
+    flags: list[tuple[_Key, dict[str, object], str]] = [(("bench", "flags"), settings.bench.flags, _FOR_THE_TOOL)]
     if settings.engine == "custom":
         lines.append((("command",), settings.command, _FOR_THE_SERVER))
         flags.append((("serve",), settings.serve, _FOR_THE_SERVER))

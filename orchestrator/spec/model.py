@@ -50,7 +50,7 @@ def fold_key(key: str) -> str:
     return key.lstrip("-").replace("-", "_")
 
 
-def fold_keys(data: Mapping[str, Any]) -> dict[str, Any]:
+def fold_keys(data: Mapping[str, object]) -> dict[str, object]:
     spelled: dict[str, str] = {}
     for key in data:
         if (first := spelled.setdefault(fold_key(key), key)) != key:

@@ -34,7 +34,7 @@ def program_note(value: Any) -> str | None:
     return None
 
 
-def bench_notes(left_out: dict[str, Any]) -> Iterator[str]:
+def bench_notes(left_out: dict[str, object]) -> Iterator[str]:
     """Say why these flags of `vllm bench serve` are not used. Raises ValueError if they aim at another server."""
     by_reason: dict[str, list[str]] = {}
     for key, value in left_out.items():

@@ -1,7 +1,7 @@
 """A playbook: base settings, the matrix over them, and expectations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from orchestrator.spec.assignments import Assignment, Reader, merge, override
 from orchestrator.spec.exposed import exposed_secrets
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
-from orchestrator.spec.scalars import sounds_like_switch
+from orchestrator.spec.scalars import listed, sounds_like_switch
 from orchestrator.spec.settings import BENCH_ALIASES, Bench, Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
@@ -31,7 +31,7 @@ class Playbook:
     include: tuple[Choice, ...]
     exclude: tuple[Choice, ...]
     expect: tuple[tuple[Choice, Expectation], ...]
-    base_data: dict[str, Any]
+    base_data: dict[str, object]
     topologies: dict[str | None, TopologyFile] = field(default_factory=dict)
     """By the name that settings use. With --topology, every name leads to that file."""
     published: bool = False
@@ -170,7 +170,7 @@ def _others(assignments: Choice, choice: Choice) -> Choice:
     return tuple(assignment for assignment in assignments if assignment.path not in paths)
 
 
-def _engine(data: dict[str, Any]) -> str:
+def _engine(data: dict[str, object]) -> str:
     """Whose flags `serve` holds."""
     return "custom" if str(data.get("engine")).lower() == "custom" else "vllm"
 
@@ -188,7 +188,7 @@ def _load_topology_of(playbook: Playbook, choice: Choice, argument: str | None, 
         raise InputError(f"{playbook.document.place()}: `topology` is missing. Add it, or pass --topology.")
 
 
-def _axes(reader: Reader, matrix: dict[str, Any]) -> tuple[tuple[Choice, ...], ...]:
+def _axes(reader: Reader, matrix: dict[str, object]) -> tuple[tuple[Choice, ...], ...]:
     axes = []
     owners: dict[tuple[str, ...], str] = {}
     for key, values in matrix.items():
@@ -200,8 +200,7 @@ def _axes(reader: Reader, matrix: dict[str, Any]) -> tuple[tuple[Choice, ...], .
         if values is None or values == []:
             reader.problems.append(f"{place}: the axis {key} has no values. List some, or remove it.")
             continue
-        values = values if isinstance(values, list) else [values]
-        axis = tuple(tuple(reader.entry(key, value, ("matrix", key, n))) for n, value in enumerate(values))
+        axis = tuple(tuple(reader.entry(key, value, ("matrix", key, n))) for n, value in enumerate(listed(values)))
         for path in {assignment.path for choice in axis for assignment in choice}:
             if owners.setdefault(path, key) != key:
                 reader.problems.append(f"{place}: duplicate key: {key} and {owners[path]} set the same. Keep one.")
@@ -226,18 +225,14 @@ def _choice(reader: Reader, entry: Any, at: Key) -> Choice:
     return tuple(reader.mapping({k: v for k, v in entry.items() if _is_setting(reader, k, (*at, k))}, at))
 
 
-def _choices(reader: Reader, matrix: dict[str, Any], key: str) -> tuple[Choice, ...]:
-    return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(_listed(matrix.get(key))))
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+def _choices(reader: Reader, matrix: dict[str, object], key: str) -> tuple[Choice, ...]:
+    return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(listed(matrix.get(key))))
 
 
 def _expectations(reader: Reader, entries: Any) -> tuple[tuple[Choice, Expectation], ...]:
     found = []
     document = reader.document
-    for n, entry in enumerate(_listed(entries)):
+    for n, entry in enumerate(listed(entries)):
         at: Key = ("expect", n) if isinstance(entries, list) else ("expect",)
         try:
             expectation = validate(Expectation, entry, document.path.parent, _placer(document, at))
@@ -248,5 +243,5 @@ def _expectations(reader: Reader, entries: Any) -> tuple[tuple[Choice, Expectati
     return tuple(found)
 
 
-def _placer(document: Document, at: Key) -> Any:
+def _placer(document: Document, at: Key) -> Callable[[Key], str]:
     return lambda key: document.place(*at, *key)

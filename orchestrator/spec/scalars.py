@@ -21,6 +21,10 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "min
 _SECONDS |= {"d": 86400, "day": 86400}
 
 
+def listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
 def sounds_like_switch(name: str) -> bool:
     return bool(_SWITCH_NAME.search(name))
 

@@ -142,7 +142,7 @@ class Bench(Model):
         if not isinstance(data, dict):
             return data
         data = fold_keys(data)
-        implied: dict[str, Any] = {"tool": "command"} if data.get("command") else {}
+        implied: dict[str, object] = {"tool": "command"} if data.get("command") else {}
         if (name := data.get("dataset_name")) in ("custom", "sharegpt"):
             implied["ignore_eos"] = False
             if isinstance(length := data.get("random_output_len"), OutputLen):

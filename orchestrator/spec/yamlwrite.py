@@ -8,7 +8,7 @@ _BLOCKS = ("nodes", "serve", "env", "bench", "matrix")
 _PLAIN = re.compile(r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*")
 
 
-def document(data: dict[str, Any], *comments: str) -> str:
+def document(data: dict[str, object], *comments: str) -> str:
     lines = [f"# {' '.join(comment.split())}" for comment in comments]
     return "\n".join(lines + [line for key, value in data.items() for line in entry(key, value)]) + "\n"
 

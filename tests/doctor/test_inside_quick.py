@@ -76,7 +76,7 @@ def test_a_node_whose_python_fails_is_not_checked(user):
     ],
 )
 def test_shared_memory(changes, total, free, expected):
-    facts = {"shm": {"writable": True, "total": total << 20, "free": free << 20}}
+    facts = {"shm": {"total": total << 20, "free": free << 20}}
     assert [one.severity for one in basics.shm(topology(**changes), {"a": facts})] == expected
 
 

@@ -3,13 +3,16 @@
 import json
 import os
 import re
+import shutil
 import uuid
 from pathlib import Path
 
 import pytest
 
-from orchestrator import node
-from orchestrator.imaging.fit import canary_context, canary_dockerfile
+from orchestrator import node, paths
+from orchestrator.imaging.builder import render
+from orchestrator.node.fit import CANARY
+from orchestrator.plan.archs import gencode, targets_of
 from tests.gpus import toolkit
 from tests.gpus.support import planned
 from tests.lab import engine
@@ -40,9 +43,9 @@ def base(tmp_path_factory):
 )
 @pytest.mark.long
 def test_canary_holds_only_the_planned_targets(base, tmp_path, gpus, cubin, ptx):
-    for name, content in canary_context().items():
-        (tmp_path / name).write_bytes(content)
-    (tmp_path / "Dockerfile").write_text(canary_dockerfile(base, planned(gpus)))
+    shutil.copy(paths.shipped("images") / "canary" / "canary.cu", tmp_path)
+    flags = [gencode(target) for target in targets_of(planned(gpus).cuda_archs)]
+    (tmp_path / "Dockerfile").write_text(render("canary/Dockerfile.j2", base=base, flags=flags, canary=CANARY))
     tag = f"orchestrator-lab/canary:{uuid.uuid4().hex[:12]}"
     inside = ("run", "--rm", "--network=none", f"--volume={Path(node.__file__).parent}:/x/node:ro", tag)
     # The canary stands in for vLLM's library, beside one with no device code.

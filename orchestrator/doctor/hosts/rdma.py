@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts.check_input import CheckInput
 from orchestrator.doctor.hosts.network import selects
-from orchestrator.hosts.hardware import RdmaPort
 from orchestrator.plan.images import plan_image
-from orchestrator.plan.rdma import choose_ports
+from orchestrator.plan.rdma import RdmaPort, choose_ports
 
 
 def check(given: CheckInput) -> Iterator[Finding]:
@@ -17,9 +16,7 @@ def check(given: CheckInput) -> Iterator[Finding]:
     fabric = given.topology.fabric
     if fabric == "tcp" or not given.addresses:
         return
-    ports = {
-        node: choose_ports(fabric, given.addresses[node][1], hardware) for node, hardware in given.hardware.items()
-    }
+    ports = {node: choose_ports(fabric, given.addresses[node][1], one) for node, one in given.hardware.items()}
     for node, chosen in ports.items():
         if not chosen:
             yield _no_port(given, node)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.server import secret_env
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.ask import Facts, ask, ask_at_length, read, unanswered
+from orchestrator.doctor.inside.ask import ask, ask_at_length, read, unanswered
 from orchestrator.doctor.inside.fabric_report import (
     GLOO,
     FabricReport,
@@ -21,6 +22,8 @@ from orchestrator.doctor.inside.fabric_report import (
 )
 from orchestrator.doctor.inside.format import once, some
 from orchestrator.errors import BedError
+from orchestrator.node.checks.fabric import AllReduce
+from orchestrator.node.checks.rank import AllReducePlan, Rank, RankResult, Sample
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.progress import Progress
 
@@ -73,7 +76,7 @@ def rounds(names: Sequence[str]) -> list[list[tuple[str, str]]]:
 def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None) -> FabricReport:
     topology, head = cluster.topology, cluster.sites[cluster.head.name]
     folder = f"jobs/{cluster.new_name('all-reduce')}"
-    ranks: list[Facts] = [
+    ranks: list[Rank] = [
         {
             "node": name,
             "address": site.address,
@@ -90,14 +93,15 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
     limit = limit or _SECONDS + _SECONDS_A_ROUND * len(schedule)
     members = {pair: [n for n, rank in enumerate(ranks) if rank["node"] in pair] for one in schedule for pair in one}
     size = _GPU_BYTES if topology.gpus else _CPU_BYTES
-    plan = {
+    plan: AllReducePlan = {
         "world": len(ranks),
         "rendezvous": f"{head.address}:{head.ports['master']}",
         "bytes": size,
         "timeout": 2 * limit,  # Our own deadline comes first, and can say where every rank was.
         "rounds": [{" and ".join(pair): members[pair] for pair in one} for one in schedule],
     }
-    answer = ask_at_length(cluster, cluster.head, "fabric", {"ranks": ranks, "plan": plan, "limit": limit}, limit + 20)
+    request = {"ranks": ranks, "plan": plan, "limit": limit}
+    answer = cast(AllReduce, ask_at_length(cluster, cluster.head, "fabric", request, limit + 20))
     logs = cluster.attempt(lambda node: read(node, f"{folder}/*.nccl")).values
     if "results" not in answer:
         return FabricReport([_failure(cluster, ranks, answer.get("failure"), logs, folder, limit)])
@@ -105,8 +109,8 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
     used = {node: nccl_transports(logs.get(node, ""), several_hosts) if topology.gpus else {GLOO} for node in nodes}
     results = answer["results"]
 
-    def slowest(samples: list[Facts]) -> tuple[float, float]:
-        small, large = (max(sample[key] for sample in samples) for key in ("small_s", "large_s"))
+    def slowest(samples: list[Sample]) -> tuple[float, float]:
+        small, large = max(one["small_s"] for one in samples), max(one["large_s"] for one in samples)
         return round(small * 1e6, 1), bus_gbps(size, len(samples), large)
 
     latency, bandwidth = slowest([result["all"] for result in results])
@@ -126,7 +130,7 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
     )
 
 
-def wrong_sums(ranks: Sequence[Facts], results: Sequence[Facts]) -> list[Finding]:
+def wrong_sums(ranks: Sequence[Rank], results: Sequence[RankResult]) -> list[Finding]:
     nodes = dict.fromkeys(
         rank["node"]
         for rank, result in zip(ranks, results, strict=True)
@@ -137,17 +141,23 @@ def wrong_sums(ranks: Sequence[Facts], results: Sequence[Facts]) -> list[Finding
 
 
 def _failure(
-    cluster: Cluster, ranks: list[Facts], failure: Facts | None, logs: dict[str, str], folder: str, limit: float
+    cluster: Cluster,
+    ranks: list[Rank],
+    failure: tuple[int, str] | None,
+    logs: dict[str, str],
+    folder: str,
+    limit: float,
 ) -> Finding:
     warnings = [(node, found[1]) for node, log in logs.items() if (found := re.search(r"NCCL WARN (.*)", log))]
     warned = f". NCCL on {warnings[0][0]} warned: {warnings[0][1][:300]}" if warnings else ""
     remedy = "Check the firewall, NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"
     remedy += "" if cluster.topology.fabric == "tcp" else ", and each RDMA port's GID index and MTU"
     if failure:
-        fact = f"rank {failure['rank']} failed: {' '.join(failure['error'].split())[:400].rstrip('.')}{warned}"
+        number, error = failure
+        fact = f"rank {number} failed: {' '.join(error.split())[:400].rstrip('.')}{warned}"
         if re.search(r"ImportError|ModuleNotFound|CUDA error|with CUDA|NCCL built in|NVIDIA driver|_cuda_", fact):
             remedy = "Check that the image's torch suits the node's GPUs and driver"
-        return Finding(_CHECK, "error", ranks[failure["rank"]]["node"], fact, remedy)
+        return Finding(_CHECK, "error", ranks[number]["node"], fact, remedy)
     steps = "\n".join(cluster.attempt(lambda node: read(node, f"{folder}/*.steps")).values.values())
     last = dict(re.findall(r"(?m)^(\d+) (.*)$", steps))
     stuck: dict[str, dict[str, None]] = {}

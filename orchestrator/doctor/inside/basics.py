@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from orchestrator.doctor.finding import Finding, Severity
-from orchestrator.doctor.inside.ask import Facts
 from orchestrator.doctor.inside.format import size, some
+from orchestrator.node.checks.basics import Basics, Rdma
 from orchestrator.spec.topology import Topology
 
 # vLLM's queues between processes take a few hundred MiB. With GPUs, NCCL's buffers and Ray's store come on top.
@@ -12,7 +12,7 @@ _SHM_CPU, _SHM_GPU = 256 << 20, 1 << 30
 _LEAST_MEMLOCK = 1 << 30
 
 
-def shm(topology: Topology, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
+def shm(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
     needed, docker = _SHM_GPU if topology.gpus else _SHM_CPU, topology.runtime == "docker"
     sizes = topology.parallelism
     ranks = sum(len(topology.gpu_indexes(name)) for name in topology.nodes) or sizes.tp * sizes.pp * sizes.dp
@@ -21,8 +21,7 @@ def shm(topology: Topology, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
     enlarge = "Enlarge it on the host: `mount -o remount,size=16g /dev/shm`, or `--shm-size` if the host is a container"
     remedy = "Remove the entry of `mounts` that covers /dev/shm, or enlarge its source" if docker else enlarge
     for name, facts in nodes.items():
-        found = facts["shm"]
-        if not found["writable"]:
+        if not (found := facts["shm"]):
             yield Finding("shm", severity, name, "/dev/shm is missing or read-only", "Mount a writable tmpfs there")
         elif found["total"] and found["free"] < needed:  # A tmpfs without a limit reports no size.
             fact = (
@@ -33,15 +32,15 @@ def shm(topology: Topology, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
             yield Finding("shm", severity, name, fact, "Delete what earlier jobs left there" if full else remedy)
 
 
-def rdma(topology: Topology, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
-    for name, facts in nodes.items():
-        for fact, remedy in _rdma_problems(facts["rdma"], topology.runtime == "docker"):
+def rdma(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
+    for name, found in ((name, facts["rdma"]) for name, facts in nodes.items() if facts["rdma"]):
+        for fact, remedy in _rdma_problems(found, topology.runtime == "docker"):
             yield Finding("rdma-runtime", "error", name, fact, remedy)
-        if facts["rdma"]["listed"] is None and not facts["rdma"]["library_error"]:
+        if found["listed"] is None and not found["library_error"]:
             yield Finding("rdma-runtime", "not_checked", name, "its Python has no ctypes to load libibverbs with")
 
 
-def _rdma_problems(found: Facts, docker: bool) -> Iterator[tuple[str, str]]:
+def _rdma_problems(found: Rdma, docker: bool) -> Iterator[tuple[str, str]]:
     where, effect = "in the image" if docker else "on the host", "so NCCL would fall back to TCP"
     if not found["devices"]:
         remedy = "Load the host's `ib_uverbs` module, or set `fabric: tcp`"
@@ -62,7 +61,7 @@ def _rdma_problems(found: Facts, docker: bool) -> Iterator[tuple[str, str]]:
         )
 
 
-def versions(topology: Topology, nodes: Mapping[str, Facts]) -> Iterator[Finding]:
+def versions(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
     on_ray = topology.launcher == "ray"
     where = "the image" if topology.runtime == "docker" else "the environment"
     if on_ray and (lacking := [name for name, facts in nodes.items() if not facts["has_ray"]]):

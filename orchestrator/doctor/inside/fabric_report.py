@@ -4,7 +4,6 @@ import re
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside.format import some
@@ -34,7 +33,7 @@ class FabricReport:
     slow_pair: NodePair | None = None
     """The pair with the least bandwidth, whether or not it stands out."""
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return asdict(self)
 
     def lines(self) -> list[str]:

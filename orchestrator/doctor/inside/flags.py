@@ -2,12 +2,14 @@
 
 import difflib
 from collections.abc import Sequence
+from typing import cast
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.ask import Facts, ask_at_length, unanswered
+from orchestrator.doctor.inside.ask import ask_at_length, unanswered
 from orchestrator.doctor.inside.places import Places
 from orchestrator.hosts.fanout import fan_out
+from orchestrator.node.checks.flags import Parsed, Refusal
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.commands import plan_server
 
@@ -25,7 +27,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places) -> list[Findi
     results = fan_out([head.name], lambda _: ask_at_length(cluster, head, "flags", request, limit))
     if results.errors:
         return unanswered(["flags"], results)
-    facts = results.values[head.name]
+    facts = cast(Parsed, results.values[head.name])
     if error := facts.get("import_error"):
         fact = f"`vllm serve` cannot be imported: {' '.join(error.split())[:400]}"
         return [Finding("flags", "error", head.name, fact, "Set `image` to one with a working vLLM, 0.11 or later")]
@@ -36,7 +38,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places) -> list[Findi
     ]
 
 
-def _finding(cell: Cell, refusal: Facts, facts: Facts, places: Places) -> Finding:
+def _finding(cell: Cell, refusal: Refusal, facts: Parsed, places: Places) -> Finding:
     flag, engine = refusal["flag"], f"vLLM {facts['version']}".strip()
     spellings = [flag, flag.lstrip("-"), flag.removeprefix("--no-")] if flag else []
     key = next((name for name in spellings if name in cell.settings.serve), None)
@@ -45,7 +47,7 @@ def _finding(cell: Cell, refusal: Facts, facts: Facts, places: Places) -> Findin
     if flag and not key:
         place = places.of(cell, "image")
         remedy = "The layout and launcher call for that flag, so use a newer image or the other `launcher`"
-    elif refusal["unknown"]:
+    elif flag and refusal["unknown"]:
         close = difflib.get_close_matches(flag, facts["known"], 1, 0.8)
         remedy = f"Write {close[0]} if you meant that, or remove it" if close else "Remove it, or use another image"
     else:

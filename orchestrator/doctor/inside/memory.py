@@ -1,16 +1,15 @@
 """`model-memory`: a rank's share of the weights fits its budget. The estimate leans low, so an error is certain."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts.gpus import DEFAULT_UTILIZATION
-from orchestrator.doctor.inside.ask import Facts
 from orchestrator.doctor.inside.format import size, some
 from orchestrator.doctor.inside.places import Places
 from orchestrator.doctor.inside.shape import ModelShape
 from orchestrator.doctor.inside.weights import flaws, shards
 from orchestrator.hosts.hardware import Hardware
+from orchestrator.node.checks.models import ModelCopy
 from orchestrator.plan.cells import Cell
 
 _UTILIZATION = "gpu-memory-utilization"
@@ -21,7 +20,7 @@ _FLOAT_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
 def judge(
     cell: Cell,
     shape: ModelShape,
-    copies: Mapping[str, Facts],
+    copies: Mapping[str, ModelCopy],
     hardware: Mapping[str, Hardware],
     gpus: Mapping[str, Sequence[str]],
     places: Places,
@@ -59,7 +58,7 @@ def judge(
         yield Finding("model-memory", "error" if need > room else "warning", place, fact, remedy)
 
 
-def bytes_per_rank(cell: Cell, shape: ModelShape, copy: Facts) -> float:
+def bytes_per_rank(cell: Cell, shape: ModelShape, copy: ModelCopy) -> float:
     """Each data-parallel replica holds the dense weights. Experts are spread over all, with or without EP."""
     flags, sizes = cell.settings.serve, cell.topology.parallelism
     width = 4.0 if flags.get("dtype") in ("float32", "float") else 2.0
@@ -83,6 +82,6 @@ def bytes_per_rank(cell: Cell, shape: ModelShape, copy: Facts) -> float:
     return max(0, share - _number(flags.get("cpu-offload-gb")) * (1 << 30))
 
 
-def _number(value: Any) -> float:
+def _number(value: object) -> float:
     """A value that is no number is for `flags` to report."""
     return float(value) if isinstance(value, int | float) else 0.0

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Container, Iterator, Sequence
-from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import layout, memory, weights
-from orchestrator.doctor.inside.ask import Facts, ask_at_length, unanswered
+from orchestrator.doctor.inside.ask import ask_at_length, unanswered
 from orchestrator.doctor.inside.places import Places
 from orchestrator.doctor.inside.shape import read_shape
+from orchestrator.node.checks.models import ModelCopy
 from orchestrator.plan.cells import Cell
 
 _CHECKS = ("weights", "layout", "model-memory")
@@ -23,7 +23,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places, skip: Contain
     if not wanted:
         return []
 
-    def look(node: Node) -> dict[str, Facts]:
+    def look(node: Node) -> dict[str, ModelCopy]:
         keys = list(dict.fromkeys(_key(cell, node.name, *one) for cell in cells for one in _models(cell).values()))
         found = ask_at_length(cluster, node, "models", {"models": list(map(json.loads, keys))}, _LIMIT)
         return dict(zip(keys, found["models"], strict=True))
@@ -41,7 +41,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places, skip: Contain
     return findings
 
 
-def _models(cell: Cell) -> dict[str, tuple[str, Any]]:
+def _models(cell: Cell) -> dict[str, tuple[str, object]]:
     """Names and revisions, by role."""
     flags = cell.settings.serve
     found = {"model": (str(cell.settings.model), flags.get("revision"))}
@@ -53,13 +53,13 @@ def _models(cell: Cell) -> dict[str, tuple[str, Any]]:
     return found
 
 
-def _key(cell: Cell, node: str, name: str, revision: Any) -> str:
+def _key(cell: Cell, node: str, name: str, revision: object) -> str:
     env = cell.topology.env | cell.settings.env | cell.topology.nodes[node].env
     own = {variable: env[variable] for variable in _VARIABLES if variable in env}
     return json.dumps({"name": name, "revision": None if revision is None else str(revision), "env": own})
 
 
-def _judge(cluster: Cluster, cell: Cell, seen: dict[str, dict[str, Facts]], places: Places) -> Iterator[Finding]:
+def _judge(cluster: Cluster, cell: Cell, seen: dict[str, dict[str, ModelCopy]], places: Places) -> Iterator[Finding]:
     flags, names = cell.settings.serve, {role: name for role, (name, _) in _models(cell).items()}
     place = places.of(cell, "model")
     if "://" in names["model"]:

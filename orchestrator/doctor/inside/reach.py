@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.ask import Facts, ask, unanswered
+from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import some
+from orchestrator.node.checks.reach import Listener
 
 # Long enough for one lost packet, which TCP sends again after a second.
 _LIMIT = 2.0
 
 
-def check(cluster: Cluster, listeners: Mapping[str, Facts], marker: str) -> list[Finding]:
+def check(cluster: Cluster, listeners: Mapping[str, Listener], marker: str) -> list[Finding]:
     """The listeners end when the folder `marker` is removed from their nodes."""
     targets = {name: (cluster.sites[name].address, one["port"]) for name, one in listeners.items() if "port" in one}
 
-    def connect(node: Node) -> Facts:
+    def connect(node: Node) -> dict[str, str]:
         peers = {name: target for name, target in targets.items() if name != node.name}
         return ask(node, "reach", {"peers": peers, "limit": _LIMIT}, site_packages=False)
 

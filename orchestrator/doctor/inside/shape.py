@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 _NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "decoder_attention_heads")
@@ -34,7 +33,7 @@ class ModelShape:
     quantized: bool
 
 
-def read_shape(config: Mapping[str, Any], flags: Mapping[str, Any]) -> ModelShape:
+def read_shape(config: Mapping[str, object], flags: Mapping[str, object]) -> ModelShape:
     overrides = flags.get("hf-overrides")
     whole = _merged(config, overrides) if isinstance(overrides, dict) else config
     text = _text_model(whole)
@@ -52,21 +51,21 @@ def read_shape(config: Mapping[str, Any], flags: Mapping[str, Any]) -> ModelShap
     )
 
 
-def _merged(config: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(config: Mapping[str, object], changes: Mapping[str, object]) -> dict[str, object]:
     merged = dict(config)
     for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(config.get(key), dict)
-        merged[key] = _merged(config[key], value) if both else value
+        old = config.get(key)
+        merged[key] = _merged(old, value) if isinstance(old, dict) and isinstance(value, dict) else value
     return merged
 
 
-def _text_model(config: Mapping[str, Any]) -> dict[str, Any]:
+def _text_model(config: Mapping[str, object]) -> dict[str, object]:
     for key in _NESTED:
-        if isinstance(config.get(key), dict):
-            return _text_model(config[key])
-    parts = [config[key] for key in ("attn_config", "ffn_config", "moe") if isinstance(config.get(key), dict)]
+        if isinstance(inner := config.get(key), dict):
+            return _text_model(inner)
+    parts = [one for one in map(config.get, ("attn_config", "ffn_config", "moe")) if isinstance(one, dict)]
     return {key: value for part in (*parts, config) for key, value in part.items()}
 
 
-def _first(config: Mapping[str, Any], names: tuple[str, ...]) -> int | None:
+def _first(config: Mapping[str, object], names: tuple[str, ...]) -> int | None:
     return next((value for name in names if type(value := config.get(name)) is int and value > 0), None)

@@ -1,15 +1,16 @@
 """Which checks run, and what is asked of the nodes for them."""
 
 from collections.abc import Container, Sequence
-from typing import Any
+from typing import cast
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import basics, flags, image_fit, models, reach
-from orchestrator.doctor.inside.ask import Facts, ask, unanswered
+from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import once
 from orchestrator.doctor.inside.places import Places
+from orchestrator.node.checks.basics import Basics
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
@@ -29,12 +30,10 @@ def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
         return []
     marker = cluster.new_name("listening")
 
-    def survey(node: Node) -> Facts:
-        request: dict[str, Any] = {"rdma": "rdma-runtime" in wanted}
-        if "reach" in wanted:
-            site = cluster.sites[node.name]
-            request["listen"] = {"address": site.address, "while_exists": f"{site.folder}/{marker}"}
-        return ask(node, "basics", request)
+    def survey(node: Node) -> Basics:
+        site = cluster.sites[node.name]
+        listen = {"address": site.address, "while_exists": f"{site.folder}/{marker}"} if "reach" in wanted else None
+        return cast(Basics, ask(node, "basics", {"rdma": "rdma-runtime" in wanted, "listen": listen}))
 
     results = cluster.attempt(survey)
     findings = unanswered(wanted, results)

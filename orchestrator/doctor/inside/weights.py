@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from orchestrator.doctor.finding import Finding, Severity
-from orchestrator.doctor.inside.ask import Facts
 from orchestrator.doctor.inside.format import some
 from orchestrator.imaging.model_files import weight_files
+from orchestrator.node.checks.models import ModelCopy
 
 # The other formats name their files in their own way, or fetch them from elsewhere.
 _KNOWN_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streamer", "pt", "mistral", "bitsandbytes")
 
 
-def shards(copy: Facts) -> list[str]:
+def shards(copy: ModelCopy) -> list[str]:
     """The files that the engine would load, whether or not they are there."""
-    if copy.get("single_file"):
+    if copy["single_file"]:
         return list(copy["files"])
     present = weight_files(copy["files"])
     indexes = [names for names in copy["indexes"].values() if names]
@@ -29,17 +28,17 @@ def shards(copy: Facts) -> list[str]:
     return present or next(iter(indexes), [])
 
 
-def flaws(copy: Facts) -> dict[str, list[str]]:
+def flaws(copy: ModelCopy) -> dict[str, list[str]]:
     """The shards that are not in order, by what is wrong with them."""
     found: dict[str, list[str]] = {}
     for name in shards(copy):
-        if flaw := copy["files"].get(name, {"flaw": "missing"})["flaw"]:
+        if flaw := copy["files"][name]["flaw"] if name in copy["files"] else "missing":
             found.setdefault(flaw, []).append(name)
     return found
 
 
 def judge(
-    model: str, copies: Mapping[str, Facts], flags: Mapping[str, Any], needs_config: bool, needs_weights: bool
+    model: str, copies: Mapping[str, ModelCopy], flags: Mapping[str, object], needs_config: bool, needs_weights: bool
 ) -> Iterator[Finding]:
     form = str(flags.get("load-format") or "auto")
     needs_weights = needs_weights and form != "dummy"
@@ -62,11 +61,11 @@ def judge(
             yield Finding("weights", "error", some(odd), fact, "Put the same revision on every node")
 
 
-def _problems(model: str, copy: Facts, needs_config: bool, needs_weights: bool) -> Iterator[str]:
+def _problems(model: str, copy: ModelCopy, needs_config: bool, needs_weights: bool) -> Iterator[str]:
     if copy["problem"]:
         yield f"{model} is not in the Hub cache" if copy["cache"] else f"{model} cannot be read: {copy['problem']}"
         return
-    if needs_config and not copy["config"] and not copy.get("single_file"):
+    if needs_config and not copy["config"] and not copy["single_file"]:
         yield f"config.json of {model} is {'not valid JSON' if 'config.json' in copy['files'] else 'missing'}"
     if not needs_weights:
         return
@@ -79,7 +78,7 @@ def _problems(model: str, copy: Facts, needs_config: bool, needs_weights: bool) 
         yield f"{some(names, 3)} of {model} {'is' if len(names) == 1 else 'are'} {flaw}"
 
 
-def _advice(fact: str, copy: Facts) -> tuple[Severity, str, str]:
+def _advice(fact: str, copy: ModelCopy) -> tuple[Severity, str, str]:
     if not copy["cache"]:
         return "error", fact, "Put a whole copy at that path on every node, where this account can read it"
     remedy = "Run `orchestrator build`, which puts it on every node"

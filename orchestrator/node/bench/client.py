@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any, Callable, cast
+from typing import Callable, cast
 
 from .wire import ResponseParser, WireError
 
@@ -82,7 +82,7 @@ class Client:
             self._headers += f"Authorization: Bearer {key}\r\n"
         self._idle: list[HttpConnection] = []
 
-    async def stream(self, path: str, body: Any, parser: ResponseParser, on_body: Callable[[bytes], None]) -> None:
+    async def stream(self, path: str, body: object, parser: ResponseParser, on_body: Callable[[bytes], None]) -> None:
         """POST on a connection of its own, so that a failure is never that of a stale one."""
         connection = await self._connect()
         try:
@@ -90,7 +90,7 @@ class Client:
         finally:
             connection.close()
 
-    async def ask(self, path: str, body: Any = None) -> dict[str, Any]:
+    async def ask(self, path: str, body: object = None) -> dict[str, object]:
         """GET, or POST `body`, to an optional route. Anything but 200 and a JSON object gives an empty dict."""
         request = self._encode(path, body, "keep-alive")
         while True:
@@ -126,7 +126,7 @@ class Client:
         _, connection = await asyncio.get_running_loop().create_connection(HttpConnection, self._host, self._port)
         return connection
 
-    def _encode(self, path: str, body: Any, connection: str) -> bytes:
+    def _encode(self, path: str, body: object, connection: str) -> bytes:
         headers = f"{self._headers}Connection: {connection}\r\n"
         if body is None:
             return f"GET {path} HTTP/1.1\r\n{headers}\r\n".encode()

@@ -6,7 +6,7 @@ import asyncio
 import json
 from itertools import cycle, islice
 from random import Random
-from typing import Any
+from typing import TypedDict
 
 from .ledger import Ledger
 from .prompts import Prompt
@@ -17,6 +17,12 @@ _BATCH = 16
 _MARK_WORDS = 3
 _SHORT_WORDS = [word for word in COMMON_WORDS if len(word) <= 3]
 _MIN_TOKENS, _MAX_PROMPT, _MAX_TOTAL = 4, 1024, 2048
+
+
+class _Entry(TypedDict, total=False):
+    prompt: str
+    output_tokens: int
+    conversations: list[dict[str, str]]
 
 
 class NoPromptsError(Exception):
@@ -32,7 +38,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
         entries = json.load(file) if spec.dataset_name == "sharegpt" else [json.loads(line) for line in file]
     convert = {"custom": _custom, "sharegpt": _sharegpt, "recorded": _recorded}[spec.dataset_name]
 
-    async def use(entry: dict[str, Any], turn: int | str) -> Prompt | None:
+    async def use(entry: _Entry, turn: int | str) -> Prompt | None:
         """Turn 0 is the first pass through the file. Prompts of one turn keep the prefixes that they share."""
         mark = f"{spec.salt} {turn}" if turn or spec.warm else None
         words = " ".join(Random(mark).choices(_SHORT_WORDS, k=_MARK_WORDS)) + " " if mark else ""
@@ -41,7 +47,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
         prompt = await convert(spec, entry, words if spec.isolation == "words" else "", tokenizer, ledger)
         return prompt and prompt._replace(cache_salt=mark if spec.isolation == "salt" else None)
 
-    async def use_all(uses: list[tuple[dict[str, Any], int | str]]) -> list[Prompt | None]:
+    async def use_all(uses: list[tuple[_Entry, int | str]]) -> list[Prompt | None]:
         batches = [uses[at : at + _BATCH] for at in range(0, len(uses), _BATCH)]
         return [prompt for batch in batches for prompt in await asyncio.gather(*(use(*one) for one in batch))]
 
@@ -70,15 +76,13 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
     return list(filter(None, warmups)) * spec.num_warmups, prompts[: spec.num_prompts]
 
 
-async def _recorded(
-    spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger
-) -> Prompt | None:
+async def _recorded(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
     """The mark takes the place of the first words, since a recorded prompt may fill the model's context."""
     text = mark + "".join(entry["prompt"].split(None, _MARK_WORDS)[-1:]) if mark else entry["prompt"]
     return Prompt(text, len(text.split()), entry["output_tokens"])
 
 
-async def _custom(spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
+async def _custom(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
     text = mark + entry["prompt"]
     if not (spec.chat or spec.skip_chat_template):
         if templated := await tokenizer.templated(text):
@@ -89,9 +93,7 @@ async def _custom(spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Token
     return Prompt(text, await _count(text, tokenizer, ledger), length)
 
 
-async def _sharegpt(
-    spec: Spec, entry: dict[str, Any], mark: str, tokenizer: Tokenizer, ledger: Ledger
-) -> Prompt | None:
+async def _sharegpt(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
     text, answer = (turn["value"] for turn in entry["conversations"])
     tokens = await _count(text, tokenizer, ledger)
     length = spec.sharegpt_output_len or await _count(answer, tokenizer, ledger)

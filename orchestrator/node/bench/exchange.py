@@ -6,10 +6,10 @@ import contextlib
 import json
 import re
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
 from .ledger import Ledger, SentRequest
-from .reply import Reply, ReplyError, error_message, text_of, token_limit
+from .reply import Reply, ReplyError, error_message, max_tokens, text_of, token_limit
 from .wire import MAX_EVENT, ResponseParser, WireError
 
 _NO_INFERENCE = re.compile(rb"tokenize|_profile|_cache|/health|/ping")
@@ -53,9 +53,8 @@ class Exchange:
         self.request.reply.limit = token_limit(body)
         self.request.route = self._path.decode("latin-1") if self._path.endswith(b"/completions") else None
         self._chunked = self.request.streamed and self._path.endswith(b"/completions")
-        asked = body.get("max_completion_tokens") or body.get("max_tokens")
-        if body.get("ignore_eos") and isinstance(asked, int) and not body.get("stop"):
-            self.asked = asked
+        if body.get("ignore_eos") and not body.get("stop"):
+            self.asked = max_tokens(body)
 
     def received(self, data: bytes) -> bool:
         """Whether the response has ended."""
@@ -110,7 +109,7 @@ class Exchange:
         if len(self._body) < MAX_EVENT:
             self._body += data
 
-    def _document(self) -> dict[str, Any]:
+    def _document(self) -> dict[str, object]:
         body, self._body = self._body, bytearray()
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(document := json.loads(body), dict):
@@ -118,7 +117,7 @@ class Exchange:
         return {}
 
 
-def _read_whole(document: dict[str, Any], reply: Reply) -> str | None:
+def _read_whole(document: dict[str, object], reply: Reply) -> str | None:
     """Take the usage from a reply that was not streamed, and say why it is a failure, if it is."""
     usage, choices = document.get("usage"), document.get("choices")
     for key in ("prompt_tokens", "completion_tokens"):

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import socket
 from time import perf_counter
 from typing import cast
 
 from .exchange import Exchange
 from .ledger import Ledger
-from .seen import SeenBodies
 from .spec import Spec
 from .wire import MAX_HEAD
 
 
 class ToolRelay:
-    def __init__(self, spec: Spec, ledger: Ledger, seen: SeenBodies) -> None:
-        self.spec, self.ledger, self.seen = spec, ledger, seen
+    def __init__(self, spec: Spec, ledger: Ledger, folder: str) -> None:
+        self.spec, self.ledger, self._seen = spec, ledger, os.path.join(folder, "seen.jsonl")
         family, _, _, _, address = socket.getaddrinfo(spec.host, spec.port, type=socket.SOCK_STREAM)[0]
         self.target = family, address
         self.lines: set[_Line] = set()
@@ -44,6 +44,12 @@ class ToolRelay:
     def waiting(self) -> float:
         """Seconds for which the tool has awaited the server, by its latest request."""
         return min((perf_counter() - line.exchange.began for line in self.lines if line.exchange), default=0.0)
+
+    def save_body(self, body: bytes) -> None:
+        """Save what a tool sends of its own data, so that the controller learns which prompts to keep private."""
+        if body and (self.spec.tool == "command" or self.spec.flags):  # A data set's prompts are known already.
+            with open(self._seen, "ab") as file:
+                file.write(body.replace(b"\n", b" ") + b"\n")
 
     def opened(self, exchange: Exchange) -> None:
         if self._warmups:
@@ -133,7 +139,7 @@ class _Line(_Side):
             if not blank:
                 return
             self.exchange = Exchange(
-                head + blank, self._relay.ledger, self._relay.spec.strict_length, self._relay.seen.add
+                head + blank, self._relay.ledger, self._relay.spec.strict_length, self._relay.save_body
             )
         elif self.exchange.upload.complete:
             return

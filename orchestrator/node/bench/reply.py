@@ -229,15 +229,16 @@ def _text_of_part(part: Any) -> str:
     return text if isinstance(text, str) else json.dumps(text)
 
 
-def token_limit(body: dict[str, Any]) -> int | None:
+def max_tokens(body: dict[str, object]) -> int | None:
+    most = body.get("max_completion_tokens") or body.get("max_tokens")
+    return most if isinstance(most, int) else None
+
+
+def token_limit(body: dict[str, object]) -> int | None:
     """Return the most tokens that a request allows, over all its prompts and choices."""
-    most, choices, prompt = (
-        body.get("max_completion_tokens") or body.get("max_tokens"),
-        body.get("n"),
-        body.get("prompt"),
-    )
+    most, choices, prompt = max_tokens(body), body.get("n"), body.get("prompt")
     prompts = len(prompt) if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else 1
-    return most * prompts * (choices if isinstance(choices, int) else 1) if isinstance(most, int) and most > 0 else None
+    return most * prompts * (choices if isinstance(choices, int) else 1) if most and most > 0 else None
 
 
 def error_message(body: bytes) -> str:

@@ -10,7 +10,6 @@ import resource
 import signal
 import time
 from itertools import count, repeat
-from typing import Any
 
 from . import dataset, garbage, loop, schedule
 from .client import Client
@@ -217,11 +216,9 @@ class _Run:
         }
 
 
-def _first_model(listing: dict[str, Any]) -> str:
-    try:
-        return str(listing["data"][0]["id"])
-    except (LookupError, TypeError):
-        return "default"
+def _first_model(listing: dict[str, object]) -> str:
+    first = models[0] if isinstance(models := listing.get("data"), list) and models else None
+    return str(first.get("id", "default")) if isinstance(first, dict) else "default"
 
 
 def _raise_file_limit() -> None:

@@ -8,14 +8,13 @@ import math
 import os
 from collections.abc import Iterable
 from time import perf_counter
-from typing import Any
 
 from .client import Client
 from .ledger import Ledger, SentRequest
 from .output import Output
 from .prompts import Prompt
-from .reply import EMPTY, Reply, ReplyError, error_message, token_limit
-from .spec import Spec
+from .reply import EMPTY, Reply, ReplyError, error_message, max_tokens, token_limit
+from .spec import CheckPrompt, Spec
 from .wire import WireError
 
 _OWN_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.EADDRINUSE, errno.ENOBUFS, errno.ENOMEM)
@@ -34,7 +33,7 @@ class Sender:
         self._hopeless = False  # after a reply that never ends, since each later one would cost as long
         self._spec, self._client, self._ledger = spec, client, ledger
         optional = {"temperature": spec.temperature, "top_p": spec.top_p, "top_k": spec.top_k}
-        self._fields: dict[str, Any] = {
+        self._fields: dict[str, object] = {
             "model": model,
             "stream": True,
             "stream_options": {"include_usage": True},
@@ -90,7 +89,7 @@ class Sender:
             await asyncio.sleep(0.02)
         self._ledger.paused_after = None
 
-    async def ask(self, check: dict[str, Any]) -> str:
+    async def ask(self, check: CheckPrompt) -> str:
         """The greedy answer to a check's prompt, which may end where the model likes."""
         self._fields = {**self._fields, "temperature": 0}
         for name in ("ignore_eos", "top_p", "top_k"):
@@ -128,7 +127,7 @@ class Sender:
                 break
             request.restart()
         reply.close()
-        asked = body.get("max_completion_tokens") or body["max_tokens"] if body.get("ignore_eos") else None
+        asked = max_tokens(body) if body.get("ignore_eos") else None
         error = reply.fault(asked, self._spec.strict_length)
         if error is None:
             if asked is not None and reply.output_tokens < asked:
@@ -137,12 +136,12 @@ class Sender:
                 self._ledger.note(_NO_USAGE)
         return error
 
-    def _body(self, prompt: Prompt) -> dict[str, Any]:
+    def _body(self, prompt: Prompt) -> dict[str, object]:
         text = {"messages": [{"role": "user", "content": prompt.text}]} if self._spec.chat else {"prompt": prompt.text}
         salt = {"cache_salt": prompt.cache_salt} if prompt.cache_salt else {}
         return {**text, "max_tokens": prompt.output_tokens, **salt, **self._fields}
 
-    def _drop_refused_fields(self, reply: Reply, body: dict[str, Any]) -> bool:
+    def _drop_refused_fields(self, reply: Reply, body: dict[str, object]) -> bool:
         """Stop sending the optional fields that the server names in a refusal, and say if there were any."""
         if self._spec.strict_length or reply.http.status not in (400, 422):
             return False

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
+
+
+class CheckPrompt(TypedDict):
+    prompt: str
+    max_tokens: int
 
 
 class Spec(NamedTuple):
@@ -14,7 +19,6 @@ class Spec(NamedTuple):
     port: int
     model: str | None
     salt: str
-    strict_length: bool
     backend: str
     endpoint: str | None
     num_prompts: int
@@ -31,12 +35,13 @@ class Spec(NamedTuple):
     temperature: float | None
     top_p: float | None
     top_k: int | None
-    extra_body: dict[str, Any]
+    extra_body: dict[str, object]
     metric_percentiles: list[float]
-    duration: float | None
+    strict_length: bool = False
+    duration: float | None = None
     """Soak: send rounds of `num_prompts` for this many seconds."""
-    checks: list[dict[str, Any]]
-    pause_after: list[int]
+    checks: Sequence[CheckPrompt] = ()
+    pause_after: Sequence[int] = ()
     """After each of these many requests, wait for the controller."""
     goodput: dict[str, float | None] | None = None
     dataset_name: str = "random"
@@ -45,7 +50,7 @@ class Spec(NamedTuple):
     sharegpt_output_len: int | None = None
     skip_chat_template: bool = False
     tool: str = "builtin"
-    flags: dict[str, Any] | None = None
+    flags: dict[str, object] | None = None
     argv: Sequence[str] = ()
     result: str | None = None
     patience: float = 1800.0
@@ -70,15 +75,7 @@ def load(path: str) -> Spec:
     """Read a spec file. The controller has validated it; keys that mean nothing here are ignored."""
     with open(path, encoding="utf-8") as file:
         document = json.load(file)
-    values = {
-        **Spec._field_defaults,
-        "strict_length": False,
-        "duration": None,
-        "checks": [],
-        "pause_after": [],
-        **document["settings"],
-        **document,
-    }
+    values = {**Spec._field_defaults, **document["settings"], **document}
     for key in ("request_rate", "burstiness"):
         values[key] = float(values[key])
     return Spec(*(values[key] for key in Spec._fields))

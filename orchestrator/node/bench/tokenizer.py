@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from typing import Any, Callable
+from typing import Callable
 
 from .client import Client
 
@@ -35,7 +35,7 @@ _TEMPLATE_FIELDS = ("add_generation_prompt", "add_special_tokens", "chat_templat
 class Tokenizer:
     """Counts tokens as the server will. `on_step` is called after each answer."""
 
-    def __init__(self, client: Client, model: str, extra_body: dict[str, Any], on_step: Callable[[], None]) -> None:
+    def __init__(self, client: Client, model: str, extra_body: dict[str, object], on_step: Callable[[], None]) -> None:
         self._client, self._model, self._on_step = client, model, on_step
         self._options = {key: extra_body[key] for key in _TEMPLATE_FIELDS if key in extra_body}
 
@@ -76,12 +76,12 @@ class Tokenizer:
         text = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt")
         return _WORD.findall(text) if isinstance(text, str) else None
 
-    async def _ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    async def _ask(self, path: str, body: dict[str, object]) -> dict[str, object]:
         answer = await self._client.ask(path, {"model": self._model, **body})
         self._on_step()
         return answer
 
 
-def _ids_in(answer: dict[str, Any]) -> list[int]:
+def _ids_in(answer: dict[str, object]) -> list[int]:
     tokens = answer.get("tokens")
     return tokens if isinstance(tokens, list) and all(isinstance(token, int) for token in tokens) else []

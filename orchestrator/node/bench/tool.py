@@ -15,7 +15,6 @@ from time import perf_counter
 
 from .ledger import Ledger
 from .relay import ToolRelay
-from .seen import SeenBodies
 from .spec import Spec
 
 _MAX_METRICS = 1000
@@ -25,7 +24,7 @@ _GRACE = 3.0
 
 class Tool:
     def __init__(self, spec: Spec, ledger: Ledger, folder: str, key: str | None) -> None:
-        self.relay = ToolRelay(spec, ledger, SeenBodies(spec, folder))
+        self.relay = ToolRelay(spec, ledger, folder)
         self.pid: int | None = None
         self.status: int | None = None
         self.error: str | None = None

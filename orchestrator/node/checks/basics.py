@@ -6,27 +6,51 @@ import contextlib
 import os
 import sys
 from importlib.machinery import PathFinder
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
+
+if TYPE_CHECKING:
+    from .reach import Listener
 
 _PACKAGES = {"ray": "Ray", "vllm": "vLLM", "torch": "torch", "nvidia_nccl_cu12": "NCCL", "nvidia_nccl_cu13": "NCCL"}
 _CAP_IPC_LOCK = 14
 
 
-def answer(rdma: bool = False, listen: dict[str, str] | None = None) -> dict[str, Any]:
+class SharedMemory(TypedDict):
+    total: int
+    free: int
+
+
+class Rdma(TypedDict):
+    devices: list[str]
+    denied: list[str]
+    memlock: int | None
+    library_error: str | None
+    listed: int | None
+
+
+class Basics(TypedDict):
+    versions: dict[str, str]
+    has_ray: bool
+    has_torch: bool
+    python_match: str
+    shm: SharedMemory | None  # None unless it can be written to.
+    listener: Listener
+    rdma: Rdma | None
+
+
+def answer(rdma: bool = False, listen: dict[str, str] | None = None) -> Basics:
     versions = {"Python": ".".join(map(str, sys.version_info[:3])), **_versions()}
-    facts = {
-        "python": sys.executable,
+    if listen:
+        from .reach import listen as open_listener
+    return {
         "versions": versions,
         "has_ray": ("Ray" in versions or _importable("ray")) and _on_path("ray"),
         "has_torch": "torch" in versions or _importable("torch"),
         "python_match": os.environ.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL", "patch"),
         "shm": _shm(),
+        "listener": open_listener(**listen) if listen else {},
+        "rdma": _rdma() if rdma else None,
     }
-    if listen:
-        from .reach import listen as open_listener
-
-        facts["listener"] = open_listener(**listen)
-    return {**facts, "rdma": _rdma() if rdma else None}
 
 
 def _versions() -> dict[str, str]:
@@ -61,19 +85,14 @@ def _on_path(command: str) -> bool:
     return any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths)
 
 
-def _shm() -> dict[str, Any]:
-    try:
-        sizes = os.statvfs("/dev/shm")
-    except OSError:
-        return {"writable": False}
-    return {
-        "writable": os.access("/dev/shm", os.W_OK | os.X_OK),
-        "total": sizes.f_blocks * sizes.f_frsize,
-        "free": sizes.f_bavail * sizes.f_frsize,
-    }
+def _shm() -> SharedMemory | None:
+    if not os.access("/dev/shm", os.W_OK | os.X_OK):
+        return None
+    sizes = os.statvfs("/dev/shm")
+    return {"total": sizes.f_blocks * sizes.f_frsize, "free": sizes.f_bavail * sizes.f_frsize}
 
 
-def _rdma() -> dict[str, Any]:
+def _rdma() -> Rdma:
     import glob
     import resource
 
@@ -82,23 +101,25 @@ def _rdma() -> dict[str, Any]:
     with open("/proc/self/status") as file:
         capabilities = next((int(line.split()[1], 16) for line in file if line.startswith("CapEff:")), 0)
     unlimited = limit == resource.RLIM_INFINITY or capabilities >> _CAP_IPC_LOCK & 1
+    error, listed = _verbs()
     return {
         "devices": devices,
         "denied": [device for device in devices if not os.access(device, os.R_OK | os.W_OK)],
         "memlock": None if unlimited else limit,
-        **_verbs(),
+        "library_error": error,
+        "listed": listed,
     }
 
 
-def _verbs() -> dict[str, Any]:
+def _verbs() -> tuple[str | None, int | None]:
     """Why libibverbs does not load, or how many devices it has a driver for. Neither, without ctypes."""
     try:
         import ctypes
     except ImportError:
-        return {"library_error": None, "listed": None}
+        return None, None
     count = ctypes.c_int(0)
     try:
         ctypes.CDLL("libibverbs.so.1").ibv_get_device_list(ctypes.byref(count))
     except (OSError, AttributeError) as error:
-        return {"library_error": str(error), "listed": None}
-    return {"library_error": None, "listed": count.value}
+        return str(error), None
+    return None, count.value

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from typing import TypedDict
 
 from . import rank
 
 
-def answer(ranks: list[dict[str, Any]], plan: dict[str, Any], limit: float) -> dict[str, Any]:
+class AllReduce(TypedDict, total=False):
+    results: list[rank.RankResult]
+    failure: tuple[int, str]  # A rank and its error.
+
+
+def answer(ranks: list[rank.Rank], plan: rank.AllReducePlan, limit: float) -> AllReduce:
     """Every rank's `results`, or the first `failure`, or neither if the ranks outlast `limit`."""
     deadline = time.monotonic() + limit
     import ray
@@ -36,7 +41,7 @@ def answer(ranks: list[dict[str, Any]], plan: dict[str, Any], limit: float) -> d
         try:
             results[number] = ray.get(done[0])
         except ray.exceptions.RayError as error:
-            results[number] = {"error": f"{type(error).__name__}: {error}"}
+            return {"failure": (number, f"{type(error).__name__}: {error}")}
         if "error" in results[number]:
-            return {"failure": {"rank": number, **results[number]}}
+            return {"failure": (number, results[number]["error"])}
     return {"results": [results[number] for number in range(len(ranks))]}

@@ -8,12 +8,25 @@ import io
 import os
 import re
 import sys
-from typing import Any
+from typing import Any, TypedDict
 
 _FLAG = r"--?[A-Za-z][\w-]*"
 
 
-def answer(commands: list[list[str]]) -> dict[str, Any]:
+class Refusal(TypedDict):
+    flag: str | None
+    unknown: bool
+    said: str
+
+
+class Parsed(TypedDict, total=False):
+    import_error: str  # If it is there, nothing else is.
+    version: str
+    known: list[str]
+    refusals: list[list[Refusal]]
+
+
+def answer(commands: list[list[str]]) -> Parsed:
     """For each command, its `refusals`: what the parser said, and the flag that it meant, if it named one."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     sys.argv = ["vllm", "serve"]
@@ -34,9 +47,9 @@ def answer(commands: list[list[str]]) -> dict[str, Any]:
     }
 
 
-def _refusals(parser: Any, command: Any, words: list[str]) -> list[dict[str, Any]]:
+def _refusals(parser: Any, command: Any, words: list[str]) -> list[Refusal]:
     """A parser stops at its first complaint, so each flag that it blames is dropped and the rest is tried again."""
-    found: list[dict[str, Any]] = []
+    found: list[Refusal] = []
     while said := _complaint(parser, command, words):
         given = {word.partition("=")[0].partition(".")[0]: n for n, word in enumerate(words) if re.match(_FLAG, word)}
         about = re.match(r"argument (\S+):|unrecognized arguments: (\S+)|ambiguous option: (\S+)", said)

@@ -6,27 +6,47 @@ import contextlib
 import json
 import os
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, TypedDict
 
 _LARGEST_HEADER = 100_000_000
 
 
-def answer(models: list[dict[str, Any]]) -> dict[str, Any]:
+class ModelFile(TypedDict, total=False):
+    size: int
+    flaw: str | None
+    dense: dict[str, int]  # Only for safetensors: bytes by type.
+    experts: dict[str, int]
+
+
+class ModelCopy(TypedDict):
+    cache: str | None
+    offline: bool
+    token: bool
+    problem: str | None
+    config: dict[str, object] | None
+    single_file: bool
+    files: dict[str, ModelFile]
+    indexes: dict[str, list[str] | None]
+
+
+def answer(models: list[dict[str, Any]]) -> dict[str, list[ModelCopy]]:
     return {"models": [_model(**model) for model in models]}
 
 
-def _model(name: str, revision: str | None, env: dict[str, str]) -> dict[str, Any]:
+def _model(name: str, revision: str | None, env: dict[str, str]) -> ModelCopy:
     env = {**os.environ, **env}
     home = env.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")
     cache = env.get("HF_HUB_CACHE") or os.path.join(home, "hub")
     on_hub = not os.path.exists(name) and bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name))
     folder = _snapshot(cache, name, revision or "main") if on_hub else name
-    facts: dict[str, Any] = {
+    facts: ModelCopy = {
         "cache": cache if on_hub else None,
         "offline": env.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"),
         "token": bool(env.get("HF_TOKEN")) or os.path.isfile(env.get("HF_TOKEN_PATH") or os.path.join(home, "token")),
         "problem": None,
         "config": None,
+        "single_file": False,
         "files": {},
         "indexes": {},
     }
@@ -54,7 +74,7 @@ def _snapshot(cache: str, name: str, revision: str) -> str:
     return os.path.join(repository, "snapshots", revision)
 
 
-def _document(path: str) -> dict[str, Any] | None:
+def _document(path: str) -> dict[str, object] | None:
     try:
         with open(path, "rb") as file:
             data = json.load(file)
@@ -63,8 +83,8 @@ def _document(path: str) -> dict[str, Any] | None:
     return data if isinstance(data, dict) else None
 
 
-def _file(path: str) -> dict[str, Any]:
-    """Its `size`, its `flaw` if it has one, and for safetensors the bytes of `dense` and `experts` by type."""
+def _file(path: str) -> ModelFile:
+    """Measure a file, and check that it is whole."""
     size = os.path.getsize(path)
     try:
         with open(path, "rb") as file:
@@ -79,13 +99,13 @@ def _file(path: str) -> dict[str, Any]:
             file.seek(8)
             header = json.loads(file.read(length))
         header.pop("__metadata__", None)
-        parts: dict[str, dict[str, int]] = {"dense": {}, "experts": {}}
+        dense, experts = Counter[str](), Counter[str]()
         for name, tensor in header.items():
-            part = parts["experts" if re.search(r"\.(experts|moe)\.|_moe\.", name) else "dense"]
-            part[tensor["dtype"]] = part.get(tensor["dtype"], 0) + tensor["data_offsets"][1] - tensor["data_offsets"][0]
+            part = experts if re.search(r"\.(experts|moe)\.|_moe\.", name) else dense
+            part[tensor["dtype"]] += tensor["data_offsets"][1] - tensor["data_offsets"][0]
     except OSError as error:
         return {"size": size, "flaw": f"unreadable ({error.strerror})"}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {"size": size, "flaw": "not safetensors"}
-    whole = 8 + length + sum(count for part in parts.values() for count in part.values())
-    return {"size": size, "flaw": "cut short" if size < whole else None, **parts}
+    whole = 8 + length + sum(dense.values()) + sum(experts.values())
+    return {"size": size, "flaw": "cut short" if size < whole else None, "dense": dense, "experts": experts}

@@ -6,12 +6,40 @@ import datetime
 import os
 import statistics
 import time
-from typing import Any
+from typing import Any, Callable, TypedDict
 
 _SECONDS_A_SAMPLE = 0.3
 
 
-def run(number: int, own: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
+class Rank(TypedDict):
+    node: str
+    address: str
+    gpu: int | None
+    folder: str
+    env: dict[str, str]
+
+
+class AllReducePlan(TypedDict):
+    world: int
+    rendezvous: str
+    bytes: int
+    timeout: float
+    rounds: list[dict[str, list[int]]]
+
+
+class Sample(TypedDict):
+    wrong: int
+    small_s: float
+    large_s: float
+
+
+class RankResult(TypedDict, total=False):
+    all: Sample
+    pairs: dict[str, Sample]
+    error: str
+
+
+def run(number: int, own: Rank, plan: AllReducePlan) -> RankResult:
     """Leaves NCCL's log and the steps that it began in `own["folder"]`, which is all there is after a hang."""
     os.makedirs(own["folder"], exist_ok=True)
     stem = os.path.join(own["folder"], str(number))
@@ -28,7 +56,7 @@ def run(number: int, own: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def _take_part(number: int, gpu: int | None, plan: dict[str, Any], step: Any) -> dict[str, Any]:
+def _take_part(number: int, gpu: int | None, plan: AllReducePlan, step: Callable[[str], None]) -> RankResult:
     import torch
     import torch.distributed as dist
 
@@ -60,7 +88,7 @@ def _take_part(number: int, gpu: int | None, plan: dict[str, Any], step: Any) ->
         repeats = max(1, min(200, int(_SECONDS_A_SAMPLE / 5 / max(once.item(), 1e-6))))
         return statistics.median(seconds(tensor, group, repeats) for _ in range(5))
 
-    def measure(members: list[int], group: Any) -> dict[str, Any]:
+    def measure(members: list[int], group: Any) -> Sample:
         large = torch.full((plan["bytes"] // 4,), number + 1, dtype=torch.float32, device=device)
         dist.all_reduce(large, group=group)
         wrong = int((large != sum(members) + len(members)).sum().item())
@@ -68,7 +96,7 @@ def _take_part(number: int, gpu: int | None, plan: dict[str, Any], step: Any) ->
         return {"wrong": wrong, "small_s": typical(large[:2].clone(), group), "large_s": typical(large, group)}
 
     step("the all-reduce of all ranks")
-    result = {"all": measure(list(range(plan["world"])), None), "pairs": {}}
+    result: RankResult = {"all": measure(list(range(plan["world"])), None), "pairs": {}}
     for pairs in plan["rounds"]:
         step("waiting for the next round of pairs")
         seconds(torch.zeros(1, device=device), None, 1)

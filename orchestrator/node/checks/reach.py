@@ -6,19 +6,24 @@ import os
 import select
 import socket
 import time
-from typing import Any
+from typing import TypedDict
 
 _LONGEST_LIFE = 60.0
 
 
-def listen(address: str, while_exists: str) -> dict[str, Any]:
+class Listener(TypedDict, total=False):
+    port: int
+    error: str
+
+
+def listen(address: str, while_exists: str) -> Listener:
     """Leave a listener behind until the folder `while_exists` is removed. It accepts nothing: the kernel answers."""
     with socket.socket() as listener:
         try:
             listener.bind((address, 0))
             listener.listen(1024)
         except OSError as error:
-            return {"error": error.strerror}
+            return {"error": str(error.strerror)}
         os.makedirs(while_exists, exist_ok=True)
         if os.fork():
             return {"port": listener.getsockname()[1]}
