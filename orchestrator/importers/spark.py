@@ -78,18 +78,17 @@ def _nodes(draft: Draft, data: dict[str, object]) -> None:
 
 
 def _image(draft: Draft, data: dict[str, object]) -> None:
-    built: dict[str, object] = {}
-    prs = []
+    ref, prs = None, []
     for flag, value in split(word for item in listed(data.get("build_args")) for word in str(item).split())[1]:
         if flag == "--vllm-ref":
-            built["ref"] = str(value)
+            ref = str(value)
         elif flag == "--apply-vllm-pr" and count(value, 10**8):
             prs.append(int(value))
         else:
             draft.note("LEFTOVER", "image", f"the build argument {flag} {'' if value is True else value}")
     container = as_text(data.get("container"))
-    if built or prs:
-        draft.image = {"ref": "main", **built, **({"prs": prs} if prs else {})}
+    if ref is not None or prs:
+        draft.image = {"ref": "main" if ref is None else ref, **({"prs": prs} if prs else {})}
         draft.note("GUESS", "image", f"vLLM's own Dockerfile builds this, where the recipe builds {container}.")
     elif container:
         draft.image = {"from": container}

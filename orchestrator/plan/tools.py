@@ -29,7 +29,6 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | N
         return render(bench.command, values | ({"model": model} if model else {}))
     if bench.tool == "builtin":
         return None
-    flags: dict[str, object]
     flags = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served and model}
     flags["seed"] = bench.seed if bench.dataset else seed
     if cell.settings.engine == "vllm":

@@ -6,19 +6,12 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from orchestrator.spec.model import LocalPath, Model, PathOrName, Requirement
-from orchestrator.spec.scalars import Env, OneOrMany, Text
+from orchestrator.spec.scalars import Env, OneOrMany, Text, matching
 
-
-def _image_name(text: str) -> str:
-    if not re.fullmatch(r"[a-zA-Z0-9][\w./:@-]{0,400}", text, re.A):
-        raise ValueError(f"`{text}` is not an image's name. Write it like vllm/vllm-openai:v0.33.0")
-    return text
-
-
-def _git_ref(text: str) -> str:
-    if not re.fullmatch(r"\w[\w./+@~^-]*", text):
-        raise ValueError(f"`{text}` is not a commit, tag or branch. Write it like 4d51588 or v0.33.0")
-    return text
+_image_name = matching(
+    r"(?a)[a-zA-Z0-9][\w./:@-]{0,400}", "is not an image's name. Write it like vllm/vllm-openai:v0.33.0"
+)
+_git_ref = matching(r"\w[\w./+@~^-]*", "is not a commit, tag or branch. Write it like 4d51588 or v0.33.0")
 
 
 def _cuda_version(text: str) -> str:

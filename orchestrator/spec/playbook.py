@@ -1,7 +1,7 @@
 """A playbook: base settings, the matrix over them, and expectations."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -229,19 +229,19 @@ def _choices(reader: Reader, matrix: dict[str, object], key: str) -> tuple[Choic
     return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(listed(matrix.get(key))))
 
 
-def _expectations(reader: Reader, entries: Any) -> tuple[tuple[Choice, Expectation], ...]:
+def _expectations(reader: Reader, entries: object) -> tuple[tuple[Choice, Expectation], ...]:
     found = []
     document = reader.document
+
+    def place(key: Key) -> str:
+        return document.place(*at, *key)
+
     for n, entry in enumerate(listed(entries)):
         at: Key = ("expect", n) if isinstance(entries, list) else ("expect",)
         try:
-            expectation = validate(Expectation, entry, document.path.parent, _placer(document, at))
+            expectation = validate(Expectation, entry, document.path.parent, place)
         except InputError as error:
             reader.problems += error.problems
             continue
         found.append((_choice(reader, expectation.when, (*at, "when")), expectation))
     return tuple(found)
-
-
-def _placer(document: Document, at: Key) -> Callable[[Key], str]:
-    return lambda key: document.place(*at, *key)

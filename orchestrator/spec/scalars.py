@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
@@ -96,16 +97,21 @@ def _no_nul(text: str) -> str:
     return text
 
 
-def _variable_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
-        raise ValueError(f"`{text}` is not a variable name. Use letters, digits and underscores")
-    return text
+def matching(pattern: str, complaint: str) -> Callable[[str], str]:
+    """Return a validator that passes text which fits the pattern, and quotes any other before the complaint."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"`{text}` {complaint}")
+        return text
+
+    return check
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise ValueError(f"`{text}` cannot be a name. Use up to 63 letters, digits, dots, dashes and underscores")
-    return text
+_variable_name = matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not a variable name. Use letters, digits and underscores")
+_name = matching(
+    r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "cannot be a name. Use up to 63 letters, digits, dots, dashes and underscores"
+)
 
 
 def _env_mapping(value: Any) -> Any:

@@ -15,16 +15,15 @@ from orchestrator.spec.checks import CheckName
 from orchestrator.spec.image import Image, ImageName
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
-from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text
+from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text, matching
 from orchestrator.spec.yamlfile import Document, read_document
 
 Launcher = Annotated[Literal["ray", "native"], Lower]
-
-
-def _destination(text: str) -> str:
-    if not re.fullmatch(r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)", text):
-        raise ValueError(f"`{text}` is not an ssh destination. Write host, user@host or user@host:port")
-    return text
+_destination = matching(
+    r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)",
+    "is not an ssh destination. Write host, user@host or user@host:port",
+)
+_dotted = matching(r"[1-9][0-9]?\.[0-9]", "is not MAJOR.MINOR. Write it like 9.0 or 12.8")
 
 
 def _address(text: str) -> str:
@@ -89,12 +88,6 @@ class Node(Model):
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
         return {} if data is None else {"ssh": data} if isinstance(data, str) else data
-
-
-def _dotted(text: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]?\.[0-9]", text):
-        raise ValueError(f"`{text}` is not MAJOR.MINOR. Write it like 9.0 or 12.8")
-    return text
 
 
 def _platform(text: str) -> str:

@@ -7,15 +7,14 @@ from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import some
-from orchestrator.node.checks.reach import Listener
 
 # Long enough for one lost packet, which TCP sends again after a second.
 _LIMIT = 2.0
 
 
-def check(cluster: Cluster, listeners: Mapping[str, Listener], marker: str) -> list[Finding]:
+def check(cluster: Cluster, listeners: Mapping[str, int | str | None], marker: str) -> list[Finding]:
     """The listeners end when the folder `marker` is removed from their nodes."""
-    targets = {name: (cluster.sites[name].address, one["port"]) for name, one in listeners.items() if "port" in one}
+    targets = {name: (cluster.sites[name].address, port) for name, port in listeners.items() if type(port) is int}
 
     def connect(node: Node) -> dict[str, str]:
         peers = {name: target for name, target in targets.items() if name != node.name}
@@ -28,11 +27,11 @@ def check(cluster: Cluster, listeners: Mapping[str, Listener], marker: str) -> l
             "reach",
             "error",
             name,
-            f"cannot listen on its address {cluster.sites[name].address}: {one['error']}",
+            f"cannot listen on its address {cluster.sites[name].address}: {why}",
             "Set the node's `address` to one of its own",
         )
-        for name, one in listeners.items()
-        if "error" in one
+        for name, why in listeners.items()
+        if isinstance(why, str)
     ]
     refusals = {name: found for name, found in results.values.items() if name in listeners}
     for target, (address, port) in targets.items():

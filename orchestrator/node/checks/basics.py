@@ -6,10 +6,7 @@ import contextlib
 import os
 import sys
 from importlib.machinery import PathFinder
-from typing import TYPE_CHECKING, TypedDict
-
-if TYPE_CHECKING:
-    from .reach import Listener
+from typing import TypedDict
 
 _PACKAGES = {"ray": "Ray", "vllm": "vLLM", "torch": "torch", "nvidia_nccl_cu12": "NCCL", "nvidia_nccl_cu13": "NCCL"}
 _CAP_IPC_LOCK = 14
@@ -34,7 +31,7 @@ class Basics(TypedDict):
     has_torch: bool
     python_match: str
     shm: SharedMemory | None  # None unless it can be written to.
-    listener: Listener
+    listener: int | str | None  # Its port, or why there is none.
     rdma: Rdma | None
 
 
@@ -48,7 +45,7 @@ def answer(rdma: bool = False, listen: dict[str, str] | None = None) -> Basics:
         "has_torch": "torch" in versions or _importable("torch"),
         "python_match": os.environ.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL", "patch"),
         "shm": _shm(),
-        "listener": open_listener(**listen) if listen else {},
+        "listener": open_listener(**listen) if listen else None,
         "rdma": _rdma() if rdma else None,
     }
 

@@ -6,27 +6,21 @@ import os
 import select
 import socket
 import time
-from typing import TypedDict
 
 _LONGEST_LIFE = 60.0
 
 
-class Listener(TypedDict, total=False):
-    port: int
-    error: str
-
-
-def listen(address: str, while_exists: str) -> Listener:
-    """Leave a listener behind until the folder `while_exists` is removed. It accepts nothing: the kernel answers."""
+def listen(address: str, while_exists: str) -> int | str:
+    """Return the port of a listener that stays until the folder `while_exists` is removed, or why there is none."""
     with socket.socket() as listener:
         try:
             listener.bind((address, 0))
-            listener.listen(1024)
+            listener.listen(1024)  # It accepts nothing: the kernel answers.
         except OSError as error:
-            return {"error": str(error.strerror)}
+            return str(error.strerror)
         os.makedirs(while_exists, exist_ok=True)
         if os.fork():
-            return {"port": listener.getsockname()[1]}
+            return int(listener.getsockname()[1])
         try:
             os.closerange(0, 3)  # The caller reads until the output is closed.
             deadline = time.monotonic() + _LONGEST_LIFE

@@ -1,7 +1,5 @@
 """The processes that an attempt's nodes captured."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Read one py-spy dump, and find the thread that matters in it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple

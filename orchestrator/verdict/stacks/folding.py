@@ -1,7 +1,5 @@
 """Group equal stacks, and find the odd one out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
