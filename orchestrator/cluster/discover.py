@@ -36,7 +36,7 @@ class TopologyDraft:
     warnings: list[str] = field(default_factory=list)
 
     def text(self) -> str:
-        """Whatever a host said ends up in a one-line comment or a quoted value."""
+        """Return the topology file. Whatever a host said ends up in a one-line comment or a quoted value."""
         lines = ["# Written by `orchestrator discover`. The first node is the head."]
         for warning in self.warnings:
             lines += map(_comment, textwrap.wrap(f"WARNING: {warning}", 116, subsequent_indent="  "))
@@ -84,7 +84,7 @@ def discover(pool: Pool, hosts: Sequence[str], ssh: SshOptions) -> TopologyDraft
 
 
 def draft(hosts: Mapping[str | None, Facts]) -> TopologyDraft:
-    """`hosts` has the facts, with hardware, by ssh destination. The first is the head."""
+    """Draft a topology from the facts, with hardware, of each ssh destination. The first is the head."""
     facts = dict(zip(_names(list(hosts.values())), hosts.values(), strict=True))
     nodes = {name: {"ssh": ssh} if ssh else {} for name, ssh in zip(facts, hosts, strict=True)}
     found = TopologyDraft({"version": 1, "nodes": nodes}, {}, warnings=list(_differences(facts)))
@@ -161,7 +161,7 @@ def _gpus(found: TopologyDraft, facts: Mapping[str, Facts]) -> Gpus | None:
 
 
 def _network(found: TopologyDraft, facts: Mapping[str, Facts], with_gpus: bool) -> _Network:
-    """The fastest fabric that every host has. Only NCCL uses RDMA, so without GPUs that is TCP."""
+    """Return the fastest fabric that every host has. Only NCCL uses RDMA, so without GPUs that is TCP."""
     try:
         options = [_on_fabric(fabric, found, facts) for fabric in ("tcp", *(LINK_LAYERS if with_gpus else ()))]
     except InputError as error:
@@ -215,7 +215,7 @@ def _software(found: TopologyDraft, facts: Mapping[str, Facts], gpus: Gpus | Non
 
 
 def _parallelism(nodes: int, gpus: Gpus | None, fabric: str) -> dict[str, int]:
-    """Tensor parallelism within a host, and across hosts only where each has one device and the link can bear it."""
+    """Choose tp within a host, and across hosts only where each has one device and the link can bear it."""
     each = gpus.per_node if gpus else 1
     span = nodes if each == 1 and (fabric != "tcp" or gpus is None) else each
     tp = next(size for size in (8, 4, 2, 1) if span % size == 0)

@@ -28,6 +28,6 @@ class Finding:
 
 
 def fact_and_remedy(text: str) -> tuple[str, str]:
-    """The last of several sentences is the remedy."""
+    """Split a message into its fact and its remedy, which is the last of several sentences."""
     fact, dot, remedy = text.rstrip(".").rpartition(". ")
     return (fact, remedy) if dot else (remedy, "")

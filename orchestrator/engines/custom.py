@@ -12,7 +12,7 @@ _TAG = re.compile(r"\{\{.*?\}\}", re.S)
 
 
 def command(template: str, launch: Launch) -> list[str]:
-    """The node's argv. Words are split before values go in, so no value can add or break a word."""
+    """Return the node's argv. Words are split before values go in, so no value can add or break a word."""
     values = {
         "host": launch.host,
         "port": launch.ports["api"],
@@ -76,7 +76,7 @@ def _evaluate(tag: str, values: Mapping[str, object]) -> str:
 
 @functools.cache
 def _compiled(tag: str) -> Callable[..., object]:
-    """Arithmetic, joins and conditions only: a bundle's command is planned before its user has agreed to anything."""
+    """Compile only arithmetic, joins and conditions: a bundle is planned before its user has agreed to anything."""
     import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
     from jinja2 import nodes
 

@@ -19,7 +19,7 @@ _CPU_VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "n
 
 
 def command(launch: Launch) -> list[str] | None:
-    """The node's argv, or None where Ray starts the workers."""
+    """Return the node's argv, or None where Ray starts the workers."""
     if launch.rank > 0 and launch.launcher == "ray":
         return None
     sizes = launch.parallelism
@@ -63,7 +63,7 @@ def _compiles(flags: Mapping[str, Any]) -> bool:
 
 
 def per_node_variables(envs: Sequence[Mapping[str, str]]) -> list[str]:
-    """Those that vLLM must leave alone on Ray's workers: the usual ones, and any in which these nodes differ."""
+    """Return the variables that vLLM must not copy to Ray's workers: the usual, and any in which nodes differ."""
     differing = {name for env in envs for name in env if any(other.get(name) != env[name] for other in envs)}
     return sorted({*PER_NODE_VARIABLES, *differing})
 

@@ -61,12 +61,12 @@ class Facts:
         return self.home + path[1:] if path.startswith("~/") else path
 
     def clusters_folder(self, topology: str) -> str:
-        """Includes the host's name, since a home folder may be shared between hosts."""
+        """Return a topology's folder. It includes the host's name, since hosts may share a home folder."""
         return f"{self.root}/clusters/{self.hostname}/{topology}"
 
 
 def describe_host(facts: Facts) -> dict[str, object]:
-    """What a run's lock records of a host."""
+    """Return what a run's lock records of a host."""
     gpus = facts.hardware.gpus if facts.hardware else ()
     ports = facts.hardware.rdma if facts.hardware else ()
     return {
@@ -84,7 +84,7 @@ def sections(output: str) -> dict[str, str]:
 
 
 def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = False) -> Facts:
-    """nvidia-smi can take seconds, so commands that start nothing go without the hardware."""
+    """Read a host's facts. nvidia-smi can take seconds, so commands that start nothing go without the hardware."""
     script = _SCRIPT + (hardware.SCRIPT if with_hardware else "") + "exit 0"
     found = sections(shell.script("read the host's facts", script, topology, root, timeout=40 if with_hardware else 30))
     hostname, machine = found["uname"].split()

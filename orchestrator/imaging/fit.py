@@ -31,7 +31,7 @@ class Fit:
 
 
 def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> Fit:
-    """`run(argv, timeout)` runs in the node, and `program(*args)` is the node program's argv."""
+    """Judge a node's fit. `run(argv, timeout)` runs in the node, and `program(*args)` is the node program's argv."""
     if plan.gpu is None:
         return Fit("fits", [])
     source = (paths.shipped("images") / "canary" / "canary.cu").read_text(encoding="utf-8")
@@ -48,7 +48,7 @@ def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> F
 
 
 def judge(facts: FitReport, plan: ImagePlan) -> Fit:
-    """The verdict on a document from `node fit`."""
+    """Return the verdict on a document from `node fit`."""
     libraries = facts["inventory"].get("libraries", {})
     if error := facts["gpus"]["error"]:
         return Fit("unknown", [f"No GPU was seen: {error}. Check the driver and the node's GPUs."], libraries)
@@ -87,7 +87,7 @@ def _driver(gpus: VisibleGpus, cuda: str | None, plan: ImagePlan) -> Iterator[Fi
 
 
 def _coverage(facts: FitReport) -> Iterator[Finding]:
-    """Whether there is an engine to judge, and whether it was built for CUDA at all."""
+    """Report a missing engine, or one that was not built for CUDA at all."""
     packages = facts["engine"]["packages"]
     if error := facts["inventory"]["error"]:
         yield "unknown", f"The engine's libraries were not read: {error}. Add cuobjdump to the image."

@@ -49,7 +49,7 @@ def survey_environment(host: Host, python: str, files: Sequence[str] = ()) -> Su
 
 
 def survey_image(host: Host, name: str, content: str, files: Sequence[str] = ()) -> Survey:
-    """Remembered by the image's content, since starting a container takes a second."""
+    """Survey an image. The answer is cached by the image's content, since starting a container takes a second."""
     remembered = paths.home() / "surveys" / f"{digest([content, list(files), node_script('survey.py')], 24)}.json"
     if (data := read_json(remembered)) is not None:
         return Survey(**data)

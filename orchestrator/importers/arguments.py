@@ -31,7 +31,7 @@ _BENCH_NAMES |= {"num_prompt": "num_prompts"}
 
 
 def split(words: Iterable[str]) -> tuple[list[str], Flags]:
-    """Positional words, and flags with their values."""
+    """Split a command's words into positional ones and flags with their values."""
     groups: list[list[str]] = [[]]
     for word in words:
         if _FLAG.match(word):
@@ -54,12 +54,12 @@ def split(words: Iterable[str]) -> tuple[list[str], Flags]:
 
 
 def words_of(items: Iterable[str]) -> list[str]:
-    """A YAML list of arguments, in which one item may hold a flag and its value."""
+    """Return the words of a YAML list of arguments, in which one item may hold a flag and its value."""
     return [word for item in items for word in (item.split(" ", 1) if re.match(r"--[\w.+-]+ ", item) else [item])]
 
 
 def placement(flags: Flags) -> dict[str, object]:
-    """The flags that say where a process runs."""
+    """Return the flags that say where a process runs."""
     folded = ((_SHORT.get(fold_key(name), fold_key(name)), value) for name, value in flags)
     return {name: value for name, value in folded if name in _PLACEMENT}
 
@@ -99,7 +99,7 @@ def read_serve(draft: Draft, positional: list[str], flags: Flags) -> None:
 
 
 def settings(draft: Draft, flags: Flags) -> Iterator[tuple[KeyPath, Any]]:
-    """The playbook's settings for these flags. A flag that cannot be one becomes a note."""
+    """Yield the playbook's settings for these flags. A flag that cannot be one becomes a note."""
     for name, value in flags:
         key = fold_key(name)
         if placement([(name, value)]):
@@ -126,7 +126,7 @@ def settings(draft: Draft, flags: Flags) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def _respelled(name: str, value: Any) -> tuple[str, Any]:
-    """Older releases took `-O` for the compilation config."""
+    """Respell `-O`, which older releases took for the compilation config, as `-cc`."""
     if name.startswith("-O.") or (name == "-O" and str(value).startswith("{")):
         return "-cc" + name[2:], value
     return name, value

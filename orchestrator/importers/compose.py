@@ -15,7 +15,7 @@ _LEFT = ("env_file", "envFrom", "build", "extends", "privileged", "cap_add", "de
 
 
 def read_containers(script: Script, data: object) -> bool:
-    """Whether any of them starts a server."""
+    """Follow every container in the data, and return whether any of them starts a server."""
     before = len(script.servers)
     for service in _services(data):
         container = Container(as_text(service.get("image")) or None)

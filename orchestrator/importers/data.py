@@ -14,7 +14,7 @@ def parse(text: str, name: str) -> Any:
 
 
 def parse_all(text: str) -> list[Any]:
-    """Those of the text's documents that are valid."""
+    """Return those of the text's documents that are valid."""
     found = []
     for part in re.split(r"(?m)^---[ \t]*$", text)[:50]:
         with suppress(InputError):

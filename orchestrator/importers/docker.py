@@ -22,7 +22,7 @@ class Container:
 
 
 def read_docker(words: list[str], is_exec: bool) -> Container:
-    """`words` are those after `run` or `exec`."""
+    """Read a container from the words after `run` or `exec`."""
     container = Container()
     rest = iter(words)
     for word in rest:

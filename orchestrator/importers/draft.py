@@ -11,14 +11,14 @@ _UNRESOLVED = re.compile(r"\$[{(A-Za-z_@*0-9]|^`|<[A-Za-z][\w -]*>|(?<!\{)\{[a-z
 
 
 def is_unresolved(value: object) -> bool:
-    """Whether a variable or a placeholder stands where a value should."""
+    """Return whether a variable or a placeholder stands where a value should."""
     if isinstance(value, dict | list):
         return any(map(is_unresolved, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and bool(_UNRESOLVED.search(value))
 
 
 def count(value: Any, most: int = 4096) -> int | None:
-    """A whole number from 1 to `most`, if the value is one."""
+    """Return a whole number from 1 to `most`, if the value is one."""
     return int(value) if re.fullmatch(r"[0-9]{1,9}", str(value)) and 0 < int(value) <= most else None
 
 

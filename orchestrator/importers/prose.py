@@ -65,7 +65,7 @@ def read_prose(draft: Draft, prose: str, whole: str) -> None:
 
 
 def gpu_name(text: str) -> str | None:
-    """The short name of the first GPU in the text."""
+    """Return the short name of the first GPU in the text."""
     for found in _GPU.finditer(text):
         name = found[1].upper()
         if name.isdigit() and not re.search(_BEFORE_CARD, text[max(0, found.start() - 10) : found.start()]):

@@ -56,7 +56,7 @@ class Script:
     _uses_ray: bool = False
 
     def pause(self) -> None:
-        """Something stands between the last command and the next."""
+        """Note that something stands between the last command and the next."""
         self._loose = []
 
     def follow(self, command: shell.ShellCommand, depth: int = 0) -> None:

@@ -80,7 +80,7 @@ class ShellScanner:
             yield command
 
     def _goes_on(self, command: ShellCommand) -> bool:
-        """Pasting loses backslashes, and no command starts with a flag."""
+        """Tell whether the next line continues a command. Pasting loses backslashes, and none starts with a flag."""
         if not command.words:
             return False
         if more := _MORE_FLAGS.match(self.text, self.position):
@@ -120,7 +120,7 @@ class ShellScanner:
 
 
 def _fields(value: str) -> list[str]:
-    """A value's words. Quotes at a word's edges count, since that is what their author meant."""
+    """Return a value's words. Quotes at a word's edges count, since that is what their author meant."""
     parts = re.findall(r"""'([^']*)'(?!\S)|"([^"]*)"(?!\S)|(<[\w -]{1,60}>|\$\([^()]{0,400}\)|\S+)""", value)
     return [word for word in map("".join, parts) if word != "\\"]
 
@@ -132,6 +132,6 @@ def commands(text: str, variables: Mapping[str, str] | None = None) -> Iterator[
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
-    """As within double quotes."""
+    """Expand the text's variables as within double quotes."""
     quoted = '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
     return " ".join(word for command in commands(quoted, variables) for word in command.words)

@@ -54,7 +54,7 @@ def read_spark_recipe(data: dict[str, object], name: str) -> Draft:
 
 
 def _rendered(template: str, values: dict[str, object]) -> str:
-    """Braces are doubled only in a template that has `{{`. An unknown placeholder stays."""
+    """Fill in a template's known placeholders. Braces are doubled only in a template that has `{{`."""
     room = MAX_BYTES
 
     def value(found: re.Match[str]) -> str:

@@ -30,7 +30,7 @@ _LIST_ITEM = re.compile(r"""(?m)^[ \t]*- +(["']?)(.+?)\1,?[ \t]*$""")
 
 
 def read_text(text: str, config: Draft | None = None) -> Draft | None:
-    """`config` is a file that was pasted too, which the command may name with --config."""
+    """Read a report or a script. `config` is a file that was pasted too, which the command may name with --config."""
     script = Script(Draft())
     parts = list(blocks(_C_LOOP.sub(lambda c: f"for i in $(seq {int(c[1]) + (not c[2])} {c[3]})", text)))
     prose = []
@@ -124,7 +124,7 @@ def _sentence(script: Script, text: str, start: int, end: int, is_heading: bool)
 
 
 def _bare_flags(script: Script, parts: list[Block], prose: str) -> None:
-    """A block of a server's arguments without the program, as a YAML list or as lines."""
+    """Take a block of arguments without a program, as a YAML list or as lines, for a server's."""
     for block in parts:
         items = [found[2] for found in _LIST_ITEM.finditer(block.text)]
         if sum(item.startswith("--") for item in items) >= 2:

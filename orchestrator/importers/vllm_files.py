@@ -31,7 +31,7 @@ def read_config(data: dict[str, object]) -> Draft:
 
 
 def sweep_cells(data: Any) -> list[dict[str, object]]:
-    """Empty unless the data is a sweep's."""
+    """Return the cells of a sweep file, or none if the data is something else."""
     cells = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list) else []
     if not all(isinstance(cell, dict) for cell in cells) or (isinstance(data, dict) and is_config(data)):
         return []

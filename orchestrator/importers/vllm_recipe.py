@@ -96,7 +96,7 @@ def _hardware(draft: Draft, data: dict[str, object], variant: dict[str, object])
 
 
 def _chosen(value: object, keys: tuple[str, ...]) -> str | None:
-    """A value that may be given by hardware, and then by CUDA version."""
+    """Resolve a value that may be given by hardware, and then by CUDA version."""
     if not isinstance(value, dict):
         return as_text(value) or None
     order = (*reversed(keys), "default", "cu130", "cu129")

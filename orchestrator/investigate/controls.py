@@ -27,7 +27,7 @@ class Control:
 
 
 def controls_for(cell: Cell, verdict: Verdict, packages: Mapping[str, str]) -> Iterator[Control]:
-    """`packages` are the engine's, with their versions."""
+    """Yield the changes to try against a verdict. `packages` are the engine's, with their versions."""
     category = "wrong_output" if verdict.outcome == "wrong_output" else verdict.category
     serve, sizes, vllm = cell.settings.serve, cell.topology.parallelism, cell.settings.engine == "vllm"
     if vllm or _VLLMS_OWN & serve.keys() or re.search(r"\bvllm\b", str(cell.settings.command)):
@@ -90,7 +90,7 @@ def _for_memory(serve: dict[str, object], category: str | None) -> Iterator[Cont
 
 
 def _backend(cell: Cell, flag: str, plain: str, release: tuple[int, ...]) -> Control:
-    """The default in place of a chosen one, or else the plainest. A release that is not known counts as new."""
+    """Switch a chosen backend to the default, or the default to the plainest. An unknown release counts as new."""
     variable = "VLLM_" + flag.upper().replace("-", "_")
     if variable in cell.settings.env or flag in cell.settings.serve:
         return Control(

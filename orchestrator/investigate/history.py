@@ -46,7 +46,7 @@ class History:
         return (self._checkout and self._checkout.commit(ref)) or self._remote.commit(ref)
 
     def between(self, good: str, bad: str) -> list[Step]:
-        """Both ends, and the commits between them on the first-parent line. A merge stands for all that it brought."""
+        """Return both ends and the first-parent commits between them. A merge stands for all that it brought."""
         old, new, mirror = self.commit(good), self.commit(bad), self._remote.mirror
         if old == new or mirror.merge_base(old, new) != old:
             raise InputError(f"--good: {good} is not an ancestor of {bad}. Name an older commit that works.")
@@ -58,7 +58,7 @@ class History:
         return [Step(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
 
     def image_at(self, cell: Cell, commit: str) -> dict[str, Any]:
-        """Laid over the engine that is already built if only Python differs, and else compiled."""
+        """Return a commit's `image`: laid over the built engine if only Python differs, and else compiled."""
         data = image_data(cell, without=("source", "ref", "repo", "built_from")) | {"ref": commit}
         data |= {"repo": self._repo} if self._repo else {}
         if not self._built_from:

@@ -125,7 +125,7 @@ def _failure(done: subprocess.CompletedProcess[str]) -> _UnavailableError:
 
 
 def _package_folder(name: str) -> str | None:
-    """Found without an import, which takes seconds and is the very thing that fails in an unfit image."""
+    """Find a package without an import, which takes seconds and is the very thing that fails in an unfit image."""
     try:
         spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
@@ -160,7 +160,7 @@ def _gpus() -> VisibleGpus:
 
 
 def _driver_cuda() -> str | None:
-    """The newest CUDA that the loaded driver library knows. A compatibility package raises it above the kernel's."""
+    """Return the newest CUDA that the loaded driver knows. A compatibility package raises it above the kernel's."""
     version = ctypes.c_int()
     try:
         failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))

@@ -50,18 +50,18 @@ class Cell:
 
     @cached_property
     def cluster_key(self) -> str:
-        """Equal for cells that can run in the same containers or environments."""
+        """A key that is equal for cells that can run in the same containers or environments."""
         return digest(cluster_description(self.topology))
 
     @cached_property
     def server_key(self) -> str:
-        """Equal for cells that can share one server."""
+        """A key that is equal for cells that can share one server."""
         own = {key: value for key, value in self.values.items() if key not in _NOT_THE_SERVERS}
         return digest([self.cluster_key, own])
 
 
 def cluster_description(topology: Topology) -> dict[str, Any]:
-    """What is fixed once a cluster's nodes have started."""
+    """Return what is fixed once a cluster's nodes have started."""
     ignored = {"description": True, "launcher": True, "parallelism": True, "ssh": True, "waive": True}
     described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
     for holder in (described, *described["nodes"].values()):
@@ -70,13 +70,13 @@ def cluster_description(topology: Topology) -> dict[str, Any]:
 
 
 def server_description(cell: Cell) -> dict[str, Any]:
-    """What is fixed once a server has started, without secrets."""
+    """Return what is fixed once a server has started, without secrets."""
     described = {key: value for key, value in cell.values.items() if key not in _NOT_THE_SERVERS}
     return described | {"env": secrets.hide_env(described["env"]), "serve": secrets.hide_env(described["serve"])}
 
 
 def expand(playbook: Playbook) -> list[Cell]:
-    """The product of the axes less `exclude`, then `include`. A cell that cannot fit is kept, as skipped."""
+    """Return the product of the axes less `exclude`, then `include`. A cell that cannot fit is kept, as skipped."""
     kept = [cell for cell in _crossed(playbook) if not any(matches(cell, entry) for entry in playbook.exclude)]
     cells: dict[str, Cell] = {}
     for cell in kept + [make_cell(playbook, choice) for choice in playbook.include]:
@@ -125,7 +125,7 @@ def _with_bench(cell: Cell, other: Cell, choice: Choice) -> Cell:
 
 
 def _changed(cell: Cell, **attributes: Any) -> Cell:
-    """Unlike `replace`, this keeps what the cell has computed, so the caller must replace whatever goes stale."""
+    """Copy a cell with what it has computed, unlike `replace`. The caller must replace whatever goes stale."""
     changed = copy.copy(cell)
     vars(changed).update(attributes)
     return changed
@@ -139,7 +139,7 @@ def grouped(cells: list[Cell], key: Callable[[Cell], str]) -> list[list[Cell]]:
 
 
 def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:
-    """Warnings about exclusions and expectations that apply to no cell, which is what a misspelt flag looks like."""
+    """Warn of exclusions and expectations that apply to no cell, which is what a misspelt flag looks like."""
     idle = [entry for entry in playbook.exclude if entry]
     for cell in _crossed(playbook) if idle else ():
         if not (idle := [entry for entry in idle if not matches(cell, entry)]):
@@ -208,7 +208,7 @@ def _axis_value(cell: Cell, assignment: Assignment) -> Any:
 
 
 def matches(cell: Cell, conditions: Choice) -> bool:
-    """Whether the cell has every value named. A list means any of its items."""
+    """Return whether the cell has every value named. A list means any of its items."""
     return all(_has(cell, condition) for condition in conditions)
 
 
@@ -221,7 +221,7 @@ def _has(cell: Cell, condition: Assignment) -> bool:
 
 
 def _cell_id(axes: dict[str, object]) -> str:
-    """Depends on the cell's own axes only, so it survives reordering and growing the matrix."""
+    """Name a cell by its own axes only, so that the name survives reordering and growing the matrix."""
     if not axes:
         return "base"
     words = []

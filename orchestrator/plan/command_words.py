@@ -30,7 +30,7 @@ def is_output(flag: str) -> bool:
 
 
 def words_of(argv: Sequence[str]) -> Iterator[Word]:
-    """Yield them in order, with those of any `sh -c` text in its place."""
+    """Yield a command's words in order, with those of any `sh -c` text in its place."""
     argv = list(argv)
     while argv and (argv[0] in _WRAPPERS or re.match(r"\w+=", argv[0])):
         name, _, value = argv.pop(0).partition("=")
@@ -64,7 +64,7 @@ def words_of(argv: Sequence[str]) -> Iterator[Word]:
 
 
 def _values(flag: str, text: str) -> Iterator[Word]:
-    """A path may also stand in a list, in JSON or after `name=`."""
+    """Yield the paths in a flag's value. One may also stand in a list, in JSON or after `name=`."""
     if not is_output(flag):
         inner = re.sub(r'"([\w-]+)":\s*"[^"]*"', lambda pair: "" if is_output(pair[1]) else pair[0], text)
         for name in dict.fromkeys([text, *re.split(r"""[\s=,:@"'{}\[\]]+""", inner)]):

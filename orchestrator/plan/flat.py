@@ -25,12 +25,12 @@ def flatten(cell: Cell) -> Flat:
 
 
 def leaves(flat: Flat) -> dict[str, object]:
-    """By dotted key, as a matrix writes them."""
+    """Return the settings by dotted key, as a matrix writes them."""
     found = {key: value for key, value in flat.items() if key not in SECTIONS and value is not None}
     return found | {f"{key}.{name}": item for key in SECTIONS for name, item in flat.get(key, {}).items()}
 
 
 def difference(base: Flat, other: Flat) -> dict[str, object]:
-    """The `include` entry that turns one into the other. None removes a key."""
+    """Return the `include` entry that turns one into the other. None removes a key."""
     old, new = leaves(base), leaves(other)
     return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}

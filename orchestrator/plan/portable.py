@@ -11,7 +11,7 @@ _OF_A_DATA_SET = ("dataset-name", "dataset-path", "custom-output-len", "sharegpt
 
 
 def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list[str]]:
-    """The data, and a note for each thing that was left out."""
+    """Return a playbook's data for the cell, and a note for each thing that was left out."""
     data, topology = flatten(cell), cell.topology
     env, serve = topology.env | data.get("env", {}), data.get("serve", {})
     named = [name for name, value in (env | serve).items() if hide_data(value, name) == HIDDEN]
@@ -32,7 +32,7 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
 
 
 def portable_topology(topology: Topology) -> dict[str, object]:
-    """Its shape alone."""
+    """Return a topology's data with only its shape: nodes, GPUs, fabric and runtime."""
     data = topology.model_dump(mode="json", exclude_defaults=True, include={"gpus", "fabric", "runtime", "base_image"})
     counts = {name: len(topology.gpu_indexes(name)) for name in topology.nodes}
     usual = topology.gpus.per_node if topology.gpus else 0

@@ -20,7 +20,7 @@ _SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FRE
 
 
 def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | None:
-    """What the head runs, unless it is the built-in generator. Raises ValueError for a bad `command`."""
+    """Return what the head runs, or None for the built-in generator. Raises ValueError for a bad `command`."""
     bench, served = cell.settings.bench, cell.settings.serve.get("served-model-name")
     model = (served[0] if isinstance(served, list) and served else served) or cell.settings.model
     seed = int(digest([bench.seed, salt], 7), 16) if salt else "<bench.seed>"
@@ -42,7 +42,7 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | N
 
 
 def _load_flags(cell: Cell) -> dict[str, object]:
-    """Defaults are left out where older releases lack the flag."""
+    """Return the flags that describe the load. Defaults are left out where older releases lack the flag."""
     bench, values = cell.settings.bench, cell.values["bench"]
     chat = bench.backend == "openai-chat"
     names = _SHARED | ({f"{bench.dataset_name}_output_len"} if bench.dataset else _RANDOM)
@@ -62,7 +62,7 @@ def _load_flags(cell: Cell) -> dict[str, object]:
 
 
 def dataset_file(bench: Bench) -> tuple[str, str] | None:
-    """The name and text of the file for the head: the entries that the bench can need, in the order of their use."""
+    """Return the name and text of the head's file: the entries that the bench can need, in the order of their use."""
     if not bench.dataset:
         return None
     if bench.dataset_name == "sharegpt":

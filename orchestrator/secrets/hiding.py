@@ -30,7 +30,7 @@ def scrub(text: str) -> str:
 
 
 def _spans(text: str) -> tuple[Span, ...]:
-    """A large matrix repeats its short strings, so their answers are remembered."""
+    """Find a text's secrets. A large matrix repeats its short strings, so their answers are remembered."""
     return _spans_of_short(text) if len(text) < 2000 else tuple(find_secrets(Text(text)))
 
 
@@ -100,7 +100,7 @@ def secrets_in(value: Any) -> set[str]:
 
 
 def _searchable(text: str) -> Iterator[str]:
-    """An ordinary word is left out, since to hide it everywhere would garble the logs."""
+    """Yield a text's secrets, except ordinary words, since to hide those everywhere would garble the logs."""
     for span in _spans(text):
         whole = text[span.start : span.end]
         password = whole.partition(":")[2]

@@ -112,7 +112,7 @@ def _webhooks(text: Text) -> Iterator[Span]:
 
 
 def find_userinfo(text: Text) -> Iterator[Span]:
-    """A login name by itself is a user's, unless the URL is one that takes a token there."""
+    """Find the logins in URLs. A name by itself is a user's, unless the URL is one that takes a token there."""
     for found in _USERINFO.finditer(text.view):
         name, colon, password = text.raw[found.start(1) : found.end(1)].partition(":")
         if not colon and text.before(found.start(), 4).endswith(("ssh", "sftp", "scp", "sync")):
@@ -123,7 +123,7 @@ def find_userinfo(text: Text) -> Iterator[Span]:
 
 
 def _key_blocks(view: str) -> Iterator[Span]:
-    """Line by line, so that indents, log prefixes and line numbers stay."""
+    """Find private keys line by line, so that indents, log prefixes and line numbers stay."""
     at = 0
     while begins := _KEY_BEGINS.search(view, at):
         yield Span(*begins.span(), "secret")
@@ -150,7 +150,7 @@ def spellings(value: str) -> set[str]:
 
 
 def _in_base64(value: str) -> Iterator[str]:
-    """The characters that the value alone decides, at each of the three offsets it can have in a longer string."""
+    """Return the base64 that the value alone decides, at each of the three offsets it can have in a longer string."""
     data = value.encode(errors="replace")
     for offset in range(3):
         for encode in (base64.b64encode, base64.urlsafe_b64encode):

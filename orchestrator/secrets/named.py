@@ -45,7 +45,7 @@ _CODE = re.compile(r"(?:self|args|os|envs|config|\w+_config)\.|[a-z_.]+[(\[]|(?:
 
 
 def find_named(text: Text) -> Iterator[Span]:
-    """Each span's key is the name that the value stands under."""
+    """Find the values that stand under a secret's name. Each span's key is that name."""
     done = {True: 0, False: 0}  # How far the values of certain names reach, and those of doubtful ones.
     for end in sorted({found.end() for anchor in _ANCHORS for found in anchor.finditer(text.lower)}):
         if end < done[True]:
@@ -167,7 +167,7 @@ def _items(view: str, at: int) -> Iterator[tuple[int, int]]:
 
 
 def _block(view: str, at: int, indent: int, scalar: bool) -> Iterator[tuple[int, int]]:
-    """The lines of a YAML block scalar, or the items of a block list."""
+    """Yield the lines of a YAML block scalar, or the items of a block list."""
     while (line := _BLOCK_LINE.match(view, at)) and (len(line[1]) > indent if scalar else line[2]):
         if scalar:
             yield from _matched(_REST_OF_LINE, view, line.start(3), " ")

@@ -43,18 +43,18 @@ class Text:
         return not is_wordy(self.view[index : index + 1])
 
     def inside_escape(self, index: int) -> bool:
-        """Whether the character is the letter of an escape such as `\\n`, which JSON cannot lose."""
+        """Return whether the character is the letter of an escape such as `\\n`, which JSON cannot lose."""
         before = self.raw[max(0, index - 15) : index]
         return (len(before) - len(before.rstrip("\\"))) % 2 == 1 and self.raw[index] in "bfnrtu"
 
 
 def in_order(spans: Iterable[Span]) -> list[Span]:
-    """Of those that start together, the longest first."""
+    """Sort spans by their start, and those that start together longest first."""
     return sorted(spans, key=lambda span: (span.start, -span.end))
 
 
 def hide(raw: str, secrets: Iterable[Span]) -> tuple[str, int]:
-    """The text without them, and how many there were. Those that overlap count as one."""
+    """Return the text with the spans hidden, and how many there were. Those that overlap count as one."""
     pieces, at, count = [], 0, 0
     for span in in_order(secrets):
         if span.start >= at:
@@ -67,7 +67,7 @@ def hide(raw: str, secrets: Iterable[Span]) -> tuple[str, int]:
 
 
 def _hidden(raw: str, span: Span) -> str:
-    """What stands for a secret: as many lines as it had, and a string where JSON had a number."""
+    """Return what stands for a secret: as many lines as it had, and a string where JSON had a number."""
     value = raw[span.start : span.end]
     key = value.isdigit() and _JSON_KEY.search(raw, max(0, span.start - 10), span.start)
     return f"{key[1]}{HIDDEN}{key[1]}" if key else _LINE.sub(HIDDEN, value)
@@ -78,7 +78,7 @@ def is_wordy(character: str) -> bool:
 
 
 def lowered(text: str) -> str:
-    """As ASCII, with `?` for the rest: Unicode's lower case is slow, and can change a text's length."""
+    """Return the text in lower-case ASCII, with `?` for the rest: Unicode's is slow, and can change the length."""
     return text.encode("ascii", "replace").lower().decode()
 
 
@@ -90,6 +90,6 @@ def occurrences(text: str, word: str) -> Iterator[int]:
 
 
 def _mask(found: re.Match[str]) -> str:
-    """Line ends and blanks end a value, whereas an escaped character may be part of one."""
+    """Mask an escape. Line ends and blanks end a value, whereas an escaped character may be part of one."""
     escape = found[0]
     return {"n": "\n", "r": "\n", "t": " ", "m": " "}.get(escape[-1], "\1") * len(escape)

@@ -44,7 +44,7 @@ class Reader:
         return found
 
     def entry(self, dotted: str, value: Any, at: Key) -> list[Assignment]:
-        """A whole section is split into its keys, so that it adds to the base instead of replacing it."""
+        """Flatten one key. A whole section is split into its keys, so that it adds to the base, not replaces it."""
         section, _, rest = dotted.partition(".")
         section, place = fold_key(section), self.document.place(*at)
         try:
@@ -123,7 +123,7 @@ class Reader:
                 yield (section, BENCH_ALIASES.get(key, key), *nested), value
 
     def _check_conflicts(self, assignments: list[Assignment]) -> None:
-        """Spellings of one flag merge, but two values for one setting are an error."""
+        """Report two values for one setting. Spellings of one flag that agree are merged."""
         seen: dict[KeyPath, tuple[Any, str]] = {}
         for assignment in assignments:
             for path, value in _leaves(assignment.path, assignment.value):
@@ -152,7 +152,7 @@ def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, object]:
-    """The nested data of one layer, in which mappings for the same path merge."""
+    """Return the nested data of one layer, in which mappings for the same path merge."""
     data: dict[str, object] = {}
     for assignment in assignments:
         value = assignment.value
@@ -167,7 +167,7 @@ def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, o
 
 
 def override(data: dict[str, object], assignments: Iterable[Assignment]) -> dict[str, object]:
-    """A copy of `data` with the assignments on top. An empty value removes the key."""
+    """Return a copy of `data` with the assignments on top. An empty value removes the key."""
     for assignment in sorted(assignments, key=lambda one: len(one.path)):
         data = _set(data, assignment.path, assignment.value, assignment.place, remove=assignment.value is None)
     return data

@@ -80,7 +80,7 @@ class Backend(Plain):
 
 
 def flag_settings(key: str, value: Any, engine: str) -> Iterator[tuple[KeyPath, Any]]:
-    """The settings that one flag stands for. Every spelling of a flag gives the same path."""
+    """Yield the settings that one flag stands for. Every spelling of a flag gives the same path."""
     written, *nested = key.split(".")
     if not re.fullmatch(r"-{0,2}\w[\w-]*", written) or not all(nested):
         raise ValueError(f"`{key}` is not a flag name. Write `name: value`, or put the whole line in one string")
@@ -144,14 +144,14 @@ def _vllm_name(written: str) -> str:
 
 
 def _custom_name(written: str) -> str:
-    """Another server's flags have no aliases here, and `-x` or `--a_b` written with its dashes stays as it is."""
+    """Name another server's flag. It has no aliases, and `-x` or `--a_b` written with its dashes stays as it is."""
     if written.startswith("--") and "_" not in written:
         return written[2:]
     return written if written.startswith("-") else written.replace("_", "-")
 
 
 def split_flags(text: str | list[Any], engine: str) -> list[tuple[str, Any]]:
-    """A pasted command line, or a list of its words, as flags and their values."""
+    """Split a pasted command line, or a list of its words, into flags and their values."""
     within_command_limit(text if isinstance(text, str) else " ".join(map(str, text)))
     if isinstance(text, str):
         text = _SHELL_PARTS.sub(lambda found: _without_shell(found, engine), re.sub(r"\\[ \t]*\n", " ", text))

@@ -12,7 +12,7 @@ Kind = Literal["topologies", "playbooks"]
 
 
 def locate(argument: str, kind: Kind, folder: Path = Path(), place: str = "") -> Path:
-    """Look in `folder`. Without `./` in front, then in its `topologies` or `playbooks`, and among the shipped files."""
+    """Find a file in `folder`. Without `./` in front, try its `topologies` or `playbooks`, then the shipped files."""
     given = os.path.expanduser(argument)
     explicit = given.startswith("./")
     for base in (folder,) if explicit else (folder, folder / kind, paths.shipped(kind)):

@@ -18,7 +18,7 @@ M = TypeVar("M", bound="Model")
 
 
 class Model(BaseModel):
-    """Frozen and strict about keys. Dashes equal underscores, and an empty value is an absent one."""
+    """A frozen model with strict keys. Dashes equal underscores, and an empty value is an absent one."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True)
 
@@ -32,7 +32,7 @@ class Model(BaseModel):
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
-        """The mapping that a shorter spelling stands for."""
+        """Return the mapping that a shorter spelling stands for."""
         return data
 
     @classmethod
@@ -89,13 +89,13 @@ Requirement = Annotated[
 
 
 def brief(value: object) -> str:
-    """Short enough to quote in a message."""
+    """Return the value as text that is short enough to quote in a message."""
     text = str(value)
     return text if len(text) <= 120 else f"{text[:117]}..."
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown word."""
+    """Return the remedy for an unknown word."""
     options = {option.lower().replace("_", "-"): option for option in known}
     if close := difflib.get_close_matches(word.lower().replace("_", "-"), options, n=1):
         return f"Did you mean `{options[close[0]]}`?"
@@ -103,7 +103,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def in_file_order(problems: Iterable[str]) -> list[str]:
-    """Sorted by place. A key that is only misspelt is not also reported as missing."""
+    """Sort problems by place. A key that is only misspelt is not also reported as missing."""
     problems = list(problems)
     meant = {found[1] for problem in problems if (found := re.search(r"unknown key .* Did you mean `(.*)`", problem))}
     missing = re.compile(r": `(?:\S*\.)?(\w+)` is missing\.")
@@ -116,7 +116,7 @@ def _line_of(problem: str) -> tuple[str, int]:
 
 
 def check_version(document: Document) -> list[str]:
-    """Problems with `version`. Another version is refused at once, since nothing else in it can be judged."""
+    """Return the problems with `version`. Another version is refused at once, since nothing else can be judged."""
     version = document.data.get("version")
     if version is None:
         return [f"{document.place()}: `version` is missing. Add `version: {FORMAT_VERSION}` as the first line."]

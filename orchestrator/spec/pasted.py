@@ -49,7 +49,7 @@ def bench_notes(left_out: dict[str, object]) -> Iterator[str]:
 
 
 def _check_target(flag: str, target: str) -> None:
-    """No message quotes the target, since a URL may hold a password."""
+    """Refuse a bench that aims at another server. No message quotes the target, since a URL may hold a password."""
     try:
         url = urlsplit(target if "//" in target else f"//{target}")
         local, path = _THIS_HOST.fullmatch(target) or _THIS_HOST.fullmatch(url.hostname or ""), url.path.strip("/")

@@ -42,7 +42,7 @@ class Playbook:
         return self.document.path.stem
 
     def settings(self, choice: Choice = ()) -> Settings:
-        """The base with `choice` on top."""
+        """Return the base with `choice` on top."""
         data = override(self.base_data, choice)
         found = validate(Settings, data, self.document.path.parent, lambda key: self.place(choice, *key), _OWN_KEYS)
         exposed = [(self.place(choice, *key), ".".join(key), text) for key, text in exposed_secrets(found)]
@@ -51,7 +51,7 @@ class Playbook:
         return found
 
     def place(self, choice: Choice, *key: str | int) -> str:
-        """`file:line` of what set `key`, or something inside it."""
+        """Return the `file:line` of what set `key`, or something inside it."""
         for assignment in (*choice, *self.base) if key else ():
             if assignment.path[: len(key)] == key[: len(assignment.path)]:
                 whole_section = (
@@ -119,7 +119,7 @@ def load_playbook(
 
 
 def read_assignment(option: str, text: str, engine: str, notes: list[str] | None = None) -> Choice:
-    """`dotted.key=value` from the command line."""
+    """Read `dotted.key=value` from the command line."""
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"{option}: `{text}` has no value. Write it like bench.num-prompts=64.")
@@ -131,7 +131,7 @@ def read_assignment(option: str, text: str, engine: str, notes: list[str] | None
 
 
 def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:
-    """An axis over the same key keeps this one value, so that its cells keep their ids."""
+    """Apply a `--set`. An axis over the same key keeps this one value, so that its cells keep their ids."""
 
     def pinned(choice: Choice) -> Choice:
         paths = {assignment.path for assignment in choice}
@@ -143,7 +143,7 @@ def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:
 
 
 def _with_value(assignment: Assignment, problems: list[str]) -> Assignment:
-    """A flag with an empty value is a switch that is on, if its name leaves no doubt."""
+    """Turn a flag with an empty value into a switch that is on, if its name leaves no doubt."""
     if assignment.value is not None or assignment.path[0] != "serve" or len(assignment.path) != 2:
         return assignment
     if not sounds_like_switch(name := assignment.path[1]):
@@ -171,7 +171,7 @@ def _others(assignments: Choice, choice: Choice) -> Choice:
 
 
 def _engine(data: dict[str, object]) -> str:
-    """Whose flags `serve` holds."""
+    """Return the engine whose flags `serve` holds."""
     return "custom" if str(data.get("engine")).lower() == "custom" else "vllm"
 
 

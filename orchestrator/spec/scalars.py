@@ -55,7 +55,7 @@ def interpret(value: Any, name: str = "", *, in_json: bool = False) -> Any:
 
 
 def same_value(left: Any, right: Any) -> bool:
-    """Whether two values mean the same, so that `0.90` matches `0.9` and `"2"` matches `2`."""
+    """Return whether two values mean the same, so that `0.90` matches `0.9` and `"2"` matches `2`."""
     if isinstance(left, bool) or isinstance(right, bool):
         return _as_switch(left) is _as_switch(right)
     if left == right or str(left) == str(right):
@@ -71,7 +71,7 @@ def _as_switch(value: Any) -> bool | None:
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from `90`, `90s`, `2m`, `1h30m` or `2 minutes`."""
+    """Return the seconds in `90`, `90s`, `2m`, `1h30m` or `2 minutes`."""
     text = str(value).strip().lower()
     part = r"([0-9]+(?:\.[0-9]+)?) *(ms|(?:second|sec|minute|min|hour|day)s?|[smhd]) *"
     seconds = 0.0
@@ -85,7 +85,7 @@ def parse_duration(value: Any) -> float:
 
 
 def within_command_limit(text: str) -> str:
-    """Linux passes no longer word to a program, and splitting one takes quadratic time."""
+    """Refuse text that is longer than any word Linux passes to a program. Splitting it takes quadratic time."""
     if len(text) > MAX_COMMAND:
         raise ValueError(f"the text has {len(text):,} characters, over the limit of {MAX_COMMAND:,}. Shorten it")
     return text

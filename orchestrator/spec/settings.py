@@ -133,12 +133,12 @@ class Bench(Model):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def dataset_digest(self) -> str | None:
-        """Among a cell's values, so that a changed file is a changed cell."""
+        """The data set's digest, which is among a cell's values so that a changed file is a changed cell."""
         return self._dataset.digest if self._dataset else None
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
-        """Adds the defaults that depend on other keys."""
+        """Add the defaults that depend on other keys."""
         if not isinstance(data, dict):
             return data
         data = fold_keys(data)
@@ -217,7 +217,7 @@ class Settings(Model):
 
     @property
     def fetches_model(self) -> bool:
-        """A custom server fetches its own model unless asked, since `model` may be any name to it."""
+        """Whether we fetch the model. A custom server fetches its own unless asked: `model` may be any name to it."""
         return self.engine == "vllm" if self.fetch_model is None else self.fetch_model
 
     @model_validator(mode="after")

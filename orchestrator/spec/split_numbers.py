@@ -29,7 +29,7 @@ def _are_decimals(texts: Sequence[str]) -> bool:
 
 
 def _looks_like_thousands(pair: str) -> bool:
-    """Without spaces only the digits can tell: `1,000` and `16,384` are one number, and `128,256` is two."""
+    """Tell by the digits alone whether a pair is one number: `1,000` and `16,384` are, and `128,256` is two."""
     if not _THOUSANDS.fullmatch(pair) or "." in pair:
         return False
     last = pair[-3:]

@@ -21,7 +21,7 @@ class Starter:
 
 
 def copy_shipped(playbook_name: str, topology_name: str | None, folder: Path) -> Starter:
-    """Overwrites nothing. Several playbooks in one folder share their topology."""
+    """Copy a playbook and its topology, overwriting nothing. Several playbooks in one folder share a topology."""
     playbook = _shipped(playbook_name, "playbooks")
     topology = _shipped(topology_name or playbook.data["topology"], "topologies")
     playbook_copy, topology_copy = folder / playbook.path.name, folder / topology.path.name

@@ -41,7 +41,7 @@ def _subnet(text: str) -> str:
 
 
 def _gpu_choice(value: Any) -> Any:
-    """A count, a list of indexes, or indexes as text: `0,1` or `4-7`."""
+    """Read a count, a list of indexes, or indexes as text: `0,1` or `4-7`."""
     if isinstance(value, int) or re.fullmatch(r"[0-9]{1,3}", str(value)):
         return int(value)
     indexes: list[int] = []
@@ -98,7 +98,7 @@ def _platform(text: str) -> str:
 
 
 def _archs(value: Any) -> Any:
-    """A list, or text as in torch_cuda_arch_list."""
+    """Read CUDA archs from a list, or from text as in torch_cuda_arch_list."""
     items = value if isinstance(value, list | tuple) else [value]
     archs = [arch for item in items for arch in re.findall(r"[^\s;,]+", str(item))]
     for arch in archs:
@@ -179,7 +179,7 @@ class Topology(Model):
         return [*self.mounts, *(mount for node in self.nodes.values() for mount in node.mounts)]
 
     def tunnel_command(self, host: str, port: int) -> str:
-        """An OpenSSH command that brings a port of the head to this machine."""
+        """Return an OpenSSH command that brings a port of the head to this machine."""
         destination = str(self.nodes[self.head].ssh)
         options = [
             *(["-F", self.ssh.config] if self.ssh.config else []),
@@ -190,11 +190,11 @@ class Topology(Model):
         return shlex.join(["ssh", *options, "-N", "-L", f"{port}:{host}:{port}", destination])
 
     def neighbours(self, node: str) -> list[str]:
-        """The nodes on the same host as `node`, itself included."""
+        """Return the nodes on the same host as `node`, itself included."""
         return [name for name, other in self.nodes.items() if other.ssh == self.nodes[node].ssh]
 
     def gpu_indexes(self, node: str) -> tuple[int, ...]:
-        """The node's GPUs. Nodes that share a host and give only a count take the lowest free indexes in turn."""
+        """Return the node's GPUs. Nodes on one host that give only a count take the lowest free indexes in turn."""
         if self.gpus is None:
             return ()
         choices = {name: self.nodes[name].gpus for name in self.neighbours(node)}

@@ -14,7 +14,7 @@ def document(data: dict[str, object], *comments: str) -> str:
 
 
 def entry(key: str, value: Any) -> list[str]:
-    """The lines of one top-level key. An empty value has none."""
+    """Return the lines of one top-level key. An empty value has none."""
     if value is None or value in ({}, [], ""):
         return []
     if key not in _BLOCKS:
@@ -29,7 +29,7 @@ def entry(key: str, value: Any) -> list[str]:
 
 
 def flow(value: Any) -> str:
-    """A value on one line."""
+    """Write a value on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

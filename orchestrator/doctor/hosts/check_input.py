@@ -64,7 +64,7 @@ class CheckInput:
         return len({node.ssh for node in self.topology.nodes.values()}) > 1
 
     def gpus(self, node: str) -> list[GpuState]:
-        """The node's own GPUs, as far as the host has them."""
+        """Return the node's own GPUs, as far as the host has them."""
         wanted = [str(index) for index in self.topology.gpu_indexes(node)]
         visible = self.facts[node].visible_gpus if self.topology.runtime == "process" else None
         if visible and not isinstance(self.topology.nodes[node].gpus, tuple):
@@ -75,7 +75,7 @@ class CheckInput:
         return self.playbook.place(cell.choice, *key) if self.playbook else self.document.place()
 
     def variable(self, name: str) -> Iterator[Variable]:
-        """Every value that some node gets for it from the files."""
+        """Yield every value that some node gets for it from the files."""
         shared = [
             (cell.settings.env[name], self.place(cell, "env", name))
             for cell in self.servers

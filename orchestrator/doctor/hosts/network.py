@@ -35,7 +35,7 @@ def _addresses(given: CheckInput) -> Iterator[Finding]:
 
 
 def selects(setting: str, name: str) -> bool:
-    """NCCL's matching: a list of prefixes, exact after `=`, inverted after `^`."""
+    """Tell whether NCCL's setting matches a name: a list of prefixes, exact after `=`, inverted after `^`."""
     inverted, setting = setting.startswith("^"), setting.removeprefix("^")
     exact, entries = setting.startswith("="), setting.removeprefix("=").split(",")
     names = [entry.partition(":")[0].strip() for entry in entries]

@@ -45,7 +45,7 @@ def _is_json(text: str) -> bool:
 
 
 def _placement(given: CheckInput) -> Iterator[Finding]:
-    """Ray's workers get the environment of `ray start` on their own node, and nothing else."""
+    """Find variables that would miss a node. Ray's workers get only the environment of their own `ray start`."""
     topology = given.topology
     for cell in given.servers:
         inline = re.findall(rf"\b({_ENGINE_VARIABLE.pattern})=", cell.settings.command or "")

@@ -33,7 +33,7 @@ _SECONDS, _SECONDS_A_ROUND = 120, 20
 
 
 def fabric(cluster: Cluster, progress: Progress, limit: float | None = None) -> FabricReport:
-    """Starts Ray, whatever the launcher, and stops it again. `limit` is the ranks' deadline in seconds."""
+    """Measure an all-reduce on Ray, whatever the launcher, and stop Ray again. The ranks get `limit` seconds."""
     if findings := _missing_tools(cluster):
         return FabricReport(findings)
     plans = plan_cluster(cluster.topology.model_copy(update={"launcher": "ray"}), cluster.sites)
@@ -65,7 +65,7 @@ def _missing_tools(cluster: Cluster) -> list[Finding]:
 
 
 def rounds(names: Sequence[str]) -> list[list[tuple[str, str]]]:
-    """Every pair once, and no node twice in a round, so that the time grows with the nodes and not with the pairs."""
+    """Schedule every pair once and no node twice in a round, so that time grows with the nodes, not the pairs."""
     count = len(names) | 1
     return [
         [(names[a], names[b]) for a in range(len(names)) if a < (b := (total - a) % count) < len(names)]

@@ -37,7 +37,7 @@ class FabricReport:
         return asdict(self)
 
     def lines(self) -> list[str]:
-        """The measurements, without the findings."""
+        """Return the measurements, without the findings."""
         if self.latency_us is None:
             return []
         if self.bandwidth_gbps is None:
@@ -56,7 +56,7 @@ def bus_gbps(size: int, ranks: int, seconds: float) -> float:
 
 
 def nccl_transports(log: str, several_hosts: bool) -> set[str]:
-    """What carried the traffic. A network that NCCL only selected counts if it names no channel at all."""
+    """Return what carried the traffic. A network that NCCL only selected counts if it names no channel at all."""
     networks = set(re.findall(r" via NET/([^/\s]+)", log))
     local = set(re.findall(r" via (P2P/MNNVL|P2P|SHM)", log))
     chosen = set(re.findall(r"Using network (.*\S)", log)) if several_hosts and "P2P/MNNVL" not in local else set()
@@ -64,7 +64,7 @@ def nccl_transports(log: str, several_hosts: bool) -> set[str]:
 
 
 def judge_transport(topology: Topology, used: dict[str, set[str]]) -> Iterator[Finding]:
-    """`used` holds each node's transports."""
+    """Report nodes that did not use the topology's fabric. `used` holds each node's transports."""
     if topology.fabric == "tcp" or len(used) < 2:
         return
     if on_tcp := [node for node, names in used.items() if names.intersection(_TCP)]:
@@ -82,7 +82,7 @@ def judge_transport(topology: Topology, used: dict[str, set[str]]) -> Iterator[F
 
 
 def judge_pairs(topology: Topology, pairs: Sequence[NodePair]) -> Iterator[Finding]:
-    """Nodes that share a host have no link between them, so they are no yardstick."""
+    """Report a pair that is far slower than the others. Nodes that share a host have no link, so do not count."""
     linked = [pair for pair in pairs if pair.nodes[1] not in topology.neighbours(pair.nodes[0])]
     if len(linked) < 3:
         return

@@ -17,7 +17,7 @@ _IMPORT_SECONDS = 180
 
 
 def check(cluster: Cluster, cells: Sequence[Cell], places: Places) -> list[Finding]:
-    """One process on the head parses them all. That the other nodes have the same vLLM is for `versions` to say."""
+    """Parse every command line in one process on the head. `versions` checks that other nodes have the same vLLM."""
     commands: dict[tuple[str, ...], Cell] = {}
     for cell in cells:
         for plan in plan_server(cell, cluster.sites):

@@ -18,7 +18,7 @@ def some(names: Iterable[str], most: int = 4) -> str:
 
 
 def once(findings: Iterable[Finding]) -> list[Finding]:
-    """Many cells share a mistake. A finding adds its own full stops."""
+    """Drop repeats, since many cells share a mistake, and final full stops, since a finding adds its own."""
     return list(
         dict.fromkeys(replace(one, fact=one.fact.rstrip(". "), remedy=one.remedy.rstrip(". ")) for one in findings)
     )

@@ -16,7 +16,7 @@ def check(cluster: Cluster) -> list[Finding]:
 
 
 def judge(node: str, fit: Fit) -> list[Finding]:
-    """The gravest reason decides. The notes on an image that fits are for `build` to show."""
+    """Turn the gravest reason into a finding. The notes on an image that fits are for `build` to show."""
     if fit.verdict == "fits":
         return []
     first, *others = fit.reasons

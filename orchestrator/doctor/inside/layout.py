@@ -47,7 +47,7 @@ def _layers(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
 
 
 def _decode_context(cell: Cell, shape: ModelShape) -> Iterator[Problem]:
-    """That dcp divides tp is known without the model, and is all that MLA asks."""
+    """Check dcp against the KV heads. That it divides tp is known without the model, and is all that MLA asks."""
     sizes, kv, model = cell.topology.parallelism, shape.kv_heads, cell.settings.model
     if sizes.dcp == 1 or shape.mla:
         return

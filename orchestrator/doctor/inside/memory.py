@@ -25,7 +25,7 @@ def judge(
     gpus: Mapping[str, Sequence[str]],
     places: Places,
 ) -> Iterator[Finding]:
-    """`gpus` holds each node's GPUs as CUDA names them in its runtime."""
+    """Report ranks whose weights overflow their memory. `gpus` has each node's GPUs as CUDA names them there."""
     flags, model, topology = cell.settings.serve, cell.settings.model, cell.topology
     whole = next((copy for copy in copies.values() if shards(copy) and not flaws(copy)), None)
     if whole is None:
@@ -59,7 +59,7 @@ def judge(
 
 
 def bytes_per_rank(cell: Cell, shape: ModelShape, copy: ModelCopy) -> float:
-    """Each data-parallel replica holds the dense weights. Experts are spread over all, with or without EP."""
+    """Estimate a rank's weights. Each replica holds the dense ones; experts spread over all, with or without EP."""
     flags, sizes = cell.settings.serve, cell.topology.parallelism
     width = 4.0 if flags.get("dtype") in ("float32", "float") else 2.0
     if (method := flags.get("quantization")) and not shape.quantized:
@@ -83,5 +83,5 @@ def bytes_per_rank(cell: Cell, shape: ModelShape, copy: ModelCopy) -> float:
 
 
 def _number(value: object) -> float:
-    """A value that is no number is for `flags` to report."""
+    """Return the value if it is a number, and else 0: the `flags` check reports it."""
     return float(value) if isinstance(value, int | float) else 0.0

@@ -42,7 +42,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places, skip: Contain
 
 
 def _models(cell: Cell) -> dict[str, tuple[str, object]]:
-    """Names and revisions, by role."""
+    """Return the names and revisions of a cell's models, by role."""
     flags = cell.settings.serve
     found = {"model": (str(cell.settings.model), flags.get("revision"))}
     if path := flags.get("hf-config-path"):

@@ -14,7 +14,7 @@ class Places:
         return self.playbook.place(cell.choice, *key) if self.playbook else f"cell {cell.id}"
 
     def of_size(self, cell: Cell, key: str) -> str:
-        """A parallel size comes from the topology, unless the playbook sets it."""
+        """Return the line that sets a parallel size: the topology's, unless the playbook sets it."""
         if self.playbook is None or key in cell.settings.parallelism.model_fields_set:
             return self.of(cell, "parallelism", key)
         return self.playbook.topologies[cell.settings.topology].document.place("parallelism", key)

@@ -13,7 +13,7 @@ _LIMIT = 2.0
 
 
 def check(cluster: Cluster, listeners: Mapping[str, int | str | None], marker: str) -> list[Finding]:
-    """The listeners end when the folder `marker` is removed from their nodes."""
+    """Connect every node to the others' listeners, then end those by removing the folder `marker`."""
     targets = {name: (cluster.sites[name].address, port) for name, port in listeners.items() if type(port) is int}
 
     def connect(node: Node) -> dict[str, str]:

@@ -17,7 +17,7 @@ from orchestrator.spec.playbook import Playbook
 
 
 def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
-    """Cheap enough for every run. The nodes have their planned environment, and Ray need not be running."""
+    """Run the checks that are cheap enough for every run. Nodes have their planned environment, but need no Ray."""
     topology, several = cluster.topology, len(cluster.nodes) > 1
     applies = {
         "reach": several,
@@ -48,7 +48,7 @@ def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
 def thorough(
     cluster: Cluster, playbook: Playbook | None, cells: Sequence[Cell], skip: Container[str], progress: Progress
 ) -> list[Finding]:
-    """The image against the GPUs, and `cells` against the image and their models."""
+    """Check the image against the GPUs, and `cells` against the image and their models."""
     findings = []
     if cluster.topology.gpus and "image-fit" not in skip:
         progress.status("checking that the image fits the GPUs")

@@ -13,7 +13,7 @@ _KNOWN_FORMATS = ("auto", "hf", "safetensors", "fastsafetensors", "runai_streame
 
 
 def shards(copy: ModelCopy) -> list[str]:
-    """The files that the engine would load, whether or not they are there."""
+    """Return the files that the engine would load, whether or not they are there."""
     if copy["single_file"]:
         return list(copy["files"])
     present = weight_files(copy["files"])
@@ -29,7 +29,7 @@ def shards(copy: ModelCopy) -> list[str]:
 
 
 def flaws(copy: ModelCopy) -> dict[str, list[str]]:
-    """The shards that are not in order, by what is wrong with them."""
+    """Return the shards that are not in order, by what is wrong with them."""
     found: dict[str, list[str]] = {}
     for name in shards(copy):
         if flaw := copy["files"][name]["flaw"] if name in copy["files"] else "missing":

@@ -39,7 +39,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
     convert = {"custom": _custom, "sharegpt": _sharegpt, "recorded": _recorded}[spec.dataset_name]
 
     async def use(entry: _Entry, turn: int | str) -> Prompt | None:
-        """Turn 0 is the first pass through the file. Prompts of one turn keep the prefixes that they share."""
+        """Make an entry's prompt. Turn 0 is the first pass. Prompts of one turn keep the prefixes that they share."""
         mark = f"{spec.salt} {turn}" if turn or spec.warm else None
         words = " ".join(Random(mark).choices(_SHORT_WORDS, k=_MARK_WORDS)) + " " if mark else ""
         if spec.isolation == "words" and mark:
@@ -77,7 +77,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
 
 
 async def _recorded(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
-    """The mark takes the place of the first words, since a recorded prompt may fill the model's context."""
+    """Make a recorded prompt. The mark replaces its first words, since it may fill the model's context."""
     text = mark + "".join(entry["prompt"].split(None, _MARK_WORDS)[-1:]) if mark else entry["prompt"]
     return Prompt(text, len(text.split()), entry["output_tokens"])
 

@@ -18,7 +18,7 @@ _HAS_BODY = re.compile(rb"(?im)^(content-length|transfer-encoding):")
 
 
 class Exchange:
-    """Inference goes into the ledger. Anything else, such as /tokenize, is only a sign of life."""
+    """A request and its response. Inference goes into the ledger; the rest, such as /tokenize, is a sign of life."""
 
     def __init__(self, head: bytes, ledger: Ledger, strict: bool, on_body: Callable[[bytes], None]) -> None:
         line, _, headers = head.partition(b"\r\n")
@@ -57,7 +57,7 @@ class Exchange:
             self.asked = max_tokens(body)
 
     def received(self, data: bytes) -> bool:
-        """Whether the response has ended."""
+        """Read more of the response, and return whether it has ended."""
         body = self.response.feed(data)
         if self.request and body and not self._error:
             try:
@@ -73,7 +73,7 @@ class Exchange:
         return bool(self.response.complete or self.response.error or (self._bodiless and self.response.status))
 
     def end(self, abandoned: bool = False, failure: str | None = None) -> None:
-        """`abandoned` means that the program hung up, which is no fault of the server."""
+        """Record how the request ended. `abandoned` means that the program hung up, which is no fault of the server."""
         if self.request is None:
             self._ledger.step()
             return

@@ -31,7 +31,7 @@ class _BatchingSelector(selectors.DefaultSelector):
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    """Like asyncio.run, which takes no loop of ours before Python 3.12."""
+    """Run a coroutine on the batching loop. asyncio.run takes no loop of ours before Python 3.12."""
     loop = asyncio.SelectorEventLoop(_BatchingSelector())
     try:
         loop.run_until_complete(main)

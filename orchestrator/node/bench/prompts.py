@@ -37,7 +37,7 @@ class Writer:
         self._prefix = ""
 
     async def write(self) -> tuple[list[Prompt], list[Prompt]]:
-        """The warm-up prompts and the measured ones."""
+        """Return the warm-up prompts and the measured ones."""
         spec = self._spec
         await self._study_server()
         self._random("order").shuffle(self._words)

@@ -34,7 +34,7 @@ class ToolRelay:
         return int(self._server.sockets[0].getsockname()[1])
 
     def close(self) -> None:
-        """Requests that are still open stay in the ledger."""
+        """Stop listening and hang up. Requests that are still open stay in the ledger."""
         if self._server:
             self._server.close()
         for line in list(self.lines):
@@ -42,7 +42,7 @@ class ToolRelay:
             line.hang_up()
 
     def waiting(self) -> float:
-        """Seconds for which the tool has awaited the server, by its latest request."""
+        """Return the seconds for which the tool has awaited the server, by its latest request."""
         return min((perf_counter() - line.exchange.began for line in self.lines if line.exchange), default=0.0)
 
     def save_body(self, body: bytes) -> None:
@@ -96,7 +96,7 @@ class _Line(_Side):
         self._connecting: asyncio.Task[None] | None = None
 
     def _dial(self) -> socket.socket | None:
-        """The server is on this host, so it mostly accepts at once, and the request need not await the event loop."""
+        """Connect to the server. It is on this host, so it mostly accepts at once, with no wait for the event loop."""
         family, address = self._relay.target
         self._socket = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         self._socket.setblocking(False)

@@ -138,7 +138,7 @@ class Reply:
         self.counts.append(chunks)
 
     def fault(self, asked: int | None, strict: bool) -> str | None:
-        """Why a stream that ended is a failure, if it is. `asked` is the length that ignore_eos promises."""
+        """Return why a stream that ended is a failure, if it is. `asked` is the length that ignore_eos promises."""
         reason, tokens = self.finish_reason, self.output_tokens
         counted = "completion_tokens" in self.usage
         if reason in ("abort", "error"):
@@ -242,7 +242,7 @@ def token_limit(body: dict[str, object]) -> int | None:
 
 
 def error_message(body: bytes) -> str:
-    """The message in an OpenAI-style or FastAPI error, or else the body as it is."""
+    """Return the message in an OpenAI-style or FastAPI error, or else the body as it is."""
     text = body.decode(errors="replace").strip()
     try:
         value = json.loads(text)

@@ -222,7 +222,7 @@ def _first_model(listing: dict[str, object]) -> str:
 
 
 def _raise_file_limit() -> None:
-    """Each open request takes a descriptor, and the usual soft limit is 1024."""
+    """Raise the limit on descriptors: each open request takes one, and the usual soft limit is 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
     if 0 <= soft < wanted:

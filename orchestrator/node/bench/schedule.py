@@ -10,7 +10,7 @@ from .spec import Spec
 
 
 def lengths(spec: Spec, phase: str, count: int) -> list[tuple[int, int]]:
-    """Each request's prompt length, shared prefix included, and output length."""
+    """Return each request's prompt length, shared prefix included, and output length."""
     random = Random(f"lengths {spec.seed} {phase}")
 
     def around(length: int) -> int:
@@ -24,7 +24,7 @@ def lengths(spec: Spec, phase: str, count: int) -> list[tuple[int, int]]:
 
 
 def arrivals(spec: Spec) -> list[float]:
-    """Seconds from the start to each request's release: gamma-distributed gaps, scaled to end at N / rate."""
+    """Return each request's release time in seconds: gamma-distributed gaps, scaled to end at N / rate."""
     count = spec.num_prompts
     if math.isinf(spec.request_rate) or not count:
         return [0.0] * count

@@ -90,7 +90,7 @@ class Sender:
         self._ledger.paused_after = None
 
     async def ask(self, check: CheckPrompt) -> str:
-        """The greedy answer to a check's prompt, which may end where the model likes."""
+        """Return the greedy answer to a check's prompt, which may end where the model likes."""
         self._fields = {**self._fields, "temperature": 0}
         for name in ("ignore_eos", "top_p", "top_k"):
             self._fields.pop(name, None)

@@ -16,7 +16,7 @@ class Strain:
         self._strained = self._total = 0.0
 
     def sample(self, now: float, busy: float | None) -> None:
-        """`busy` is the thread's running total of busy seconds, or None while nothing is being measured."""
+        """Take a sample. `busy` is the thread's running total of busy seconds, or None while nothing is measured."""
         if busy is None:
             self._start = None
         elif self._start is None:
@@ -32,7 +32,7 @@ class Strain:
 
 
 def busy_seconds(pid: int) -> float | None:
-    """For how long a process's main thread has run or waited for a core, where the kernel tells."""
+    """Return for how long a process's main thread has run or waited for a core, where the kernel tells."""
     try:
         with open(f"/proc/{pid}/schedstat") as file:
             running, waiting = file.read().split()[:2]

@@ -40,21 +40,21 @@ class Tokenizer:
         self._options = {key: extra_body[key] for key in _TEMPLATE_FIELDS if key in extra_body}
 
     async def count(self, text: str, as_chat: bool) -> int | None:
-        """The prompt's length with special tokens and any chat template; None if the server will not say."""
+        """Return the prompt's length with special tokens and any chat template; None if the server will not say."""
         prompt = {"messages": [{"role": "user", "content": text}]} if as_chat else {"prompt": text}
         answer = await self._ask("/tokenize", {**prompt, **self._options})
         count = answer.get("count") or len(_ids_in(answer))
         return count if isinstance(count, int) and count > 0 else None
 
     async def templated(self, text: str) -> str | None:
-        """The text as a user's turn in the model's chat template; None if the server has none."""
+        """Return the text as a user's turn in the model's chat template; None if the server has none."""
         chat = {"messages": [{"role": "user", "content": text}], **self._options}
         tokens = _ids_in(await self._ask("/tokenize", chat))
         prompt = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt") if tokens else None
         return prompt if isinstance(prompt, str) else None
 
     async def words(self) -> list[str]:
-        """Whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
+        """Return whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
         top = max(await self._encode(_RARE), default=0)
         separator = await self._encode("|")
         ids = range(0, top, top // _SAMPLE | 1)

@@ -10,7 +10,7 @@ PREFIX = "check: "
 
 
 def report(folder: str, question: str, request: str) -> int:
-    """`request` is JSON, or the name of a JSON file in the node's folder."""
+    """Print the answer to a question. `request` is JSON, or the name of a JSON file in the node's folder."""
     if not request.startswith("{"):
         with open(os.path.join(folder, request)) as file:
             request = file.read()

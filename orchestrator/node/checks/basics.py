@@ -51,7 +51,7 @@ def answer(rdma: bool = False, listen: dict[str, str] | None = None) -> Basics:
 
 
 def _versions() -> dict[str, str]:
-    """From the names of metadata folders, since importing `importlib.metadata` takes longer than all the rest."""
+    """Read versions from the names of metadata folders: importing `importlib.metadata` takes longer than the rest."""
     found: dict[str, str] = {}
     for folder in sys.path:
         with contextlib.suppress(OSError):
@@ -109,7 +109,7 @@ def _rdma() -> Rdma:
 
 
 def _verbs() -> tuple[str | None, int | None]:
-    """Why libibverbs does not load, or how many devices it has a driver for. Neither, without ctypes."""
+    """Return why libibverbs does not load, or how many devices it has a driver for. Neither, without ctypes."""
     try:
         import ctypes
     except ImportError:

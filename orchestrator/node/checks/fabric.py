@@ -15,7 +15,7 @@ class AllReduce(TypedDict, total=False):
 
 
 def answer(ranks: list[rank.Rank], plan: rank.AllReducePlan, limit: float) -> AllReduce:
-    """Every rank's `results`, or the first `failure`, or neither if the ranks outlast `limit`."""
+    """Return every rank's `results`, or the first `failure`, or neither if the ranks outlast `limit`."""
     deadline = time.monotonic() + limit
     import ray
     import ray.cloudpickle

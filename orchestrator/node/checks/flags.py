@@ -27,7 +27,7 @@ class Parsed(TypedDict, total=False):
 
 
 def answer(commands: list[list[str]]) -> Parsed:
-    """For each command, its `refusals`: what the parser said, and the flag that it meant, if it named one."""
+    """Return the refusals of each command: what the parser said, and the flag that it meant, if it named one."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     sys.argv = ["vllm", "serve"]
     try:
@@ -48,7 +48,7 @@ def answer(commands: list[list[str]]) -> Parsed:
 
 
 def _refusals(parser: Any, command: Any, words: list[str]) -> list[Refusal]:
-    """A parser stops at its first complaint, so each flag that it blames is dropped and the rest is tried again."""
+    """Collect the parser's complaints. It stops at the first, so each blamed flag is dropped and the rest retried."""
     found: list[Refusal] = []
     while said := _complaint(parser, command, words):
         given = {word.partition("=")[0].partition(".")[0]: n for n, word in enumerate(words) if re.match(_FLAG, word)}

@@ -40,7 +40,7 @@ class RankResult(TypedDict, total=False):
 
 
 def run(number: int, own: Rank, plan: AllReducePlan) -> RankResult:
-    """Leaves NCCL's log and the steps that it began in `own["folder"]`, which is all there is after a hang."""
+    """Run one rank. It leaves NCCL's log and the steps that it began in its folder: all there is after a hang."""
     os.makedirs(own["folder"], exist_ok=True)
     stem = os.path.join(own["folder"], str(number))
     os.environ.update(own["env"], NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=f"{stem}.nccl")
@@ -82,7 +82,7 @@ def _take_part(number: int, gpu: int | None, plan: AllReducePlan, step: Callable
         return (time.perf_counter() - began) / repeats
 
     def typical(tensor: Any, group: Any) -> float:
-        """The median of five batches. The ranks agree on a batch's length first, or some would wait for ever."""
+        """Time the median of five batches. The ranks agree on their length first, or some would wait for ever."""
         once = torch.tensor([seconds(tensor, group, 2)], device=device)
         dist.all_reduce(once, op=dist.ReduceOp.MAX, group=group)
         repeats = max(1, min(200, int(_SECONDS_A_SAMPLE / 5 / max(once.item(), 1e-6))))

@@ -31,7 +31,7 @@ def listen(address: str, while_exists: str) -> int | str:
 
 
 def answer(peers: dict[str, tuple[str, int]], limit: float) -> dict[str, str]:
-    """Why each peer that could not be reached was not. All are tried at once."""
+    """Return why each peer that could not be reached was not. All are tried at once."""
     refusals, waiting, poller = {}, {}, select.poll()
     for name, (address, port) in peers.items():
         line = socket.socket()

@@ -36,7 +36,7 @@ def _runs_in(path: Path) -> list[Path]:
 
 
 def find_logs(paths: Sequence[Path]) -> list[Log]:
-    """A file is taken whatever its name. A folder gives its files at any depth, without data, code and hidden ones."""
+    """List the named files, whatever their names, and all under a folder except data, code and hidden files."""
     found: dict[str, Log] = {}
     problems = []
     for path in paths:

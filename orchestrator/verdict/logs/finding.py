@@ -70,7 +70,7 @@ class LogFinding:
 
 
 def _telling_part(text: str, rule: Rule) -> str:
-    """The sentence that the rule knows. Wrappers before it and statistics after it vary from run to run."""
+    """Return the sentence that the rule knows. Wrappers before it and statistics after it vary from run to run."""
     lower = text.lower()
     start, end = min(((at, at + len(p)) for p in rule.phrases if (at := lower.find(p)) >= 0), default=(0, 0))
     stop = min((at for mark in (". ", " [type=") if (at := text.find(mark, end)) >= 0), default=len(text))

@@ -45,7 +45,7 @@ class Frame:
 
     @property
     def identity(self) -> str:
-        """Without the folder and line number, which differ between installations and commits."""
+        """The frame without its folder and line number, which differ between installations and commits."""
         return f"{self.name} {self.function} {self.source}"
 
     @property
@@ -75,7 +75,7 @@ def native_frame(text: str) -> Frame | None:
 
 
 def culprits(stack: list[Frame]) -> list[Frame]:
-    """From a stack, innermost first: the engine's first frame, after the library's function that it called."""
+    """Pick from a stack, innermost first, the engine's first frame, after the library's function that it called."""
     known = [frame for frame in stack if frame.name.endswith(".py") or not frame.of_runtime]
     # What a header inlines, such as a vector's multiplication, is the same in every kernel.
     known = [frame for frame in known if not frame.name.endswith((".h", ".hpp"))] or known

@@ -62,7 +62,7 @@ class Line:
 
 
 def parse(number: int, data: bytes) -> list[Line]:
-    """One line for each part between carriage returns: a progress bar may share its line with an error."""
+    """Parse each part between carriage returns as a line: a progress bar may share its line with an error."""
     text = data.decode(errors="replace")
     if text.startswith('{"log":'):
         text = _from_docker_json(text)

@@ -58,7 +58,7 @@ def conclude(
 
 
 def _chronology(findings: list[LogFinding]) -> _Order:
-    """By the clock. A log with none takes its place by line, after those that have one."""
+    """Return a sort key by the clock. A log with none takes its place by line, after those that have one."""
     files = {name: index for index, name in enumerate(dict.fromkeys(finding.file for finding in findings))}
     timed = {finding.file for finding in findings if finding.time is not None}
     return lambda one: (one.file not in timed, one.time or 0, files[one.file], one.line)
@@ -107,7 +107,7 @@ def _fatal(findings: list[LogFinding], load_begins: Mapping[str, float], order: 
 
 
 def _best_error(errors: list[LogFinding], order: _Order) -> LogFinding | None:
-    """The earliest, except that a message beats its wrapper, and a timeout only says that another rank stopped."""
+    """Pick the earliest error, but a message beats its wrapper, and a timeout only says that another rank stopped."""
     if any(one.fatal for one in errors):
         errors = [one for one in errors if one.fatal or one.specific or not _only_a_request(one, errors)]
     if any(one.role == "cause" and not one.doubtful and (one.frame or one.specific) for one in errors):
@@ -137,7 +137,7 @@ def _only_a_request(finding: LogFinding, errors: list[LogFinding]) -> bool:
 
 
 def _of_chain(finding: LogFinding, errors: list[LogFinding]) -> LogFinding | None:
-    """A chain of exceptions counts as its first known one, or else as its first."""
+    """Return the exception that stands for a chain: its first known one, or else its first."""
     if finding.specific and finding.role == "cause":
         return finding
     chain = finding.chain()
@@ -149,7 +149,7 @@ def _of_chain(finding: LogFinding, errors: list[LogFinding]) -> LogFinding | Non
 
 
 def _related(first: LogFinding, findings: list[LogFinding]) -> list[LogFinding]:
-    """What the cause was raised as in the end, and the warning that foretold it."""
+    """Return what the cause was raised as in the end, and the warning that foretold it."""
     later = [one for one in first.chain()[1:] if one.role != "consequence" and one.category == first.category]
     foretold = [
         one

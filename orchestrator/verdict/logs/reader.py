@@ -180,7 +180,7 @@ class _LogReader:
         return None
 
     def _inherit_heading(self, line: Line) -> bool:
-        """Most loggers prefix only a traceback's first line. Says whether that was a warning."""
+        """Take the rank of a traceback's first line, the only one most loggers prefix. Tell if that was a warning."""
         heading = self.heading
         if not heading or line.level or line.rank or line.number - heading.number > _STACK_REACH:
             return False
@@ -190,7 +190,7 @@ class _LogReader:
         return heading.level in _QUIET
 
     def _crash_goes_on(self, line: Line) -> bool:
-        """One crash is announced by each of several signal handlers."""
+        """Tell whether the line belongs to the last crash, which each of several signal handlers announces."""
         crash = self.crash
         return bool(crash and crash.process == line.process and line.number - crash.line < _STACK_REACH)
 

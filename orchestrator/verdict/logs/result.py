@@ -14,7 +14,7 @@ class Log:
 
 
 class Advisory(TypedDict):
-    """Not a failure, but something that changes what a benchmark measures."""
+    """A notice that is no failure, but changes what a benchmark measures."""
 
     id: str
     text: str

@@ -69,7 +69,7 @@ class RuleFile(Model):
 
 
 def read_rule_files(paths: Iterable[Path], categories: Iterable[str]) -> list[dict[str, Any]]:
-    """The data of each, or the problems of all. A rule may name one of `categories`, or one of any of the files."""
+    """Return each file's data, or raise all problems. A rule may name one of `categories`, or one of any file."""
     files, problems = [], []
     for path in paths:
         try:

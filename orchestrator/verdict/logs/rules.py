@@ -53,7 +53,7 @@ class Rules:
         return [(phrase, rule) for rule in self.rules for phrase in rule.phrases]
 
     def match(self, text: str) -> Rule | None:
-        """The first rule that fits a line."""
+        """Return the first rule that fits a line."""
         lower = text.lower()
         for phrase, rule in self._phrases:
             if phrase not in lower or (rule.pattern and not re.search(rule.pattern, text)):
@@ -64,7 +64,7 @@ class Rules:
 
 
 def load_rules(extra: Sequence[Path] = ()) -> Rules:
-    """The rules of `extra`, then of the files that ORCHESTRATOR_RULES names, then the built-in ones."""
+    """Return the rules of `extra`, then of the files that ORCHESTRATOR_RULES names, then the built-in ones."""
     paths = [*extra, *(Path(name).expanduser() for name in os.environ.get(VARIABLE, "").split(os.pathsep) if name)]
     if not paths:
         return _built_in()
@@ -75,7 +75,7 @@ def load_rules(extra: Sequence[Path] = ()) -> Rules:
 
 @cache
 def _built_in_files() -> list[dict[str, Any]]:
-    """Unchecked, which is several times quicker. A test holds them to the format of a user's file."""
+    """Load the built-in rules unchecked, which is several times quicker. A test holds them to a user's format."""
     return [yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)) for path in BUILT_IN]
 
 

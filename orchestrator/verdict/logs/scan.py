@@ -51,7 +51,7 @@ class Skipped(NamedTuple):
 
 
 class _Phrases:
-    """Those of the rules, arranged for searching."""
+    """The phrases of the rules, arranged for searching."""
 
     def __init__(self, rules: Rules) -> None:
         errors = [rule for rule in rules.rules if rule.role not in (*MARKS, "harmless")]
@@ -66,7 +66,7 @@ class _Phrases:
             self._by_stem.setdefault(stem, []).append((phrase, words))
 
     def candidates(self, lower: bytes) -> list[bytes]:
-        """The phrases whose words all occur. A text's vocabulary is far shorter to search than the text."""
+        """Return the phrases whose words all occur. A text's vocabulary is far shorter to search than the text."""
         vocabulary = b" ".join(set(lower.translate(None, _DIGITS).split()))
         groups = (group for stem, group in self._by_stem.items() if stem in vocabulary)
         return [phrase for group in groups for phrase, words in group if all(word in vocabulary for word in words)]
@@ -86,7 +86,7 @@ class Scanner:
         self._brought: Counter[bytes] = Counter()
 
     def scan(self, blocks: Iterable[bytes]) -> Iterator[Raw | Skipped]:
-        """Lines in order. The end of the log is always among them."""
+        """Yield the chosen lines in order. The end of the log is always among them."""
         lines: list[bytes] = []
         shapes: list[bytes] = []
         wanted: set[int] = set()
@@ -156,13 +156,13 @@ class Scanner:
                 at = -1 if flood else text.find(phrase, ends[index])
 
     def _numbered_hits(self, block: bytes, begin: int) -> list[int]:
-        """A shape has no digits, so it cannot stand for a phrase that has."""
+        """Find the lines with a phrase that has digits. A shape has none, so it cannot stand for such a phrase."""
         lower = block.lower() if self._phrases.numbered else b""
         places = (lower.find(phrase) for phrase in self._phrases.numbered)
         return [begin + lower.count(b"\n", 0, at) for at in places if at >= 0]
 
     def _shorten(self, line: bytes) -> bytes:
-        """A huge line's start, and the part around its most telling phrase."""
+        """Return a huge line's start, and the part around its most telling phrase."""
         if len(line) <= MAX_LINE:
             return line
         lower = line.lower()

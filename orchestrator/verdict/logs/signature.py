@@ -26,7 +26,7 @@ _VARYING = (
 
 
 def essence(text: str) -> str:
-    """The text without what differs between two runs of one bug."""
+    """Return the text without what differs between two runs of one bug."""
     text = text[:2000]
     for pattern, replacement in _VARYING:
         text = re.sub(pattern, replacement, text)

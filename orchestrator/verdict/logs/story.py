@@ -111,7 +111,7 @@ class Story:
         return finding
 
     def _make_room(self, kind: dict[str, LogFinding]) -> None:
-        """The first errors stay, and so does the latest."""
+        """Forget one error, so that the first ones stay, and so does the latest."""
         key = next((key for key, finding in kind.items() if finding.survived), None) or next(reversed(kind))
         self._open.pop(kind.pop(key), None)
 
@@ -145,7 +145,7 @@ class Story:
                 del self._open[finding]
 
     def _stall(self) -> list[LogFinding]:
-        """Waiting proves nothing alone: it must go on, or come with requests that get no tokens."""
+        """Return the evidence of a stall. Waiting must go on, or come with requests that get no tokens."""
         waits = max(self._waits.values(), default=0)
         if self._wait and (self._idle or waits >= (_WAITS_AFTER_READY if self.served else _WAITS_AT_START)):
             self._wait.neighbours = [finding.text for finding in self._idle[:1]]

@@ -54,7 +54,7 @@ class Captured:
 
     @cached_property
     def frames(self) -> Stack:
-        """What all its samples share."""
+        """The frames that all its samples share."""
         if not self.moved:
             return max(self.samples, key=len, default=())
         shared = 0
@@ -99,7 +99,7 @@ def _captured(folder: Path, entry: dict[str, Any]) -> Captured:
 
 
 def _logged_ranks(attempt: Path, wanted: list[Captured], addresses: dict[str, str]) -> dict[tuple[str, int], str]:
-    """Ray sends every worker's lines to the head's log, and twin containers hand out the same pids."""
+    """Find ranks in the logs. Ray sends all workers' lines to the head's, and twin containers share pids."""
     ranks: dict[tuple[str, int], str] = {}
     for log in sorted(attempt.glob("nodes/*/serve.log")):
         for rank, pid, address in _prefixes(log):

@@ -30,7 +30,7 @@ class StackFrame(NamedTuple):
 
     @property
     def place(self) -> str:
-        """The same wherever the package is installed, and whichever line runs."""
+        """The function and file, the same wherever the package is installed and whichever line runs."""
         return f"{self.function} ({self.file.rpartition('/')[2]})"
 
     def __str__(self) -> str:
@@ -53,7 +53,7 @@ class _Thread:
 
 
 def leading_stack(dump: str) -> Stack:
-    """The main thread's, unless another waits for a peer or a GPU, or the main thread only waits for the others."""
+    """Return the main thread's stack, unless another waits for a peer or a GPU, or it only waits for the others."""
     threads = [thread for thread in _threads(dump) if thread.python]
     if not threads:
         return ()

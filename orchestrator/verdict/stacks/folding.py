@@ -56,7 +56,7 @@ class Folded:
 
 
 def fold(attempt: Path) -> Folded:
-    """From `nodes/<name>/stacks/` of every node. The result is false when there is nothing to tell."""
+    """Fold the stacks in every node's `stacks` folder. The result is false when there is nothing to tell."""
     everyone = read(attempt)
     sets = _alike_sets([one for one in everyone if one.samples])
     halted = [one for one in everyone if one.state in _HALTED]
@@ -94,7 +94,7 @@ def _alike(one: Captured, other: Captured) -> bool:
 
 
 def _alike_sets(processes: list[Captured]) -> list[list[Captured]]:
-    """Workers first, and the largest set of each role first."""
+    """Group processes with alike stacks: workers first, and the largest set of each role first."""
     sets: list[list[Captured]] = []
     for one in processes:
         joined = [members for members in sets if any(_alike(one, member) for member in members)]
@@ -137,7 +137,7 @@ def _verb(members: list[Captured]) -> str:
 
 
 def _typical(members: list[Captured]) -> Captured:
-    """The member whose frames are true of them all, with native frames if any has them."""
+    """Return the member whose frames are true of them all, with native frames if any has them."""
     return min(members, key=lambda one: (len(python_frames(one.frames)), -len(one.frames)))
 
 
