@@ -8,7 +8,7 @@ from typing import Any
 
 from orchestrator.errors import BuildError, InputError
 from orchestrator.investigate.bisection import Bisection, Result
-from orchestrator.investigate.history import History, Step, image_data
+from orchestrator.investigate.history import History, Revision, image_data
 from orchestrator.investigate.search import Answer, Failure, Phrase, Search
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import vary
@@ -63,7 +63,7 @@ class Bisect(Search):
         names = names[names.index(good) if good else 0 : names.index(bad) + 1 if bad else None]
         if len(names) < 2 or len(set(names)) < len(names):
             raise InputError("bisect: the list needs two entries or more, each once. Give them from good to bad.")
-        self.steps = [Step(name) for name in names]
+        self.steps = [Revision(name) for name in names]
         self._image_at = lambda cell, name: image_data(cell, without=_ORIGINS) | {key: name}
         for number in range(len(names)):
             self._at(self.cells[0], number)

@@ -15,7 +15,7 @@ _BUILT = ("from", "version", "wheel", "python")
 
 
 @dataclass(frozen=True)
-class Step:
+class Revision:
     name: str
     """A commit, an image or a version."""
     subject: str = ""
@@ -45,7 +45,7 @@ class History:
     def commit(self, ref: str) -> str:
         return (self._checkout and self._checkout.commit(ref)) or self._remote.commit(ref)
 
-    def between(self, good: str, bad: str) -> list[Step]:
+    def between(self, good: str, bad: str) -> list[Revision]:
         """Return both ends and the first-parent commits between them. A merge stands for all that it brought."""
         old, new, mirror = self.commit(good), self.commit(bad), self._remote.mirror
         if old == new or mirror.merge_base(old, new) != old:
@@ -55,7 +55,7 @@ class History:
         descendants = set(mirror.git.text(*log, "--ancestry-path", span).split("\n"))
         mainline = mirror.git.text(*log, "--first-parent", "--reverse", span).split("\n")
         lines = [mirror.git.text(*log, "-1", old), *(line for line in mainline if line in descendants)]
-        return [Step(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
+        return [Revision(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
 
     def image_at(self, cell: Cell, commit: str) -> dict[str, Any]:
         """Return a commit's `image`: laid over the built engine if only Python differs, and else compiled."""

@@ -1,6 +1,6 @@
 """`node fit`: this node's GPUs, and the CUDA code that its engine holds. The controller judges them.
 
-Each part of the document has an `error`, which says why the part's other keys could not be found out.
+Each part of the document has an `error`, which says why the part could not be found out and lacks its other keys.
 """
 
 from __future__ import annotations

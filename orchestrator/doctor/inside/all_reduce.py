@@ -104,7 +104,7 @@ def _run(cluster: Cluster, envs: dict[str, dict[str, str]], limit: float | None)
     answer = cast(AllReduce, ask_at_length(cluster, cluster.head, "fabric", request, limit + 20))
     logs = cluster.attempt(lambda node: read(node, f"{folder}/*.nccl")).values
     if "results" not in answer:
-        return FabricReport([_failure(cluster, ranks, answer.get("failure"), logs, folder, limit)])
+        return FabricReport([_failure(cluster, ranks, answer, logs, folder, limit)])
     several_hosts = len(topology.neighbours(topology.head)) < len(topology.nodes)
     used = {node: nccl_transports(logs.get(node, ""), several_hosts) if topology.gpus else {GLOO} for node in nodes}
     results = answer["results"]
@@ -141,19 +141,14 @@ def wrong_sums(ranks: Sequence[Rank], results: Sequence[RankResult]) -> list[Fin
 
 
 def _failure(
-    cluster: Cluster,
-    ranks: list[Rank],
-    failure: tuple[int, str] | None,
-    logs: dict[str, str],
-    folder: str,
-    limit: float,
+    cluster: Cluster, ranks: list[Rank], answer: AllReduce, logs: dict[str, str], folder: str, limit: float
 ) -> Finding:
     warnings = [(node, found[1]) for node, log in logs.items() if (found := re.search(r"NCCL WARN (.*)", log))]
     warned = f". NCCL on {warnings[0][0]} warned: {warnings[0][1][:300]}" if warnings else ""
     remedy = "Check the firewall, NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME"
     remedy += "" if cluster.topology.fabric == "tcp" else ", and each RDMA port's GID index and MTU"
-    if failure:
-        number, error = failure
+    if "failure" in answer:
+        number, error = answer["failure"]
         fact = f"rank {number} failed: {' '.join(error.split())[:400].rstrip('.')}{warned}"
         if re.search(r"ImportError|ModuleNotFound|CUDA error|with CUDA|NCCL built in|NVIDIA driver|_cuda_", fact):
             remedy = "Check that the image's torch suits the node's GPUs and driver"
