@@ -16,6 +16,8 @@ LONG_OUTAGE = 6.5
 
 # How many requests to the hosts a phase makes, at least.
 _STEPS = {"reach": 2, "nodes": 12, "ray": 14, "server": 10, "bench": 12, "capture": 4, "between": 6, "clean-up": 8}
+_PORT_IS_CHOSEN = 5
+"""The request of a server's start before which its port has been chosen, and nothing listens on it yet."""
 _RAY_FAULTS_PER_ROUND = 3
 _NOTHING_TO_HIT = {
     "flood": ("reach", "nodes"),
@@ -54,13 +56,15 @@ def draw(seed: int, number: int) -> Injection:
     chance = random.Random(f"{seed} injection {number}")
     planted = CELLS if phase == "ray" else chance.choice((1, CELLS))
     visits = {"server": 2, "bench": CELLS, "between": 2}.get(phase, 1)
+    visit, step = chance.randint(1, visits), chance.randint(1, _STEPS[phase])
+    lag = chance.choice((0, round(chance.uniform(0, 0.03), 3)))
     return Injection(
         number,
         fault,
         phase,
-        visit=chance.randint(1, visits),
-        step=chance.randint(1, _STEPS[phase]),
-        lag=chance.choice((0, round(chance.uniform(0, 0.03), 3))),
+        visit=visit,
+        step=_PORT_IS_CHOSEN if (fault, phase) == ("take-port", "server") else step,
+        lag=lag,
         host=chance.randint(1, 1 if fault == "take-port" else 2),
         outage=LONG_OUTAGE if chance.random() < 0.25 else round(chance.uniform(0.3, 3.5), 1),
         runtime="docker" if fault == "restart-docker" or phase == "ray" else chance.choice(("docker", "process")),

@@ -19,11 +19,11 @@ _CPU_VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "n
 
 
 def command(launch: Launch) -> list[str] | None:
-    """The node's argv, or None where Ray starts the workers."""
+    """Return the node's argv, or None where Ray starts the workers."""
     if launch.rank > 0 and launch.launcher == "ray":
         return None
     sizes = launch.parallelism
-    flags: dict[str, Any] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
+    flags: dict[str, object] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
     for name, size in (("tensor", sizes.tp), ("pipeline", sizes.pp), ("data", sizes.dp), ("decode-context", sizes.dcp)):
         if size > 1:
             flags[f"{name}-parallel-size"] = size
@@ -63,7 +63,7 @@ def _compiles(flags: Mapping[str, Any]) -> bool:
 
 
 def per_node_variables(envs: Sequence[Mapping[str, str]]) -> list[str]:
-    """Those that vLLM must leave alone on Ray's workers: the usual ones, and any in which these nodes differ."""
+    """Return the variables that vLLM must not copy to Ray's workers: the usual, and any in which nodes differ."""
     differing = {name for env in envs for name in env if any(other.get(name) != env[name] for other in envs)}
     return sorted({*PER_NODE_VARIABLES, *differing})
 
@@ -72,7 +72,7 @@ def _replica(launch: Launch) -> int:
     return launch.parallelism.tp * launch.parallelism.pp * int(launch.flags.get("prefill-context-parallel-size") or 1)
 
 
-def _ray_flags(launch: Launch) -> dict[str, Any]:
+def _ray_flags(launch: Launch) -> dict[str, object]:
     if launch.parallelism.dp == 1:
         return {"distributed-executor-backend": "ray"}
     return {
@@ -83,10 +83,10 @@ def _ray_flags(launch: Launch) -> dict[str, Any]:
     }
 
 
-def _native_flags(launch: Launch) -> dict[str, Any]:
+def _native_flags(launch: Launch) -> dict[str, object]:
     if launch.nodes == 1:
         return {}
-    flags: dict[str, Any]
+    flags: dict[str, object]
     if local := launch.ranks_per_node // _replica(launch):
         flags = {"data-parallel-size-local": local, "data-parallel-address": launch.head}
         if launch.rank:  # On the head even a start rank of 0 would select hybrid load balancing.

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.investigate.vary import Changes
 from orchestrator.plan.cells import Cell
@@ -28,7 +27,7 @@ class Control:
 
 
 def controls_for(cell: Cell, verdict: Verdict, packages: Mapping[str, str]) -> Iterator[Control]:
-    """`packages` are the engine's, with their versions."""
+    """Yield the changes to try against a verdict. `packages` are the engine's, with their versions."""
     category = "wrong_output" if verdict.outcome == "wrong_output" else verdict.category
     serve, sizes, vllm = cell.settings.serve, cell.topology.parallelism, cell.settings.engine == "vllm"
     if vllm or _VLLMS_OWN & serve.keys() or re.search(r"\bvllm\b", str(cell.settings.command)):
@@ -81,7 +80,7 @@ def _of_the_engine(cell: Cell, verdict: Verdict, category: str | None, release: 
         yield _backend(cell, "all2all-backend", "allgather_reducescatter", release)
 
 
-def _for_memory(serve: dict[str, Any], category: str | None) -> Iterator[Control]:
+def _for_memory(serve: dict[str, object], category: str | None) -> Iterator[Control]:
     if category != "kv_cache_too_small":
         share = serve.get("gpu-memory-utilization")
         lower = round((share if isinstance(share, float) else 0.9) - 0.1, 2)
@@ -91,7 +90,7 @@ def _for_memory(serve: dict[str, Any], category: str | None) -> Iterator[Control
 
 
 def _backend(cell: Cell, flag: str, plain: str, release: tuple[int, ...]) -> Control:
-    """The default in place of a chosen one, or else the plainest. A release that is not known counts as new."""
+    """Switch a chosen backend to the default, or the default to the plainest. An unknown release counts as new."""
     variable = "VLLM_" + flag.upper().replace("-", "_")
     if variable in cell.settings.env or flag in cell.settings.serve:
         return Control(

@@ -15,7 +15,7 @@ _BUILT = ("from", "version", "wheel", "python")
 
 
 @dataclass(frozen=True)
-class Step:
+class Revision:
     name: str
     """A commit, an image or a version."""
     subject: str = ""
@@ -45,8 +45,8 @@ class History:
     def commit(self, ref: str) -> str:
         return (self._checkout and self._checkout.commit(ref)) or self._remote.commit(ref)
 
-    def between(self, good: str, bad: str) -> list[Step]:
-        """Both ends, and the commits between them on the first-parent line. A merge stands for all that it brought."""
+    def between(self, good: str, bad: str) -> list[Revision]:
+        """Return both ends and the first-parent commits between them. A merge stands for all that it brought."""
         old, new, mirror = self.commit(good), self.commit(bad), self._remote.mirror
         if old == new or mirror.merge_base(old, new) != old:
             raise InputError(f"--good: {good} is not an ancestor of {bad}. Name an older commit that works.")
@@ -55,10 +55,10 @@ class History:
         descendants = set(mirror.git.text(*log, "--ancestry-path", span).split("\n"))
         mainline = mirror.git.text(*log, "--first-parent", "--reverse", span).split("\n")
         lines = [mirror.git.text(*log, "-1", old), *(line for line in mainline if line in descendants)]
-        return [Step(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
+        return [Revision(name, subject) for name, _, subject in (line.partition(" ") for line in lines)]
 
     def image_at(self, cell: Cell, commit: str) -> dict[str, Any]:
-        """Laid over the engine that is already built if only Python differs, and else compiled."""
+        """Return a commit's `image`: laid over the built engine if only Python differs, and else compiled."""
         data = image_data(cell, without=("source", "ref", "repo", "built_from")) | {"ref": commit}
         data |= {"repo": self._repo} if self._repo else {}
         if not self._built_from:

@@ -1,7 +1,5 @@
 """A cell and its topology without what belongs to one user's hosts: addresses, mounts, secrets and data."""
 
-from typing import Any
-
 from orchestrator.engines.vllm import PER_NODE_VARIABLES
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
@@ -13,7 +11,7 @@ _OF_A_DATA_SET = ("dataset-name", "dataset-path", "custom-output-len", "sharegpt
 
 
 def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list[str]]:
-    """The data, and a note for each thing that was left out."""
+    """Return a playbook's data for the cell, and a note for each thing that was left out."""
     data, topology = flatten(cell), cell.topology
     env, serve = topology.env | data.get("env", {}), data.get("serve", {})
     named = [name for name, value in (env | serve).items() if hide_data(value, name) == HIDDEN]
@@ -33,8 +31,8 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
     return data, [f"These {what} are left out: {', '.join(names)}." for what, names in left_out.items() if names]
 
 
-def portable_topology(topology: Topology) -> dict[str, Any]:
-    """Its shape alone."""
+def portable_topology(topology: Topology) -> dict[str, object]:
+    """Return a topology's data with only its shape: nodes, GPUs, fabric and runtime."""
     data = topology.model_dump(mode="json", exclude_defaults=True, include={"gpus", "fabric", "runtime", "base_image"})
     counts = {name: len(topology.gpu_indexes(name)) for name in topology.nodes}
     usual = topology.gpus.per_node if topology.gpus else 0

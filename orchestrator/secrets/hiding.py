@@ -30,7 +30,7 @@ def scrub(text: str) -> str:
 
 
 def _spans(text: str) -> tuple[Span, ...]:
-    """A large matrix repeats its short strings, so their answers are remembered."""
+    """Find a text's secrets. A large matrix repeats its short strings, so their answers are remembered."""
     return _spans_of_short(text) if len(text) < 2000 else tuple(find_secrets(Text(text)))
 
 
@@ -78,7 +78,7 @@ def map_leaves(value: Any, name: str, change: Callable[[str, Any], Any]) -> Any:
     return change(name, value)
 
 
-def hide_env(env: Mapping[str, Any]) -> dict[str, Any]:
+def hide_env(env: Mapping[str, object]) -> dict[str, object]:
     """Return variables or flags with their secrets hidden."""
     return {name: hide_data(value, name) for name, value in env.items()}
 
@@ -100,7 +100,7 @@ def secrets_in(value: Any) -> set[str]:
 
 
 def _searchable(text: str) -> Iterator[str]:
-    """An ordinary word is left out, since to hide it everywhere would garble the logs."""
+    """Yield a text's secrets, except ordinary words, since to hide those everywhere would garble the logs."""
     for span in _spans(text):
         whole = text[span.start : span.end]
         password = whole.partition(":")[2]

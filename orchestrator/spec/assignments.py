@@ -38,13 +38,13 @@ class Reader:
         self.engine = engine
         self.problems = problems
 
-    def mapping(self, data: dict[str, Any], at: Key) -> list[Assignment]:
+    def mapping(self, data: dict[str, object], at: Key) -> list[Assignment]:
         found = [item for key, value in data.items() for item in self.entry(key, value, (*at, key))]
         self._check_conflicts(found)
         return found
 
     def entry(self, dotted: str, value: Any, at: Key) -> list[Assignment]:
-        """A whole section is split into its keys, so that it adds to the base instead of replacing it."""
+        """Flatten one key. A whole section is split into its keys, so that it adds to the base, not replaces it."""
         section, _, rest = dotted.partition(".")
         section, place = fold_key(section), self.document.place(*at)
         try:
@@ -123,7 +123,7 @@ class Reader:
                 yield (section, BENCH_ALIASES.get(key, key), *nested), value
 
     def _check_conflicts(self, assignments: list[Assignment]) -> None:
-        """Spellings of one flag merge, but two values for one setting are an error."""
+        """Report two values for one setting. Spellings of one flag that agree are merged."""
         seen: dict[KeyPath, tuple[Any, str]] = {}
         for assignment in assignments:
             for path, value in _leaves(assignment.path, assignment.value):
@@ -151,9 +151,9 @@ def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
         yield path, value
 
 
-def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, Any]:
-    """The nested data of one layer, in which mappings for the same path merge."""
-    data: dict[str, Any] = {}
+def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, object]:
+    """Return the nested data of one layer, in which mappings for the same path merge."""
+    data: dict[str, object] = {}
     for assignment in assignments:
         value = assignment.value
         if assignment.path == ("image",) and isinstance(value, str):
@@ -166,14 +166,14 @@ def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, A
     return data
 
 
-def override(data: dict[str, Any], assignments: Iterable[Assignment]) -> dict[str, Any]:
-    """A copy of `data` with the assignments on top. An empty value removes the key."""
+def override(data: dict[str, object], assignments: Iterable[Assignment]) -> dict[str, object]:
+    """Return a copy of `data` with the assignments on top. An empty value removes the key."""
     for assignment in sorted(assignments, key=lambda one: len(one.path)):
         data = _set(data, assignment.path, assignment.value, assignment.place, remove=assignment.value is None)
     return data
 
 
-def _set(data: dict[str, Any], path: KeyPath, value: Any, place: str, remove: bool = False) -> dict[str, Any]:
+def _set(data: dict[str, object], path: KeyPath, value: Any, place: str, remove: bool = False) -> dict[str, object]:
     key, copy = path[0], dict(data)
     if len(path) > 1:
         inner = data.get(key) or {}

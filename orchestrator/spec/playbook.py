@@ -11,7 +11,7 @@ from orchestrator.spec.assignments import Assignment, Reader, merge, override
 from orchestrator.spec.exposed import exposed_secrets
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
-from orchestrator.spec.scalars import sounds_like_switch
+from orchestrator.spec.scalars import listed, sounds_like_switch
 from orchestrator.spec.settings import BENCH_ALIASES, Bench, Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
@@ -31,7 +31,7 @@ class Playbook:
     include: tuple[Choice, ...]
     exclude: tuple[Choice, ...]
     expect: tuple[tuple[Choice, Expectation], ...]
-    base_data: dict[str, Any]
+    base_data: dict[str, object]
     topologies: dict[str | None, TopologyFile] = field(default_factory=dict)
     """By the name that settings use. With --topology, every name leads to that file."""
     published: bool = False
@@ -42,7 +42,7 @@ class Playbook:
         return self.document.path.stem
 
     def settings(self, choice: Choice = ()) -> Settings:
-        """The base with `choice` on top."""
+        """Return the base with `choice` on top."""
         data = override(self.base_data, choice)
         found = validate(Settings, data, self.document.path.parent, lambda key: self.place(choice, *key), _OWN_KEYS)
         exposed = [(self.place(choice, *key), ".".join(key), text) for key, text in exposed_secrets(found)]
@@ -51,7 +51,7 @@ class Playbook:
         return found
 
     def place(self, choice: Choice, *key: str | int) -> str:
-        """`file:line` of what set `key`, or something inside it."""
+        """Return the `file:line` of what set `key`, or something inside it."""
         for assignment in (*choice, *self.base) if key else ():
             if assignment.path[: len(key)] == key[: len(assignment.path)]:
                 whole_section = (
@@ -119,7 +119,7 @@ def load_playbook(
 
 
 def read_assignment(option: str, text: str, engine: str, notes: list[str] | None = None) -> Choice:
-    """`dotted.key=value` from the command line."""
+    """Read `dotted.key=value` from the command line."""
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"{option}: `{text}` has no value. Write it like bench.num-prompts=64.")
@@ -131,7 +131,7 @@ def read_assignment(option: str, text: str, engine: str, notes: list[str] | None
 
 
 def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:
-    """An axis over the same key keeps this one value, so that its cells keep their ids."""
+    """Apply a `--set`. An axis over the same key keeps this one value, so that its cells keep their ids."""
 
     def pinned(choice: Choice) -> Choice:
         paths = {assignment.path for assignment in choice}
@@ -143,7 +143,7 @@ def _with_setting(playbook: Playbook, setting: Choice) -> Playbook:
 
 
 def _with_value(assignment: Assignment, problems: list[str]) -> Assignment:
-    """A flag with an empty value is a switch that is on, if its name leaves no doubt."""
+    """Turn a flag with an empty value into a switch that is on, if its name leaves no doubt."""
     if assignment.value is not None or assignment.path[0] != "serve" or len(assignment.path) != 2:
         return assignment
     if not sounds_like_switch(name := assignment.path[1]):
@@ -170,8 +170,8 @@ def _others(assignments: Choice, choice: Choice) -> Choice:
     return tuple(assignment for assignment in assignments if assignment.path not in paths)
 
 
-def _engine(data: dict[str, Any]) -> str:
-    """Whose flags `serve` holds."""
+def _engine(data: dict[str, object]) -> str:
+    """Return the engine whose flags `serve` holds."""
     return "custom" if str(data.get("engine")).lower() == "custom" else "vllm"
 
 
@@ -188,7 +188,7 @@ def _load_topology_of(playbook: Playbook, choice: Choice, argument: str | None, 
         raise InputError(f"{playbook.document.place()}: `topology` is missing. Add it, or pass --topology.")
 
 
-def _axes(reader: Reader, matrix: dict[str, Any]) -> tuple[tuple[Choice, ...], ...]:
+def _axes(reader: Reader, matrix: dict[str, object]) -> tuple[tuple[Choice, ...], ...]:
     axes = []
     owners: dict[tuple[str, ...], str] = {}
     for key, values in matrix.items():
@@ -200,8 +200,7 @@ def _axes(reader: Reader, matrix: dict[str, Any]) -> tuple[tuple[Choice, ...], .
         if values is None or values == []:
             reader.problems.append(f"{place}: the axis {key} has no values. List some, or remove it.")
             continue
-        values = values if isinstance(values, list) else [values]
-        axis = tuple(tuple(reader.entry(key, value, ("matrix", key, n))) for n, value in enumerate(values))
+        axis = tuple(tuple(reader.entry(key, value, ("matrix", key, n))) for n, value in enumerate(listed(values)))
         for path in {assignment.path for choice in axis for assignment in choice}:
             if owners.setdefault(path, key) != key:
                 reader.problems.append(f"{place}: duplicate key: {key} and {owners[path]} set the same. Keep one.")
@@ -226,27 +225,23 @@ def _choice(reader: Reader, entry: Any, at: Key) -> Choice:
     return tuple(reader.mapping({k: v for k, v in entry.items() if _is_setting(reader, k, (*at, k))}, at))
 
 
-def _choices(reader: Reader, matrix: dict[str, Any], key: str) -> tuple[Choice, ...]:
-    return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(_listed(matrix.get(key))))
+def _choices(reader: Reader, matrix: dict[str, object], key: str) -> tuple[Choice, ...]:
+    return tuple(_choice(reader, entry, ("matrix", key, n)) for n, entry in enumerate(listed(matrix.get(key))))
 
 
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
-
-
-def _expectations(reader: Reader, entries: Any) -> tuple[tuple[Choice, Expectation], ...]:
+def _expectations(reader: Reader, entries: object) -> tuple[tuple[Choice, Expectation], ...]:
     found = []
     document = reader.document
-    for n, entry in enumerate(_listed(entries)):
+
+    def place(key: Key) -> str:
+        return document.place(*at, *key)
+
+    for n, entry in enumerate(listed(entries)):
         at: Key = ("expect", n) if isinstance(entries, list) else ("expect",)
         try:
-            expectation = validate(Expectation, entry, document.path.parent, _placer(document, at))
+            expectation = validate(Expectation, entry, document.path.parent, place)
         except InputError as error:
             reader.problems += error.problems
             continue
         found.append((_choice(reader, expectation.when, (*at, "when")), expectation))
     return tuple(found)
-
-
-def _placer(document: Document, at: Key) -> Any:
-    return lambda key: document.place(*at, *key)

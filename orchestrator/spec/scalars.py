@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
@@ -19,6 +20,10 @@ _SWITCH_NAME = re.compile(
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _SECONDS |= {"d": 86400, "day": 86400}
+
+
+def listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
 
 
 def sounds_like_switch(name: str) -> bool:
@@ -50,7 +55,7 @@ def interpret(value: Any, name: str = "", *, in_json: bool = False) -> Any:
 
 
 def same_value(left: Any, right: Any) -> bool:
-    """Whether two values mean the same, so that `0.90` matches `0.9` and `"2"` matches `2`."""
+    """Return whether two values mean the same, so that `0.90` matches `0.9` and `"2"` matches `2`."""
     if isinstance(left, bool) or isinstance(right, bool):
         return _as_switch(left) is _as_switch(right)
     if left == right or str(left) == str(right):
@@ -66,7 +71,7 @@ def _as_switch(value: Any) -> bool | None:
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from `90`, `90s`, `2m`, `1h30m` or `2 minutes`."""
+    """Return the seconds in `90`, `90s`, `2m`, `1h30m` or `2 minutes`."""
     text = str(value).strip().lower()
     part = r"([0-9]+(?:\.[0-9]+)?) *(ms|(?:second|sec|minute|min|hour|day)s?|[smhd]) *"
     seconds = 0.0
@@ -80,7 +85,7 @@ def parse_duration(value: Any) -> float:
 
 
 def within_command_limit(text: str) -> str:
-    """Linux passes no longer word to a program, and splitting one takes quadratic time."""
+    """Refuse text that is longer than any word Linux passes to a program. Splitting it takes quadratic time."""
     if len(text) > MAX_COMMAND:
         raise ValueError(f"the text has {len(text):,} characters, over the limit of {MAX_COMMAND:,}. Shorten it")
     return text
@@ -92,16 +97,21 @@ def _no_nul(text: str) -> str:
     return text
 
 
-def _variable_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
-        raise ValueError(f"`{text}` is not a variable name. Use letters, digits and underscores")
-    return text
+def matching(pattern: str, complaint: str) -> Callable[[str], str]:
+    """Return a validator that passes text which fits the pattern, and quotes any other before the complaint."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"`{text}` {complaint}")
+        return text
+
+    return check
 
 
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", text):
-        raise ValueError(f"`{text}` cannot be a name. Use up to 63 letters, digits, dots, dashes and underscores")
-    return text
+_variable_name = matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not a variable name. Use letters, digits and underscores")
+_name = matching(
+    r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "cannot be a name. Use up to 63 letters, digits, dots, dashes and underscores"
+)
 
 
 def _env_mapping(value: Any) -> Any:

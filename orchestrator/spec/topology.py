@@ -15,16 +15,15 @@ from orchestrator.spec.checks import CheckName
 from orchestrator.spec.image import Image, ImageName
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
-from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text
+from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text, matching
 from orchestrator.spec.yamlfile import Document, read_document
 
 Launcher = Annotated[Literal["ray", "native"], Lower]
-
-
-def _destination(text: str) -> str:
-    if not re.fullmatch(r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)", text):
-        raise ValueError(f"`{text}` is not an ssh destination. Write host, user@host or user@host:port")
-    return text
+_destination = matching(
+    r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)",
+    "is not an ssh destination. Write host, user@host or user@host:port",
+)
+_dotted = matching(r"[1-9][0-9]?\.[0-9]", "is not MAJOR.MINOR. Write it like 9.0 or 12.8")
 
 
 def _address(text: str) -> str:
@@ -42,7 +41,7 @@ def _subnet(text: str) -> str:
 
 
 def _gpu_choice(value: Any) -> Any:
-    """A count, a list of indexes, or indexes as text: `0,1` or `4-7`."""
+    """Read a count, a list of indexes, or indexes as text: `0,1` or `4-7`."""
     if isinstance(value, int) or re.fullmatch(r"[0-9]{1,3}", str(value)):
         return int(value)
     indexes: list[int] = []
@@ -91,12 +90,6 @@ class Node(Model):
         return {} if data is None else {"ssh": data} if isinstance(data, str) else data
 
 
-def _dotted(text: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]?\.[0-9]", text):
-        raise ValueError(f"`{text}` is not MAJOR.MINOR. Write it like 9.0 or 12.8")
-    return text
-
-
 def _platform(text: str) -> str:
     cpu = text.lower().removeprefix("linux/")
     if cpu not in ("amd64", "x86_64", "x86-64", "arm64", "aarch64"):
@@ -105,7 +98,7 @@ def _platform(text: str) -> str:
 
 
 def _archs(value: Any) -> Any:
-    """A list, or text as in torch_cuda_arch_list."""
+    """Read CUDA archs from a list, or from text as in torch_cuda_arch_list."""
     items = value if isinstance(value, list | tuple) else [value]
     archs = [arch for item in items for arch in re.findall(r"[^\s;,]+", str(item))]
     for arch in archs:
@@ -186,7 +179,7 @@ class Topology(Model):
         return [*self.mounts, *(mount for node in self.nodes.values() for mount in node.mounts)]
 
     def tunnel_command(self, host: str, port: int) -> str:
-        """An OpenSSH command that brings a port of the head to this machine."""
+        """Return an OpenSSH command that brings a port of the head to this machine."""
         destination = str(self.nodes[self.head].ssh)
         options = [
             *(["-F", self.ssh.config] if self.ssh.config else []),
@@ -197,11 +190,11 @@ class Topology(Model):
         return shlex.join(["ssh", *options, "-N", "-L", f"{port}:{host}:{port}", destination])
 
     def neighbours(self, node: str) -> list[str]:
-        """The nodes on the same host as `node`, itself included."""
+        """Return the nodes on the same host as `node`, itself included."""
         return [name for name, other in self.nodes.items() if other.ssh == self.nodes[node].ssh]
 
     def gpu_indexes(self, node: str) -> tuple[int, ...]:
-        """The node's GPUs. Nodes that share a host and give only a count take the lowest free indexes in turn."""
+        """Return the node's GPUs. Nodes on one host that give only a count take the lowest free indexes in turn."""
         if self.gpus is None:
             return ()
         choices = {name: self.nodes[name].gpus for name in self.neighbours(node)}

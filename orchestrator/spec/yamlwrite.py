@@ -8,13 +8,13 @@ _BLOCKS = ("nodes", "serve", "env", "bench", "matrix")
 _PLAIN = re.compile(r"(?ai)(?!(y|n|yes|no|on|off|true|false|null)$)[a-z/][\w./-]*")
 
 
-def document(data: dict[str, Any], *comments: str) -> str:
+def document(data: dict[str, object], *comments: str) -> str:
     lines = [f"# {' '.join(comment.split())}" for comment in comments]
     return "\n".join(lines + [line for key, value in data.items() for line in entry(key, value)]) + "\n"
 
 
 def entry(key: str, value: Any) -> list[str]:
-    """The lines of one top-level key. An empty value has none."""
+    """Return the lines of one top-level key. An empty value has none."""
     if value is None or value in ({}, [], ""):
         return []
     if key not in _BLOCKS:
@@ -29,7 +29,7 @@ def entry(key: str, value: Any) -> list[str]:
 
 
 def flow(value: Any) -> str:
-    """A value on one line."""
+    """Write a value on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

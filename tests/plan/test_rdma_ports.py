@@ -83,7 +83,7 @@ def test_gpu_states_are_read(tmp_path):
 def test_the_users_values_win_and_stay_on_their_node():
     nodes = {"a": {"ssh": "a", "env": {"NCCL_IB_HCA": "mine", "NCCL_IB_TC": "106"}}, "b": "b"}
     cluster = topology(nodes=nodes, env={"NCCL_DEBUG": "WARN"})
-    head, worker = envs = [plan.env for plan in plan_cluster(cluster, assumed_sites(cluster))]
+    head, worker = envs = [plan.env for plan in plan_cluster(cluster, assumed_sites(cluster)).nodes]
 
     assert (head["NCCL_IB_HCA"], worker["NCCL_IB_HCA"]) == ("mine", "=<b.rdma_ports>")
     assert (worker["NCCL_DEBUG"], worker["RAY_memory_monitor_refresh_ms"]) == ("WARN", "0")

@@ -38,12 +38,11 @@ def test_vllm_parses_every_planned_command(tmp_path):
         text = f"version: 1\ntopology: t\nmodel: /m\nlauncher: {launcher}\nserve: {serve}"
         named.append((name, cells(tmp_path, text, base="")))
     planned = [
-        (name, cell, rank, node.serve)
+        (name, cell, rank, job.argv)
         for name, found in named
         for cell in found
         if not cell.skip_reason and cell.settings.engine == "vllm"
-        for rank, node in enumerate(plan_server(cell, assumed_sites(cell.topology)))
-        if node.serve
+        for rank, job in enumerate(plan_server(cell, assumed_sites(cell.topology)).of_role("serve").values())
     ]
     python = ensure_environment(version="0.32.0", cpu=True, say=print).python
     source, result = write(tmp_path, json.dumps([argv for *_, argv in planned]), "argv.json"), tmp_path / "parsed.json"

@@ -116,7 +116,7 @@ def test_a_hidden_value_is_planned_unchanged(tmp_path):
     env, body = {"DB_PASS": VALUE, "URL": f"redis://:{VALUE}@cache"}, {"user": {"api_key": VALUE}}
     (cell,) = plan_cells(playbook(tmp_path, env=env, bench={"extra-body": body}))
     describe([cell])
-    assert plan_server(cell, assumed_sites(cell.topology))[0].env.items() >= env.items()
+    assert plan_server(cell, assumed_sites(cell.topology)).nodes[0].env.items() >= env.items()
     assert cell.values["bench"]["extra_body"] == body
 
 

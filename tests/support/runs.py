@@ -10,6 +10,7 @@ from dataclasses import asdict
 
 import pytest
 
+from orchestrator.store.records import Summary
 from orchestrator.verdict.judge import Verdict
 
 HOSTILE = "</script><img src=x onerror=document.title='owned'><!--<script>`|[a](b) {{7*7}} \"&amp;"
@@ -62,7 +63,7 @@ def finished(run, cells, lock=None, **changes):
     run.mkdir(exist_ok=True)
     (run / "summary.json").write_text(json.dumps(summary))
     (run / "lock.json").write_text(json.dumps(lock or {}))
-    return summary
+    return Summary.model_validate(summary)
 
 
 def chromium(profile, *arguments):

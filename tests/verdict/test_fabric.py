@@ -15,7 +15,9 @@ BUSY = ["5,5", "9000000,9000000"]
 
 
 def attempt(folder, logs=("", ""), counters=((), ()), hca="", ending="finished", **evidence):
-    Evidence(phase="bench", ending=Ending(ending), 1, **{"fabric": "roce", "hosts": 2} | evidence).write(folder)
+    Evidence(phase="bench", ending=Ending(kind=ending), requested=1, **{"fabric": "roce", "hosts": 2} | evidence).write(
+        folder
+    )
     (folder / "bench.json").write_text(json.dumps({"finished": True, "first_error": None, "completed": 1}))
     plans = [{"name": name, "env": {"NCCL_IB_HCA": hca}} for name in "ab"]
     (folder / "commands.json").write_text(json.dumps({"nodes": plans}))

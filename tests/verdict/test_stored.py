@@ -33,11 +33,12 @@ def test_a_pass_has_its_advisories_without_secrets(run):
 
 def test_a_pass_loads_neither_the_log_reader_nor_jinja(run):
     program = f"""
-import json, pathlib, sys
+import pathlib, sys
+from orchestrator.store.records import Summary
 from orchestrator.report import write_reports
 from orchestrator.verdict.judge import judge
 assert judge(pathlib.Path("{PASSED}/1")).outcome == "pass"
-write_reports(pathlib.Path(), json.loads(pathlib.Path("summary.json").read_text()))
+write_reports(pathlib.Path(), Summary.read(pathlib.Path()))
 print(*sys.modules)"""
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=run, env={}, text=True).split()
     assert not {"jinja2", "orchestrator.verdict.logs.reader", "orchestrator.verdict.logs.rulefile"} & set(loaded)

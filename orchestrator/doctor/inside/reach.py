@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
-from orchestrator.doctor.inside.ask import Facts, ask, unanswered
+from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import some
 
 # Long enough for one lost packet, which TCP sends again after a second.
 _LIMIT = 2.0
 
 
-def check(cluster: Cluster, listeners: Mapping[str, Facts], marker: str) -> list[Finding]:
-    """The listeners end when the folder `marker` is removed from their nodes."""
-    targets = {name: (cluster.sites[name].address, one["port"]) for name, one in listeners.items() if "port" in one}
+def check(cluster: Cluster, listeners: Mapping[str, int | str | None], marker: str) -> list[Finding]:
+    """Connect every node to the others' listeners, then end those by removing the folder `marker`."""
+    targets = {name: (cluster.sites[name].address, port) for name, port in listeners.items() if type(port) is int}
 
-    def connect(node: Node) -> Facts:
+    def connect(node: Node) -> dict[str, str]:
         peers = {name: target for name, target in targets.items() if name != node.name}
         return ask(node, "reach", {"peers": peers, "limit": _LIMIT}, site_packages=False)
 
@@ -27,11 +27,11 @@ def check(cluster: Cluster, listeners: Mapping[str, Facts], marker: str) -> list
             "reach",
             "error",
             name,
-            f"cannot listen on its address {cluster.sites[name].address}: {one['error']}",
+            f"cannot listen on its address {cluster.sites[name].address}: {why}",
             "Set the node's `address` to one of its own",
         )
-        for name, one in listeners.items()
-        if "error" in one
+        for name, why in listeners.items()
+        if isinstance(why, str)
     ]
     refusals = {name: found for name, found in results.values.items() if name in listeners}
     for target, (address, port) in targets.items():

@@ -138,7 +138,7 @@ class Reply:
         self.counts.append(chunks)
 
     def fault(self, asked: int | None, strict: bool) -> str | None:
-        """Why a stream that ended is a failure, if it is. `asked` is the length that ignore_eos promises."""
+        """Return why a stream that ended is a failure, if it is. `asked` is the length that ignore_eos promises."""
         reason, tokens = self.finish_reason, self.output_tokens
         counted = "completion_tokens" in self.usage
         if reason in ("abort", "error"):
@@ -229,19 +229,20 @@ def _text_of_part(part: Any) -> str:
     return text if isinstance(text, str) else json.dumps(text)
 
 
-def token_limit(body: dict[str, Any]) -> int | None:
+def max_tokens(body: dict[str, object]) -> int | None:
+    most = body.get("max_completion_tokens") or body.get("max_tokens")
+    return most if isinstance(most, int) else None
+
+
+def token_limit(body: dict[str, object]) -> int | None:
     """Return the most tokens that a request allows, over all its prompts and choices."""
-    most, choices, prompt = (
-        body.get("max_completion_tokens") or body.get("max_tokens"),
-        body.get("n"),
-        body.get("prompt"),
-    )
+    most, choices, prompt = max_tokens(body), body.get("n"), body.get("prompt")
     prompts = len(prompt) if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int) else 1
-    return most * prompts * (choices if isinstance(choices, int) else 1) if isinstance(most, int) and most > 0 else None
+    return most * prompts * (choices if isinstance(choices, int) else 1) if most and most > 0 else None
 
 
 def error_message(body: bytes) -> str:
-    """The message in an OpenAI-style or FastAPI error, or else the body as it is."""
+    """Return the message in an OpenAI-style or FastAPI error, or else the body as it is."""
     text = body.decode(errors="replace").strip()
     try:
         value = json.loads(text)

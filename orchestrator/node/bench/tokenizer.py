@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from typing import Any, Callable
+from typing import Callable
 
 from .client import Client
 
@@ -35,26 +35,26 @@ _TEMPLATE_FIELDS = ("add_generation_prompt", "add_special_tokens", "chat_templat
 class Tokenizer:
     """Counts tokens as the server will. `on_step` is called after each answer."""
 
-    def __init__(self, client: Client, model: str, extra_body: dict[str, Any], on_step: Callable[[], None]) -> None:
+    def __init__(self, client: Client, model: str, extra_body: dict[str, object], on_step: Callable[[], None]) -> None:
         self._client, self._model, self._on_step = client, model, on_step
         self._options = {key: extra_body[key] for key in _TEMPLATE_FIELDS if key in extra_body}
 
     async def count(self, text: str, as_chat: bool) -> int | None:
-        """The prompt's length with special tokens and any chat template; None if the server will not say."""
+        """Return the prompt's length with special tokens and any chat template; None if the server will not say."""
         prompt = {"messages": [{"role": "user", "content": text}]} if as_chat else {"prompt": text}
         answer = await self._ask("/tokenize", {**prompt, **self._options})
         count = answer.get("count") or len(_ids_in(answer))
         return count if isinstance(count, int) and count > 0 else None
 
     async def templated(self, text: str) -> str | None:
-        """The text as a user's turn in the model's chat template; None if the server has none."""
+        """Return the text as a user's turn in the model's chat template; None if the server has none."""
         chat = {"messages": [{"role": "user", "content": text}], **self._options}
         tokens = _ids_in(await self._ask("/tokenize", chat))
         prompt = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt") if tokens else None
         return prompt if isinstance(prompt, str) else None
 
     async def words(self) -> list[str]:
-        """Whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
+        """Return whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
         top = max(await self._encode(_RARE), default=0)
         separator = await self._encode("|")
         ids = range(0, top, top // _SAMPLE | 1)
@@ -76,12 +76,12 @@ class Tokenizer:
         text = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt")
         return _WORD.findall(text) if isinstance(text, str) else None
 
-    async def _ask(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    async def _ask(self, path: str, body: dict[str, object]) -> dict[str, object]:
         answer = await self._client.ask(path, {"model": self._model, **body})
         self._on_step()
         return answer
 
 
-def _ids_in(answer: dict[str, Any]) -> list[int]:
+def _ids_in(answer: dict[str, object]) -> list[int]:
     tokens = answer.get("tokens")
     return tokens if isinstance(tokens, list) and all(isinstance(token, int) for token in tokens) else []

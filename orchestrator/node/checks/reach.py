@@ -6,22 +6,21 @@ import os
 import select
 import socket
 import time
-from typing import Any
 
 _LONGEST_LIFE = 60.0
 
 
-def listen(address: str, while_exists: str) -> dict[str, Any]:
-    """Leave a listener behind until the folder `while_exists` is removed. It accepts nothing: the kernel answers."""
+def listen(address: str, while_exists: str) -> int | str:
+    """Return the port of a listener that stays until the folder `while_exists` is removed, or why there is none."""
     with socket.socket() as listener:
         try:
             listener.bind((address, 0))
-            listener.listen(1024)
+            listener.listen(1024)  # It accepts nothing: the kernel answers.
         except OSError as error:
-            return {"error": error.strerror}
+            return str(error.strerror)
         os.makedirs(while_exists, exist_ok=True)
         if os.fork():
-            return {"port": listener.getsockname()[1]}
+            return int(listener.getsockname()[1])
         try:
             os.closerange(0, 3)  # The caller reads until the output is closed.
             deadline = time.monotonic() + _LONGEST_LIFE
@@ -32,7 +31,7 @@ def listen(address: str, while_exists: str) -> dict[str, Any]:
 
 
 def answer(peers: dict[str, tuple[str, int]], limit: float) -> dict[str, str]:
-    """Why each peer that could not be reached was not. All are tried at once."""
+    """Return why each peer that could not be reached was not. All are tried at once."""
     refusals, waiting, poller = {}, {}, select.poll()
     for name, (address, port) in peers.items():
         line = socket.socket()

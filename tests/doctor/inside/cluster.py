@@ -3,15 +3,15 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
-from orchestrator.cluster.ray import configure
-from orchestrator.cluster.start import Request, start_cluster
+from orchestrator.cluster.acquire import acquire
+from orchestrator.cluster.deploy import configure
+from orchestrator.cluster.prepared import prepare
+from orchestrator.cluster.start import Request
 from orchestrator.doctor.inside import thorough
 from orchestrator.hosts.pool import Pool
-from orchestrator.imaging.software import provide
 from orchestrator.plan.commands import plan_cells, plan_cluster
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import load_playbook
-from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import load_topology
 
 
@@ -21,13 +21,11 @@ def started(user, name):
     topology = load_topology(str(user.folder / name)).topology
     with Pool() as pool:
         hosts = pool.reach(topology, hardware=True).unwrap()
-        software = provide(topology, hosts, [], None, Progress())
-        cluster = start_cluster(Request(topology, hosts, software, Timeouts(), "matrix"), Progress())
-        try:
-            configure(cluster, [replace(plan, ray=None) for plan in plan_cluster(topology, cluster.sites)], {})
+        request, problems = Request(prepare(hosts, topology, [], None, Progress()), topology, [], "doctor"), []
+        with acquire(request, Progress(), problems) as cluster:
+            configure(cluster, replace(plan_cluster(topology, cluster.sites), jobs=()), {})
             yield cluster
-        finally:
-            assert cluster.remove(1) == []
+        assert problems == []
 
 
 def examine(user, cluster, skip=("flags",), **settings):

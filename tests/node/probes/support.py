@@ -69,7 +69,13 @@ class Supervisor:
         path.chmod(0o755)
 
     def start(self, job, *argv):
-        self.call("start", name=job, argv=list(argv), log=f"{job}.log", note={})
+        self.call(
+            "start",
+            name=job,
+            argv=list(argv),
+            log=f"{job}.log",
+            kind={"ray": "ray", "serve": "engine"}.get(job, "tool"),
+        )
 
     def act(self, job, behaviour, *children):
         """Run `actor.py` as a job, and return the pids by title once all are at their posts."""
