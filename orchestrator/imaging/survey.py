@@ -4,8 +4,9 @@ import base64
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 from orchestrator import paths
 from orchestrator.errors import BedError
@@ -35,26 +36,25 @@ def node_script(name: str) -> str:
     return resources.files("orchestrator.node").joinpath(name).read_text(encoding="utf-8")
 
 
-def _ask(host: Host, argv: list[str], files: Sequence[str], what: str) -> Survey:
+def _ask(host: Host, argv: list[str], files: Sequence[str], what: str) -> dict[str, Any]:
     result = host.shell.run([*argv, "-B", "-c", node_script("survey.py")], json.dumps(list(files)).encode(), 120)
     try:
-        return Survey(**json.loads(result.text.strip().rpartition("\n")[2]))
+        return dict(json.loads(result.text.strip().rpartition("\n")[2]))
     except ValueError:
         said = result.stderr.strip().rpartition("\n")[2] or f"status {result.status}"
         raise BedError(f"{host}: {what} does not run as Python 3.9 or later: {said}. Check `image`.") from None
 
 
 def survey_environment(host: Host, python: str, files: Sequence[str] = ()) -> Survey:
-    return _ask(host, [python], files, python)
+    return Survey(**_ask(host, [python], files, python))
 
 
 def survey_image(host: Host, name: str, content: str, files: Sequence[str] = ()) -> Survey:
     """Survey an image. The answer is cached by the image's content, since starting a container takes a second."""
     remembered = paths.home() / "surveys" / f"{digest([content, list(files), node_script('survey.py')], 24)}.json"
-    if (data := read_json(remembered)) is not None:
-        return Survey(**data)
-    argv = ["docker", "run", "--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=python3", name]
-    found = _ask(host, argv, files, f"`python3` of {name}")
-    with suppress(OSError):  # Clusters that start side by side may both write it.
-        write_json(remembered, asdict(found))
-    return found
+    if (found := read_json(remembered)) is None:
+        argv = ["docker", "run", "--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=python3", name]
+        found = _ask(host, argv, files, f"`python3` of {name}")
+        with suppress(OSError):  # Clusters that start side by side may both write it.
+            write_json(remembered, found)
+    return Survey(**found)

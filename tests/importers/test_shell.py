@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from orchestrator.importers.shell import MAX_GROWTH, Scanner, commands
+from orchestrator.importers.shell import MAX_GROWTH, ShellScanner, commands
 
 ALPHABET = "ab-=/ \t\n'\"\\$`{}()<>|&;#*é1"
 
@@ -28,7 +28,7 @@ def test_any_quoting_of_any_words_reads_back():
 def test_any_text_is_read_to_its_end():
     rng = random.Random(1)
     for _ in range(400):
-        scanner = Scanner("".join(rng.choices(ALPHABET, k=40)), {"a": "$a $b"})
+        scanner = ShellScanner("".join(rng.choices(ALPHABET, k=40)), {"a": "$a $b"})
         while (before := scanner.position) < len(scanner.text):
             assert all(command.words for command in scanner.line())
             assert scanner.position > before
