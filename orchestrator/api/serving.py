@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -79,9 +79,7 @@ class Serving:
         record = self._server.record
         host, port = record["host"], record["port"]
         if is_remote(head := self._server.cluster.head):
-            self.forward = Forward(head, host, port)
-            self._held.callback(self.forward.close)
-            host, port = "127.0.0.1", self.forward.port
+            host, port = "127.0.0.1", self._held.enter_context(closing(Forward(head, host, port))).port
         self.url, self.model = f"http://{f'[{host}]' if ':' in host else host}:{port}", record["model"] or ""
 
     def _watch(self, work: Callable[[Server], Ending | None]) -> None:

@@ -303,7 +303,7 @@ class ClusterLock(Part):
     """A cluster's hosts and software, as exactly as they are known."""
 
     nodes: dict[Name, dict[str, object]] = {}
-    packages: dict[str, str] = {}
+    packages: dict[str, str] | list[str] = {}
     source: Source | None = None
 
 

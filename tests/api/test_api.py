@@ -33,6 +33,11 @@ def complete(server, prompt="hello"):
         return json.load(reply)["usage"]["completion_tokens"]
 
 
+def answers(server):
+    with suppress(OSError):
+        return complete(server) == 3
+
+
 def evidence_of(error):
     return Path(error.__notes__[-1].removeprefix("The evidence is in "))
 
@@ -55,7 +60,7 @@ def test_misuse_is_an_input_error():
         pass
 
 
-def test_ctrl_c_waits_for_unbroken_work():
+def test_ctrl_c_waits_for_shielded_work():
     done = []
 
     def work():
@@ -77,12 +82,12 @@ def test_a_forwarded_server_answers_many_at_once_and_leaves_no_file(user, cluste
     monkeypatch.setattr(serving, "is_remote", lambda node: True)
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     with cluster.serve(user.folder / user.playbook(model="fake-model")) as server:
-        assert f":{server._serving.forward.port}" in server.url
+        assert ":8000" not in server.url
         with ThreadPoolExecutor(16) as threads:
             assert set(threads.map(lambda n: complete(server, "word " * 1000 * n), range(1, 33))) == {3}
-        server._serving.forward._command.close()  # As when the link drops.
-        eventually(lambda: server._serving.forward._relay.ended)
-        assert complete(server) == 3
+        (relay,) = [pid for pid, argv in user.processes().items() if " relay " in argv]
+        os.kill(relay, signal.SIGKILL)  # As when the link drops.
+        assert eventually(lambda: answers(server))
         assert server.diagnose().category == "none"
         assert [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)] == handlers
     assert all(server.logs()[node] for node in "ab")
@@ -110,6 +115,9 @@ def test_a_death_that_the_block_ignores_is_raised(user, cluster):
         complete(server)
     assert caught.value.diagnosis.category != "none"
     assert server.diagnose() == caught.value.diagnosis
+    report = user.json("report", str(evidence_of(caught.value)))
+    assert report["failure"]["signature"] == caught.value.diagnosis.signature
+    assert "own program sent the requests" in " ".join(report["notes"])
 
 
 @pytest.mark.slow

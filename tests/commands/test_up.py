@@ -2,7 +2,10 @@
 
 import json
 import os
+import shlex
 import signal
+import subprocess
+import sys
 import urllib.request
 
 import pytest
@@ -61,10 +64,32 @@ def test_a_matrix_uses_the_cluster_that_is_up_and_leaves_it(user):
 
 
 @pytest.mark.slow
-def test_a_server_that_does_not_start_leaves_only_its_logs(user):
+def test_a_server_that_does_not_start_leaves_only_evidence_that_can_be_reported(user):
     failed = user.run("up", "pair.yaml", "--serve", user.playbook(serve={"fake-exit-at-start": 4}), status=1)
     assert "exited with status 4" in failed.stderr
     assert "fake failure" in next(user.folder.glob("home/logs/*/nodes/a/serve.log")).read_text()
+    user.assert_nothing_left()
+    report = user.json(*shlex.split(failed.stderr.partition("For a bug report: orchestrator ")[2].partition("\n")[0]))
+    assert "The server does not start" in report["title"]
+    assert user.json("replay", report["bundle"], "--yes")["result"] == "same"
+
+
+@pytest.mark.slow
+def test_a_cluster_of_another_protocol_is_shown_and_ended_but_never_held(user):
+    user.run("up", user.topology())
+    later = "import orchestrator.node.protocol as p; p.VERSION += 1; from orchestrator.cli import main; main()"
+
+    def upgraded(*args):
+        return subprocess.run([sys.executable, "-c", later, *args], cwd=user.folder, env=user.env, capture_output=True)
+
+    refused = upgraded("up", "pair.yaml")
+    assert refused.returncode == 3 and b"another release of orchestrator. Run `down`" in refused.stderr
+    run = upgraded("matrix", "run", user.playbook())
+    assert run.returncode == 0 and b"starts its own nodes" in run.stderr
+    assert [node["state"] for node in json.loads(upgraded("status", "pair.yaml", "--json").stdout)["nodes"]] == [
+        "up"
+    ] * 2
+    assert upgraded("down", "pair.yaml").returncode == 0
     user.assert_nothing_left()
 
 

@@ -67,3 +67,11 @@ def test_a_file_that_a_lost_node_left_cut_does_not_hide_the_rest(run, capsys):
     cut(run / ATTEMPT / "nodes/b/stacks/index.json")
     assert "fake crash" in command("diagnose", "run")["root_cause"]
     assert "index.json" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_keys_of_a_later_release_are_ignored(run, name):
+    for path in run.rglob("*.json"):
+        edit(lambda one: one.update(new_key={"a": 1}))(path)
+    edit(lambda one: one["ending"].update(new_key=1))(run / ATTEMPT / "evidence.json")
+    assert "crash" in json.dumps(command(*COMMANDS[name]))

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli import app
 from orchestrator.report import words
-from orchestrator.store.records import Ending, Evidence
+from orchestrator.store.records import Ending, Evidence, Row
 from orchestrator.verdict.judge import judge
 from orchestrator.verdict.stored import rejudge
 from tests.store.formats.support import unpack
@@ -82,8 +82,8 @@ def test_logs_that_were_not_copied_get_a_warning(run):
 
 
 def test_a_searchs_failing_trial_is_not_called_expected():
-    row = {"outcome": "crash", "expected": "crash", "unmet": []}
-    assert [words.outcome(row), words.outcome(row | {"trial": True})] == ["crash (expected)", "crash"]
+    rows = [Row(id="x", outcome="crash", expected="crash", trial=trial) for trial in (False, True)]
+    assert list(map(words.outcome, rows)) == ["crash (expected)", "crash"]
 
 
 def test_too_few_repeats_are_no_pass(run):

@@ -14,7 +14,7 @@ def rows(path):
 
 
 def test_watching_starts_switches_and_stops(node):
-    assert "activity" not in node.call("poll")
+    assert node.activity() == {}
     for name in ("one/telemetry.csv", "one/telemetry.csv", "two/telemetry.csv"):
         node.call("watch", file=name, gpus=[])
         until(lambda name=name: (node.folder / name).exists() and rows(node.folder / name))
@@ -25,7 +25,7 @@ def test_watching_starts_switches_and_stops(node):
         "stopped": [],
     }
     node.call("watch", file=None, gpus=[])
-    assert "activity" not in node.call("poll")
+    assert node.activity() == {}
     assert "not inside" in node.ask("watch", file="../telemetry.csv", gpus=[])["error"]
 
 

@@ -105,3 +105,10 @@ def test_the_install_script_applies_a_pull_request_and_leaves_no_clone(tmp_path)
     sh(script)
     assert (tmp_path / "site/vllm/__init__.py").read_text() == "2\n"
     assert "/tmp/repro" not in script and not any((tmp_path / "temp").iterdir())
+
+
+def test_the_scripts_write_the_files_that_a_run_does(run):
+    script = shared(run)["scripts/node-2.sh"]
+    assert '>"${WORK}"/home/ray_bootstrap_config.yaml' in script
+    (line,) = [line for line in script.splitlines() if line.startswith("printf") and "ray_non_carry_over" in line]
+    assert '"NCCL_IB_HCA"' in line and '"NODE"' in line

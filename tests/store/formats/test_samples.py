@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from orchestrator.investigate.replay import Replay
-from orchestrator.store import run
+from orchestrator.store.records import FORMAT
 from tests.store.formats.support import FORMATS, command, unpack
 
 CAUSE = "RuntimeError: fake crash in the model"
@@ -18,7 +18,7 @@ def samples(request):
 
 
 def test_the_current_format_has_samples():
-    assert int(FORMATS[-1].name) == run.FORMAT
+    assert int(FORMATS[-1].name) == FORMAT
 
 
 def test_a_playbook_and_its_topology(samples):

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.false_alarms import failing_share
 from orchestrator.errors import InputError
+from orchestrator.store.records import Summary
 from orchestrator.verdict.compare import check_run, compare_runs, parse_thresholds
 from orchestrator.verdict.compare.change import change_of
 from orchestrator.verdict.compare.student import critical_value
@@ -90,7 +91,7 @@ def test_a_gain_in_one_metric_does_not_rule_out_a_loss_in_another(runs):
 
 def test_no_cell_in_common_clears_nothing(runs):
     finished(runs[0], [row("x")])
-    found = compare_runs(*runs, summary={"cells": [row("y")]})
+    found = compare_runs(*runs, summary=Summary(cells=[row("y")]))
     assert found.exit_status == 3
     assert "no cell in common" in found.problems[0]
 
