@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from orchestrator.errors import InputError
@@ -105,6 +105,16 @@ def _fact(detail: ErrorDetails) -> str:
     if detail["type"] in ("model_type", "dict_type"):
         return f"{where} should be a mapping"
     return f"{where} {detail['msg'].removeprefix('Input ').removeprefix('Value error, ')}"
+
+
+def _like(model: type[Part]) -> AfterValidator:
+    """Check a mapping against the model, and keep it as it is, since it is printed in the order of its keys."""
+
+    def check(data: object) -> object:
+        model.model_validate(data)
+        return data
+
+    return AfterValidator(check)
 
 
 class Exit(Part):
@@ -256,41 +266,22 @@ class StackIndex(Record):
     processes: list[Stacks] = []
 
 
+class Nccl(Part):
+    version: str
+    sha256: str
+
+
 class Environment(Record):
     FILE = "environment.json"
     python: str | None = None
     system: str | None = None
-    nccl: dict[str, str] | None = None
+    nccl: Nccl | None = None
     collect_env: str | None = None
     missing: str | None = None
 
 
-class Repro(Record):
-    """What a failed attempt keeps, so that it can be reported from its folder alone."""
-
-    FILE = f"{REPRO}/case.json"
-    playbook: dict[str, Any]
-    """The failed cell, with nothing in it that belongs to the user's hosts."""
-    before: list[dict[str, object]]
-    """The cells that must run first, as `include` entries: earlier benches on its server, and its references."""
-    topology: dict[str, object]
-    lock: "ClusterLock"
-    identities: dict[Literal["users", "homes", "hosts", "addresses"], list[str]]
-    """The names to redact. They never leave the run folder."""
-    own_prompts: bool
-    """Whether the load came from the user's data."""
-    notes: list[str] = []
-
-    @field_validator("playbook")
-    @classmethod
-    def _has_its_sections(cls, playbook: dict[str, object]) -> dict[str, object]:
-        for key in ("serve", "bench", "parallelism"):
-            if not isinstance(playbook.get(key), dict):
-                raise ValueError(f"should have a mapping `{key}`")
-        return playbook
-
-
 class Pull(Part):
+    number: int
     base: str
     head: str
 
@@ -305,6 +296,52 @@ class ClusterLock(Part):
     nodes: dict[Name, dict[str, object]] = {}
     packages: dict[str, str] | list[str] = {}
     source: Source | None = None
+
+
+class Machine(Part):
+    machine: str
+    memory_gib: float | None
+    gpus: list[str]
+    driver: str | None
+    rdma: list[str]
+
+
+class ReproLock(ClusterLock):
+    nodes: dict[Name, Annotated[dict[str, object], _like(Machine)]]
+
+
+class Sizes(Part):
+    tp: int
+    pp: int
+    dp: int
+    dcp: int
+    expert_parallel: bool
+
+
+class ReproPlaybook(Part):
+    launcher: str
+    image: object
+    parallelism: Sizes
+    serve: dict[str, object]
+    bench: dict[str, object]
+    env: dict[str, object] = {}
+
+
+class Repro(Record):
+    """What a failed attempt keeps, so that it can be reported from its folder alone."""
+
+    FILE = f"{REPRO}/case.json"
+    playbook: Annotated[dict[str, Any], _like(ReproPlaybook)]
+    """The failed cell, with nothing in it that belongs to the user's hosts."""
+    before: list[dict[str, object]]
+    """The cells that must run first, as `include` entries: earlier benches on its server, and its references."""
+    topology: dict[str, object]
+    lock: ReproLock
+    identities: dict[Literal["users", "homes", "hosts", "addresses"], list[str]]
+    """The names to redact. They never leave the run folder."""
+    own_prompts: bool
+    """Whether the load came from the user's data."""
+    notes: list[str] = []
 
 
 class Lock(Record):
@@ -332,7 +369,7 @@ class Row(Part):
     odd_ranks: list[dict[str, object]] = []
     advice: list[str] = []
     advisories: list[str] = []
-    metrics: dict[str, Any] = {}
+    metrics: Annotated[dict[str, Any], _like(Bench)] = {}
     transport: dict[str, str | None] | None = None
     expected: Outcome = "pass"
     unmet: list[str] = []
@@ -344,12 +381,6 @@ class Row(Part):
     seconds: float = 0
     trial: bool = False
     """Whether a search ran it, so that its failure is no surprise."""
-
-    @field_validator("metrics")
-    @classmethod
-    def _is_a_bench(cls, metrics: dict[str, object]) -> dict[str, object]:
-        Bench.model_validate(metrics)
-        return metrics
 
 
 class Shard(Part):

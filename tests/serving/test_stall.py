@@ -2,6 +2,8 @@
 
 import random
 import string
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -100,3 +102,18 @@ def test_when_silence_is_a_hang(rule, signs, second):
 )
 def test_a_start_fails_only_when_it_shows_no_work_however_long_it_takes(signs, second):
     assert first_alarm(lambda _, seen: stuck_start(seen, Timeouts()), **signs) == second
+
+
+def test_the_logs_of_many_nodes_can_arrive_at_once():
+    def lines(seed):
+        draw = random.Random(seed)
+        return "\n".join(" ".join(draw.choices("ghijklmnop", k=12)) for _ in range(64)).encode()
+
+    tracker, interval = ActivityTracker(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(tracker.note_log, [*map(lines, range(32)), b"Loading shard 3/4"]))
+    finally:
+        sys.setswitchinterval(interval)
+    assert tracker.kind == "its log"

@@ -54,7 +54,8 @@ def pipe(path):
         ("diagnose", f"{ATTEMPT}/evidence.json", edit(lambda one: one.update(format=2)), "has format 2.* Upgrade"),
         ("diagnose", f"{ATTEMPT}/bench.json", pipe, "bench.json: is not a file"),
         ("report", f"{ATTEMPT}/repro/sent.jsonl", cut, "sent.jsonl:3: is cut short"),
-        ("report", f"{ATTEMPT}/repro/case.json", edit(lambda one: one["playbook"].pop("serve")), "a mapping `serve`"),
+        ("report", f"{ATTEMPT}/repro/case.json", edit(lambda one: one["playbook"].pop("serve")), "`playbook.serve` is"),
+        ("report", f"{ATTEMPT}/repro/case.json", edit(lambda one: one["lock"]["nodes"]["a"].pop("gpus")), "a.gpus` is"),
     ],
 )
 def test_damage_is_named(run, name, file, damage, said):

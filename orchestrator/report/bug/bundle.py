@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from orchestrator.plan.commands import plan_cells
 from orchestrator.report.bug import issue
 from orchestrator.report.bug.evidence import SharedFiles, files_in
 from orchestrator.report.bug.prompts import prompt_filter, shared
@@ -15,6 +16,7 @@ from orchestrator.report.bug.subject import Subject, choose_subject
 from orchestrator.report.markdown import findings
 from orchestrator.secrets import HIDDEN, scrub_code, secrets_in
 from orchestrator.spec import yamlwrite
+from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import write_json, write_text
 from orchestrator.store.originals import originals_of
@@ -77,9 +79,10 @@ class _Bundle:
         # A version of four numbers is no address.
         write_json(folder / "lock.json", lock | kept.lock.model_dump(include={"packages"}, exclude_unset=True))
         manifest = redactor.data(self._manifest())
+        cells = plan_cells(load_playbook(str(folder / "playbook.yaml"), published=True))
         manifest |= {"title": issue.title(manifest["failure"], playbook, topology), "redacted": self._replaced(hidden)}
         write_json(folder / "bundle.json", manifest)
-        write_scripts(folder, manifest)
+        write_scripts(folder, cells, manifest)
         write_text(folder / "issue.md", issue.issue(folder, manifest, playbook, topology))
         return dict(manifest)
 
@@ -125,7 +128,7 @@ class _Bundle:
         nodes = {}
         for name, host in lock.nodes.items():
             inside = Environment.read_if_whole(attempt / "nodes" / name) or Environment()
-            nodes[name] = host | {"system": inside.system, "python": inside.python, "nccl": inside.nccl}
+            nodes[name] = host | inside.model_dump(include={"system", "python", "nccl"})
         load, serve = Load.read(attempt) or Load(), self.subject.repro.playbook["serve"]
         seeds = {"bench": load.settings.get("seed"), "salt": load.salt, "engine": serve.get("seed")}
         return {"format": FORMAT, **lock.to_json(), "nodes": nodes, "seeds": seeds}

@@ -8,12 +8,11 @@ from typing import Any
 
 from orchestrator.plan import tools
 from orchestrator.plan.cells import Cell
-from orchestrator.plan.commands import endpoint, plan_cells, plan_server
+from orchestrator.plan.commands import endpoint, plan_server
 from orchestrator.plan.mounts import model_paths
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.report.bug.render import render
 from orchestrator.report.bug.setup import write_setup
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.files import read_json, write_text
 
 _VARIABLE = re.compile(r"<\$([A-Z_0-9]+)>")
@@ -21,8 +20,7 @@ _MOVED = {"api": 10_000, "ray": 10_000}
 """A script cannot look for free ports, so it keeps off those that a shared host's other users take."""
 
 
-def write_scripts(folder: Path, manifest: dict[str, Any]) -> None:
-    cells = plan_cells(load_playbook(str(folder / "playbook.yaml"), published=True))
+def write_scripts(folder: Path, cells: list[Cell], manifest: dict[str, Any]) -> None:
     cell, scripts = cells[-1], folder / "scripts"
     sites = _sites(cell)
     plan = plan_server(cell, sites)

@@ -4,6 +4,7 @@
 """
 
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -40,6 +41,7 @@ class ActivityTracker:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
+        self._reading = threading.Lock()
         self._worked = self._busy = clock()
         self._announced = self._chatted = float("-inf")
         self._seen: set[int] = set()
@@ -69,19 +71,22 @@ class ActivityTracker:
 
     def note_log(self, data: bytes) -> None:
         """Take in log text. A further step of loading or compiling is work, and a line of a new kind may be."""
-        for whole in re.split(r"[\r\n]+", data[-16384:].decode(errors="replace"))[-64:]:
-            line = whole[:400].strip()
-            if _BLOCKED.search(line):
-                self.blocker = line
-            elif line and not _WAITING.search(line):
-                if (step := _step_in(line)) and self._is_unseen(step):
-                    self.note("its log")
-                elif not step and self._is_new_kind(line):
-                    self._chatted, self.blocker = self._clock(), None
-                else:
-                    continue
-                if _LONG_JOB.search(line):
-                    self._announced = self._clock()
+        with self._reading:  # Each node's log arrives in a thread of its own.
+            for line in re.split(r"[\r\n]+", data[-16384:].decode(errors="replace"))[-64:]:
+                self._note_line(line[:400].strip())
+
+    def _note_line(self, line: str) -> None:
+        if _BLOCKED.search(line):
+            self.blocker = line
+        elif line and not _WAITING.search(line):
+            if (step := _step_in(line)) and self._is_unseen(step):
+                self.note("its log")
+            elif not step and self._is_new_kind(line):
+                self._chatted, self.blocker = self._clock(), None
+            else:
+                return
+            if _LONG_JOB.search(line):
+                self._announced = self._clock()
 
     def _is_unseen(self, text: str) -> bool:
         if hash(text) in self._seen:

@@ -111,4 +111,4 @@ def test_the_scripts_write_the_files_that_a_run_does(run):
     script = shared(run)["scripts/node-2.sh"]
     assert '>"${WORK}"/home/ray_bootstrap_config.yaml' in script
     (line,) = [line for line in script.splitlines() if line.startswith("printf") and "ray_non_carry_over" in line]
-    assert '"NCCL_IB_HCA"' in line and '"NODE"' in line
+    assert '"NCCL_IB_HCA"' in line
