@@ -30,8 +30,8 @@ def test_a_planted_crash_shrinks_to_the_two_requests_that_cause_it(user):
         topology=user.topology(nodes={"a": {}}),
         image={"version": "0.32.0", "patches": [patch]},
         model="distilbert/distilgpt2",
-        serve={"enforce-eager": True, "load-format": "dummy"},
-        bench={"num-prompts": 8, "max-concurrency": 8, "random-input-len": 16, "random-output-len": 16},
+        serve={"enforce-eager": True, "load-format": "dummy", "max-model-len": 128},
+        bench={"num-prompts": 8, "max-concurrency": 8, "random-input-len": 8, "random-output-len": 16},
     )
     result = user.json("minimize", playbook, "--no-controls", "--confidence", "0", "--out", "run")
 
