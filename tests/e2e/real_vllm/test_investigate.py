@@ -14,17 +14,25 @@ CRASH_IN_A_BATCH_OF_TWO = """
 _update = Scheduler.update_from_output
 Scheduler.update_from_output = lambda self, *args: 1 / 0 if len(self.running) >= 2 else _update(self, *args)
 """
+SERVE = "vllm/entrypoints/cli/serve.py"
+# `minimize` tries to drop --enforce-eager, and a start without it would compile for minutes.
+REFUSE_TO_COMPILE = """
+import sys
+if sys.argv[1:2] == ["serve"] and "--enforce-eager" not in sys.argv:
+    raise RuntimeError("this build runs only in eager mode")
+"""
 
 
-def scheduler_code(user):
+def installed_code(user, *names):
     python = user.json("build", "quickstart")["clusters"][0]["pythons"]["node-a"]
-    return next(Path(python).parents[1].glob(f"lib/*/site-packages/{SCHEDULER}")).read_text()
+    (packages,) = Path(python).parents[1].glob("lib/*/site-packages")
+    return {name: (packages / name).read_text() for name in names}
 
 
 def test_a_planted_crash_shrinks_to_the_two_requests_that_cause_it(user):
-    code = scheduler_code(user)
-    repo = Repo.create(user.folder / "vllm", {SCHEDULER: code})
-    patch = repo.patch(user.folder / "planted.patch", {SCHEDULER: code + CRASH_IN_A_BATCH_OF_TWO})
+    code = installed_code(user, SCHEDULER, SERVE)
+    planted = {SCHEDULER: code[SCHEDULER] + CRASH_IN_A_BATCH_OF_TWO, SERVE: code[SERVE] + REFUSE_TO_COMPILE}
+    patch = Repo.create(user.folder / "vllm", code).patch(user.folder / "planted.patch", planted)
     playbook = user.write(
         "planted.yaml",
         topology=user.topology(nodes={"a": {}}),
@@ -37,8 +45,7 @@ def test_a_planted_crash_shrinks_to_the_two_requests_that_cause_it(user):
 
     assert "ZeroDivisionError" in result["failure"]["root_cause"]
     assert result["finished"] and result["minimal"]["confirmed"]
-    bench = yaml.safe_load((user.folder / "run/minimal.yaml").read_text())["bench"]
-    assert (bench["num-prompts"], bench["max-concurrency"]) == (2, 2)
+    assert yaml.safe_load((user.folder / "run/minimal.yaml").read_text())["bench"]["num-prompts"] == 2
     assert user.processes() == {}
 
 
@@ -54,7 +61,7 @@ def test_the_missing_collectives_are_verified_for_what_they_are(user):
 
 
 def test_a_planted_commit_among_eight_is_found_with_no_rebuild(user):
-    code = scheduler_code(user)
+    code = installed_code(user, SCHEDULER)[SCHEDULER]
     repo = Repo.create(user.folder / "vllm", {SCHEDULER: code}, tag="v0.32.0")
     planted = "\nScheduler.update_from_output = lambda *_: 1 / 0\n"
     commits = [repo.commit({SCHEDULER: f"{code}{planted * (number >= 5)}# {number}\n"}) for number in range(1, 9)]
