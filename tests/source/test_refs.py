@@ -43,10 +43,7 @@ def test_a_branch_moves_and_falls_back_when_offline(repo, source_of, said):
         source_of("other")
 
 
-@pytest.mark.parametrize("old_git", [False, True])
-def test_a_pr_brings_only_its_own_change(repo, source_of, monkeypatch, old_git):
-    if old_git:
-        monkeypatch.setattr(pulls, "_merge", pulls._merge_by_patch)
+def test_a_pr_brings_only_its_own_change(repo, source_of):
     repo.commit(engine(LINE_5=0) | {"csrc/new.cu": ""})
     head = repo.pull(7, engine(LINE_5=0, LINE_7=0), {"vllm/new.py": "new"})
     repo.pull(8, engine(LINE_5=1))

@@ -83,13 +83,13 @@ class Mirror:
             for (path, entry), data in zip(batch, self._blobs([entry.id for _, entry in batch]), strict=True):
                 yield path, File(data, entry.mode)
 
-    def edit(self, tree: str, files: Mapping[str, File | None]) -> str:
-        """`tree` with these files replaced, or removed where they are None."""
+    def tree_with(self, files: Mapping[str, File]) -> str:
+        """Return a tree that holds only these files."""
         lines = []
-        for path, file in sorted(files.items(), key=lambda item: item[1] is not None):
-            blob = self.git.text("hash-object", "-w", "--stdin", stdin=file.data) if file else "0" * 40
-            lines.append(os.fsencode(f"{file.mode if file else 0} {blob}\t{path}\0"))
-        with self.index(tree) as git:
+        for path, file in files.items():
+            blob = self.git.text("hash-object", "-w", "--stdin", stdin=file.data)
+            lines.append(os.fsencode(f"{file.mode} {blob}\t{path}\0"))
+        with self.index("--empty") as git:
             git.run("update-index", "-z", "--index-info", stdin=b"".join(lines))
             return git.text("write-tree")
 

@@ -17,6 +17,10 @@ def unquote(name: bytes) -> str:
     return os.fsdecode(re.split(rb"\t| +\d{4}-\d\d-\d\d \d\d:", name.rstrip(b"\r\n"))[0])
 
 
+def quote(name: str) -> bytes:
+    return b'"%s"' % re.sub(rb"[^\w./-]", lambda byte: b"\\%03o" % ord(byte[0]), os.fsencode(name))
+
+
 def git_path(names: bytes) -> str | None:
     """The one path that the rest of a `diff --git` line gives twice, with any pair of prefixes or none."""
     for space in re.finditer(rb" ", names):

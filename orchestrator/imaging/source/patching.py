@@ -1,140 +1,69 @@
-"""Applying a patch to files in memory. A hunk may have moved, but its lines must all match."""
+"""Apply a patch to a git tree with `git apply`. A hunk may have moved, but its lines must all match."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from itertools import accumulate, groupby
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from orchestrator.errors import InputError
-from orchestrator.imaging.source.kinds import REGULAR, File
-from orchestrator.imaging.source.patch import MAX_BINARY_BYTES, FileChange, Hunk, Patch, split_lines
+from orchestrator.imaging.source.git import Git
+from orchestrator.imaging.source.mirror import Mirror
+from orchestrator.imaging.source.patch import FileChange, Patch
 
-Files = dict[str, File | None]
-"""None is a file that does not exist."""
+_REASONS = {
+    "does not exist in index": ", because there is no such file",
+    "already exists in index": ", because the file that it adds already exists",
+    "without full index line": ", because the patch lacks the file's contents, which `git diff --binary` includes",
+    "does not match the current contents": ", because the binary file is not the one that the patch was made from",
+}
 
 
-class _Mismatch(Exception):
-    pass
-
-
-def apply_patch(patch: Patch, files: Mapping[str, File | None], onto: str) -> Files:
-    """`files` after the patch. `onto` names their origin in errors."""
-    result, problems = dict(files), []
-    for _, changes in groupby(patch.changes, lambda change: change.commit):
-        # A rename or copy takes its source as it was before the commit.
-        before, written = dict(result), set[str | None]()
-        for change in changes:
-            moved = len(change.paths) == 2
-            source = (
-                None if change.old is None else (before.get(change.old) if moved else None) or result.get(change.old)
-            )
-            try:
-                file = _changed(change, source, result.get(change.new or ""))
-            except _Mismatch as error:
-                problems.append(
-                    f"{patch.name}: {change.paths[0]}: {error}. Rebase the change onto {onto}, or leave it out."
-                )
+def apply_patch(mirror: Mirror, tree: str, patch: Patch, onto: str, three_way: bool = False) -> str:
+    """Return `tree` with the patch applied. `onto` names the tree in errors."""
+    # git takes the source of a rename as it was before the whole input, so a series goes in one commit at a time.
+    for _, commit in groupby(patch.changes, lambda change: change.commit):
+        changes = _with_line_ends_of(mirror, tree, list(commit))
+        with mirror.index(tree) as git:
+            if not (complaint := _apply(git, changes, *(["--3way"] if three_way else []))):
+                tree = git.text("write-tree")
                 continue
-            if change.old and not change.copy and not (moved and change.old in written):
-                result[change.old] = None
-            if change.new:
-                result[change.new] = file
-                written.add(change.new)
-        if problems:
-            raise InputError(problems)
-    return result
+            git.run("read-tree", tree)
+            problems = [problem for change in changes if (problem := _problem(git, change))] or [complaint]
+        raise InputError(f"{patch.name}: {fact}. Rebase the change onto {onto}, or leave it out." for fact in problems)
+    return tree
 
 
-def _changed(change: FileChange, source: File | None, target: File | None) -> File:
-    first = f"hunk {change.hunks[0].header}" if change.hunks else "the change"
-    if change.old and source is None and not (change.hunks and not any(hunk.side(b"-") for hunk in change.hunks)):
-        raise _Mismatch(f"{first} does not apply, because there is no such file")
-    if target and change.new != change.old:
-        raise _Mismatch(f"{first} does not apply, because {change.new} already exists")
-    data = source.data if source else b""
-    if source is None and change.old and change.hunks[0].start:
-        raise _Mismatch(f"{first} does not apply, because there is no such file")
-    data = _binary(change, data) if change.binary else _text(change.hunks, data)
-    if change.new is None and data and change.hunks:
-        raise _Mismatch(f"{first} deletes the file, which has other lines too")
-    return File(data, change.mode or (source.mode if source else REGULAR))
+def _with_line_ends_of(mirror: Mirror, tree: str, changes: list[FileChange]) -> list[FileChange]:
+    """Give back to the hunks of a CRLF file the carriage returns that they may have lost."""
+    entries = mirror.entries(tree)
+    files = mirror.files({change.old: entries[change.old] for change in changes if change.old in entries})
+    crlf = {path for path, file in files if re.match(rb".*\r\n", file.data)}
+    return [
+        replace(change, body=re.sub(rb"(?m)^([-+ ].*)\n(?!\\)", rb"\1\r\n", change.body))
+        if change.old in crlf and change.body.startswith(b"@@") and b"\r\n" not in change.body
+        else change
+        for change in changes
+    ]
 
 
-def _text(hunks: list[Hunk], data: bytes) -> bytes:
-    lines = split_lines(data)
-    bare = _bare(lines)
-    crlf = bool(lines) and lines[0].endswith(b"\r\n")
-    result: list[bytes] = []
-    done = shift = 0
-    for hunk in hunks:
-        at = _locate(hunk, b"-", bare, done, shift)
-        if at is None:
-            applied = hunk.side(b"+") and _locate(hunk, b"+", bare, done, shift) is not None
-            raise _Mismatch(f"hunk {hunk.header} does not apply" + (": it is already applied" if applied else ""))
-        result += lines[done:at]
-        done, shift = at, at - hunk.start
-        # A patch of a CRLF file may have lost its carriage returns.
-        restore = crlf and not any(text.endswith(b"\r\n") for _, text in hunk.lines)
-        for sign, text in hunk.lines:
-            if sign == b"+":
-                result.append(text.replace(b"\n", b"\r\n") if restore else text)
-            else:
-                result += [lines[done]] if sign == b" " else []
-                done += 1
-    return b"".join(result + lines[done:])
+def _apply(git: Git, changes: Sequence[FileChange], *flags: str) -> str:
+    """Run `git apply` on the index. Return its complaint, which is empty if it succeeded."""
+    # Without context git cannot tell that an addition was already made, so only `diff -U0` gets this leave.
+    if not any(b"\n " in change.body for change in changes):
+        flags += ("--unidiff-zero",)
+    text = b"".join(change.header + change.body for change in changes)
+    done = git.attempt("apply", "--cached", "--whitespace=nowarn", *flags, stdin=text)
+    said = re.findall(r"(?m)^(?:error|fatal): (.*)", done.stderr.decode(errors="replace"))
+    return ("; ".join(said[:3]) or "git could not apply it") if done.returncode else ""
 
 
-def _bare(lines: list[bytes]) -> list[bytes]:
-    return [line.replace(b"\r\n", b"\n") for line in lines]
-
-
-def _locate(hunk: Hunk, sign: bytes, lines: list[bytes], first: int, shift: int) -> int | None:
-    """The match nearest to where the hunk says that it belongs."""
-    wanted, expected = _bare(hunk.side(sign)), hunk.start + shift
-    last = len(lines) - len(wanted)
-    if not wanted:
-        return expected if first <= expected <= last else None
-    places = list(range(first, last + 1))
-    # Context on one side only means the file's edge. Without this, an addition there would apply twice.
-    leads, trails = hunk.lines[0][0] == b" ", hunk.lines[-1][0] == b" "
-    if (leads and not trails) or not hunk.lines[-1][1].endswith(b"\n"):
-        places = places[-1:]
-    elif trails and not leads and hunk.start == 0:
-        places = [0] if 0 in places else []
-    matches = (at for at in places if lines[at] == wanted[0] and lines[at : at + len(wanted)] == wanted)
-    return min(matches, key=lambda at: abs(at - expected), default=None)
-
-
-def _binary(change: FileChange, data: bytes) -> bytes:
-    method, payload = change.binary or ("omitted", b"")
-    blob = hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
-    if change.old and not blob.startswith(change.old_id):
-        raise _Mismatch("the binary file is not the one that the patch was made from")
-    if method == "omitted" and change.new:
-        raise _Mismatch("the patch lacks this binary file's contents, which `git diff --binary` includes")
-    try:
-        if method == "delta" and any(size > MAX_BINARY_BYTES for size in accumulate(map(len, _delta(payload, data)))):
-            raise _Mismatch("the binary file unpacks to more than the limit of 128 MiB")
-        return b"".join(_delta(payload, data)) if method == "delta" else payload
-    except IndexError:
-        raise _Mismatch("the binary data is cut short") from None
-
-
-def _delta(delta: bytes, source: bytes) -> Iterator[bytes]:
-    """git's delta format: two sizes, then instructions to insert bytes or to copy them from the source."""
-    at = 0
-    for _ in range(2):
-        while delta[at] & 0x80:
-            at += 1
-        at += 1
-    while at < len(delta):
-        code, at = delta[at], at + 1
-        if code < 0x80:
-            yield delta[at : at + code]
-            at += code
-            continue
-        fields = bytearray(7)
-        for bit in range(7):
-            if code >> bit & 1:
-                fields[bit], at = delta[at], at + 1
-        offset, size = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
-        yield source[offset : offset + (size or 0x10000)]
+def _problem(git: Git, change: FileChange) -> str | None:
+    """Say which hunk of one file's change does not apply, and why."""
+    if not (complaint := _apply(git, [change], "--check")):
+        return None
+    failed = re.match(r"patch failed: .*?:(\d+);", complaint)
+    hunk = re.search(rf"(?m)^@@ -{failed[1] if failed else '[0-9]+'}\b.*? @@", change.body.decode(errors="replace"))
+    reason = next((text for sign, text in _REASONS.items() if sign in complaint), "" if failed else f": {complaint}")
+    if failed and not _apply(git, [change], "--check", "--reverse"):
+        reason = ": it is already applied"
+    return f"{change.paths[0]}: {f'hunk {hunk[0]}' if hunk else 'the change'} does not apply{reason}"

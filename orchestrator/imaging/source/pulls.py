@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass
 
-from orchestrator.errors import InputError
+from orchestrator.errors import BedError, InputError
+from orchestrator.imaging.source.git import GitError
 from orchestrator.imaging.source.kinds import listing
 from orchestrator.imaging.source.mirror import Mirror
 from orchestrator.imaging.source.remote import Remote
@@ -70,25 +71,17 @@ def _base(remote: Remote, number: int, head: str, default: str) -> str:
 
 
 def _merge(mirror: Mirror, pull: Pull, tree: str) -> tuple[str, list[str]]:
-    """The merged tree, and the files in conflict."""
+    """Return the merged tree, and the files in conflict."""
     # merge-tree finds the base by ancestry, so both sides get a made-up parent.
     root = mirror.commit(f"{pull.base}^{{tree}}")
     sides = mirror.commit(tree, root), mirror.commit(f"{pull.head}^{{tree}}", root)
     done = mirror.git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-    if done.returncode in (0, 1):
-        merged, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
-        return merged, conflicts or (["a renamed folder"] if done.returncode else [])
-    return _merge_by_patch(mirror, pull, tree)
-
-
-def _merge_by_patch(mirror: Mirror, pull: Pull, tree: str) -> tuple[str, list[str]]:
-    """For git before 2.38. It does not follow a file that was renamed since the base."""
-    with mirror.index(tree) as git:
-        if git.attempt("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=pull.diff(mirror)).returncode == 0:
-            return git.text("write-tree"), []
-        unmerged = [line.partition("\t")[2] for line in git.text("ls-files", "--unmerged").splitlines()]
-        touched = git.text("diff-tree", "-r", "--name-only", pull.base, pull.head).splitlines()
-        return tree, sorted(set(unmerged or touched))
+    if done.returncode == 129:  # git's status for an option that it does not know.
+        raise BedError(f"this machine: merging {pull.name} needs git 2.38 or later. Upgrade git, or use `patches`.")
+    if done.returncode not in (0, 1):
+        raise GitError("merge-tree", mirror.folder, " ".join(done.stderr.decode(errors="replace").split()))
+    merged, *conflicts = filter(None, os.fsdecode(done.stdout).split("\0"))
+    return merged, conflicts or (["a renamed folder"] if done.returncode else [])
 
 
 def _squashed_into(mirror: Mirror, pull: Pull, commit: str) -> bool:

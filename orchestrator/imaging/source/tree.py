@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.checkout import Checkout
@@ -16,13 +16,24 @@ from orchestrator.imaging.source.remote import Remote
 from orchestrator.plan.cells import digest
 
 
+class SourceLock(TypedDict):
+    repo: str | None
+    ref: str | None
+    source: str | None
+    commit: str
+    dirty: bool
+    prs: list[dict[str, int | str]]
+    patches: list[dict[str, str]]
+    tree: str
+
+
 @dataclass(frozen=True)
 class Source:
     tree: str
     """The id of the git tree with every change applied."""
     commit: str
     """The commit under those changes: what `ref` names, or the checkout's HEAD."""
-    lock: dict[str, Any] = field(compare=False)
+    lock: SourceLock = field(compare=False)
     _remote: Remote = field(compare=False, repr=False)
     _checkout: Checkout | None = field(compare=False, repr=False)
 
