@@ -1,183 +1,94 @@
-"""Python environments for the process runtime, built once and found again by content."""
+"""Python environments for the process runtime, on this machine or another host: built once, found again by content."""
 
-import contextlib
-import ctypes
-import fcntl
-import json
 import os
-import platform
-import shutil
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TextIO
 
-from orchestrator import paths
 from orchestrator.errors import BedError, InputError, NotBuiltError
-from orchestrator.imaging.installer import Installer
-from orchestrator.imaging.pip_settings import read_pip_settings
-from orchestrator.imaging.recipe import Recipe, make_recipe
+from orchestrator.hosts.pool import Host
+from orchestrator.imaging.context import files_in, tar_stream
+from orchestrator.imaging.recipe import Recipe
+from orchestrator.imaging.survey import Survey, survey_environment
 from orchestrator.plan.cells import digest
+from orchestrator.progress import Progress
 
-# Written last: a folder without it is a build that did not finish.
-_RECEIPT = "environment.json"
-_LIBNUMA = "libnuma.so.1"
-_LIST_PACKAGES = """
-import importlib.metadata, json, re
-found = [(item.metadata["Name"], item.version) for item in importlib.metadata.distributions()]
-print(json.dumps({re.sub("[-_.]+", "-", name).lower(): version for name, version in reversed(found) if name}))
+# The lock keeps two builders apart, and `finished` is written last. Without $3, the wheels come on standard input.
+_INSTALL = """set -e
+mkdir -p "${1%/*}"
+exec 9>"$1.lock"
+flock 9
+trap 'rm -rf "$1.wheels"; [ -f "$1/finished" ] || rm -rf "$1"' EXIT
+[ -n "$3" ] || { mkdir -p "$1.wheels"; tar -xmof - -C "$1.wheels"; }
+[ -f "$1/finished" ] || { rm -rf "$1"; sh "${3:-$1.wheels}/install.sh" "$2" "$1"; : >"$1/finished"; }
 """
+_FIND = """for path in "$1/bin/python" "$1/bin/python3" "$1"; do
+    [ -f "$path" ] && [ -x "$path" ] && echo "$path" && exit
+done
+[ ! -e "$1" ]"""
+_GET_LIBNUMA = "Install libnuma1 (Debian, Ubuntu) or numactl-libs (Fedora, RHEL)"
 
 
-@dataclass(frozen=True)
-class Environment:
-    python: Path
-    key: str
-    packages: dict[str, str]
-    """Versions by normalised name, such as `py-spy`."""
+def ensure_environment(host: Host, recipe: Recipe, progress: Progress, may_build: bool = True) -> str:
+    """Return the interpreter of the host's environment for this recipe, which is built unless it exists."""
+    from orchestrator.imaging import wheelhouse  # Slow to load, and many starts need no environment.
 
-
-def ensure_environment(
-    *,
-    version: str | None,
-    cpu: bool,
-    wheel: str | None = None,
-    pip: Sequence[str] = (),
-    say: Callable[[str], None],
-    may_build: bool = True,
-) -> Environment:
-    """Ray, py-spy, the `pip` extras and, given a version or a wheel, vLLM. Built unless it already exists."""
-    recipe = make_recipe(version=version, cpu=cpu, wheel=wheel, pip=pip)
+    base = base_python(host)
+    found = survey_environment(host, base)
     if recipe.community_build:
-        _check_community_build_runs_here()
-    base_python = os.path.realpath(sys.executable)
-    key = digest([recipe.digest(), base_python, platform.python_version(), platform.machine()], 16)
-    folder = paths.home() / "envs" / key
-    if ready := _finished(folder):
-        return ready
-    if not may_build:
-        raise NotBuiltError(f"the environment with {recipe.title} is not built yet")
-    try:
-        with _sole_builder(folder, say) as log:
-            return _finished(folder) or _build(recipe, folder, base_python, log, say)
-    except OSError as error:
-        raise BedError(
-            f"{folder}: cannot build the environment: {error}. "
-            "Make room, or set ORCHESTRATOR_HOME to a folder that you can write to."
-        ) from error
+        _check_community_build(host, found, progress)
+    target = wheelhouse.Target.of(found, fresh=True, native=host.local)
+    # An environment's scripts name their interpreter by its full path, so a moved one is not used again.
+    folder = f"{host.facts.root}/envs/{digest([recipe.digest(), base, vars(target), host.facts.root], 16)}"
+    if host.shell.run(["test", "-f", f"{folder}/finished"]).status:
+        if not may_build:
+            raise NotBuiltError(f"the environment with {recipe.title} is not built yet on {host}")
+        house = wheelhouse.fetch(recipe, target, progress.say)
+        progress.say(f"{host}: building an environment with {recipe.title} in {folder}")
+        argv = ["sh", "-c", _INSTALL, "sh", folder, base, str(house) if host.local else ""]
+        done = host.shell.run(argv, b"" if host.local else tar_stream(files_in(house)), timeout=1800)
+        if done.status:
+            raise BedError(f"{host}: could not build {folder}: {done.stderr[-800:]}. Check the disk and the packages.")
+    return f"{folder}/bin/python"
 
 
-def existing_environment(path: str) -> Environment:
-    """The user's own environment, given its folder or its interpreter. It is only read."""
+def existing_environment(host: Host, given: str) -> tuple[str, Survey]:
+    """Return the interpreter of the user's own environment and what it has. The environment is only read."""
     # Not resolved: the target of a venv's symlink is the base Python, which has none of its packages.
-    given = Path(os.path.abspath(os.path.expanduser(path)))
-    candidates = [given / "bin" / "python", given / "bin" / "python3"] if given.is_dir() else [given]
-    python = next((file for file in candidates if file.is_file() and os.access(file, os.X_OK)), None)
-    remedy = "Give the folder of a virtual environment, or its bin/python."
-    if python is None:
-        fact = "is neither an environment nor an interpreter" if os.path.lexists(given) else "does not exist"
-        raise InputError(f"image.python: {given} {fact}. {remedy}")
-    packages = _packages(python)
-    if packages is None:
-        raise InputError(f"image.python: {python} does not run as Python 3.8 or later. {remedy}")
-    return Environment(python, digest([str(python), json.dumps(packages)], 16), packages)
-
-
-def _finished(folder: Path) -> Environment | None:
-    python = folder / "bin" / "python"
+    given = os.path.abspath(os.path.expanduser(given)) if host.local else host.facts.expand(given)
+    remedy = "Give the folder of a virtual environment that every host has, or its bin/python."
+    done = host.shell.run(["sh", "-c", _FIND, "sh", given])
+    if not (python := done.text.strip()):
+        fact = "is neither an environment nor an interpreter" if done.status else "does not exist"
+        raise InputError(f"image.python: {given} {fact} on {host}. {remedy}")
     try:
-        receipt = json.loads((folder / _RECEIPT).read_text(encoding="utf-8"))
-        # An environment's scripts name their interpreter by its full path, so a moved one is broken.
-        if python.exists() and os.path.samefile(receipt["folder"], folder):
-            return Environment(python, folder.name, receipt["packages"])
-    except (OSError, ValueError, KeyError):
-        pass
-    return None
+        return python, survey_environment(host, python)
+    except BedError:
+        if not host.local:  # There, the fault may be the connection's.
+            raise
+        raise InputError(f"image.python: {python} does not run as Python 3.9 or later. {remedy}") from None
 
 
-@contextlib.contextmanager
-def _sole_builder(folder: Path, say: Callable[[str], None]) -> Iterator[TextIO]:
-    """Wait until nobody else writes to `folder`, and give its build log."""
-    import filelock
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder.with_suffix(".lock"))
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        say(f"Waiting for another build of environment {folder.name}")
-        lock.acquire()
-    try:
-        with folder.with_suffix(".log").open("a", encoding="utf-8") as log:
-            # uv inherits this second lock, which covers the time that it outlives a killed builder.
-            try:
-                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say(f"Waiting for the uv process that a killed build left writing to {folder}")
-                fcntl.flock(log, fcntl.LOCK_EX)
-            try:
-                yield log
-            finally:
-                fcntl.flock(log, fcntl.LOCK_UN)
-    finally:
-        lock.release()
+def base_python(host: Host) -> str:
+    """Return the interpreter from which the host's environments are made."""
+    if host.local:
+        return os.path.realpath(sys.executable)
+    if host.facts.python is None:
+        raise BedError(f"{host}: has no `python3` on the PATH of an SSH command. Install it, or set `image.python`.")
+    return host.facts.python
 
 
-def _build(recipe: Recipe, folder: Path, base_python: str, log: TextIO, say: Callable[[str], None]) -> Environment:
-    started = time.monotonic()
-    installer = Installer(folder, read_pip_settings(), log, say)
-    say(f"Building an environment with {recipe.title} in {folder}")
-    log.truncate(0)
-    _remove(folder)
-    try:
-        installer.create(base_python)
-        for step in recipe.steps:
-            installer.install(step)
-        python = folder / "bin" / "python"
-        packages = _packages(python)
-        if packages is None:
-            raise BedError(f"{python}: the new environment does not start. Check the extra packages. Log: {log.name}")
-        receipt = {"folder": str(folder), "title": recipe.title, "packages": packages}
-        (folder / _RECEIPT).write_text(json.dumps(receipt, indent=2), encoding="utf-8")
-    except BaseException:
-        _remove(folder)
-        raise
-    say(f"Built the environment in {time.monotonic() - started:.0f} s")
-    return Environment(python, folder.name, packages)
-
-
-def _remove(folder: Path) -> None:
-    (folder / _RECEIPT).unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _packages(python: Path) -> dict[str, str] | None:
-    """What the interpreter has installed, or None if it does not answer as Python."""
-    argv = [str(python), "-B", "-E", "-c", _LIST_PACKAGES]
-    try:
-        # `-c` puts the working folder on the import path, and a checkout there would be counted.
-        done = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True)
-        return dict(sorted(json.loads(done.stdout.splitlines()[-1]).items()))
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError, AttributeError):
-        return None
-
-
-def _check_community_build_runs_here() -> None:
+def _check_community_build(host: Host, found: Survey, progress: Progress) -> None:
     """Without libnuma, vLLM only warns that its kernels did not load, and fails much later with another message."""
-    if sys.version_info >= (3, 15):
+    if host.local and sys.version_info >= (3, 15):
         raise BedError(
-            f"{sys.executable}: vLLM's CPU build needs Python 3.11 to 3.14, not {platform.python_version()}. "
+            f"{sys.executable}: vLLM's CPU build needs Python 3.11 to 3.14, not {found.python}. "
             "Install the orchestrator with one of those."
         )
-    try:
-        ctypes.CDLL(_LIBNUMA)
-    except OSError:
+    lack = "lacks libnuma.so.1, which vLLM's CPU build needs"
+    if not found.libnuma and host.local:
         raise BedError(
-            f"This machine lacks {_LIBNUMA}, which vLLM's CPU build needs. "
-            "Install libnuma1 (Debian, Ubuntu) or numactl-libs (Fedora, RHEL). Without root, on Debian or Ubuntu:\n"
+            f"This machine {lack}. {_GET_LIBNUMA}. Without root, on Debian or Ubuntu:\n"
             "    apt-get download libnuma1 && dpkg -x libnuma1_*.deb ~/libnuma\n"
-            f"    export LD_LIBRARY_PATH=~/libnuma/usr/lib/{platform.machine()}-linux-gnu"
-        ) from None
+            f"    export LD_LIBRARY_PATH=~/libnuma/usr/lib/{found.machine}-linux-gnu"
+        )
+    if not found.libnuma:  # Only a warning, since `env` may lead to a copy.
+        progress.say(f"warning: {host}: {lack}. {_GET_LIBNUMA}, or use `runtime: docker`.")

@@ -13,6 +13,7 @@ from orchestrator.imaging.requirement import Requirement, hide_credentials, pars
 from orchestrator.imaging.wheels import Wheel
 from orchestrator.plan.cells import digest
 
+TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 _WHEEL_NAME = re.compile(r"(?P<name>vllm(_cpu)?)-(?P<version>\d[^-+]*)(\+[^-]+)?(-[^-]+){3,4}\.whl")
 
 
@@ -68,7 +69,7 @@ def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip
     # vLLM's kernels are linked against one torch: an extra that wants another must fail, not replace it.
     torch = _shipped("cpu/torch.txt")
     keep = torch.line if any(torch in step.requirements for step in recipe.steps) else ""
-    last = Step("the extra packages", extras, constraints=keep)
+    last = Step("the extra packages", extras, constraints=keep, cpu_torch=bool(keep))
     return Recipe(recipe.title, (*recipe.steps, last), recipe.community_build)
 
 

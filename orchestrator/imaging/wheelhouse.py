@@ -1,4 +1,4 @@
-"""A recipe's wheels for another Python and platform, fetched on the controller.
+"""A recipe's wheels for a host's Python and platform, fetched on the controller.
 
 Builds then need no network, and the credentials of an index never reach a host or an image.
 """
@@ -7,10 +7,12 @@ import atexit
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -22,9 +24,8 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from orchestrator import paths
 from orchestrator.errors import BuildError
-from orchestrator.imaging.installer import with_torch_index
 from orchestrator.imaging.pip_settings import read_pip_settings
-from orchestrator.imaging.recipe import Recipe, Step
+from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Recipe, Step
 from orchestrator.imaging.requirement import hide_credentials
 from orchestrator.imaging.survey import Survey
 from orchestrator.plan.cells import digest
@@ -39,12 +40,14 @@ class Target:
     machine: str
     glibc_minor: int
     installed: dict[str, str]
+    native: bool = False
+    """Whether it is the controller's own Python, for which pip can compile a package that has no wheel."""
 
     @classmethod
-    def of(cls, survey: Survey, fresh: bool) -> "Target":
-        """`fresh` is for a new environment, which sees none of the packages that are there."""
+    def of(cls, survey: Survey, fresh: bool, native: bool = False) -> "Target":
+        """Describe the surveyed Python. `fresh` is for a new environment, which sees none of its packages."""
         minor = int(survey.glibc.split(".")[1]) if survey.glibc else 17
-        return cls(survey.python, survey.machine, minor, {} if fresh else survey.packages)
+        return cls(survey.python, survey.machine, minor, {} if fresh else survey.packages, native)
 
     def pip_flags(self) -> list[str]:
         tags = [f"manylinux_2_{minor}" for minor in range(self.glibc_minor, 4, -1)] + ["manylinux2014", "linux"]
@@ -62,7 +65,7 @@ class Target:
 
 
 def fetch(recipe: Recipe, target: Target, say: Callable[[str], None]) -> Path:
-    """A folder with the wheels, uv and `install.sh`. Once it exists, it is used as it is."""
+    """Return a folder with the wheels, uv and `install.sh`. Once it exists, it is used as it is."""
     script = (paths.shipped("images") / "install.sh").read_text()
     folder = paths.home() / "wheels" / digest([recipe.digest(), vars(target), script], 16)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -100,15 +103,13 @@ class _Fetcher:
             text = self._resolve(text, step)
         lines = list(self._for_target(text))
         # A folder, an sdist or a git URL is built here, which gives a usable wheel if it is pure Python.
-        direct = [line for line in lines if "://" in line]
-        named = [line for line in lines if line not in direct]
+        built = [line for line in lines if self.target.native or ("://" in line and not re.search(r"\.whl\b", line))]
         incoming = self.scratch / "incoming"
         for wheel in step.wheels:
             wheel.write(incoming)
-        built = [line for line in direct if not re.search(r"\.whl\b", line)]
         self._pip(step, ["wheel", f"--wheel-dir={incoming}"], built)
         download = ["download", f"--dest={incoming}", *self.target.pip_flags()]
-        self._pip(step, download, named + [line for line in direct if line not in built])
+        self._pip(step, download, [line for line in lines if line not in built])
         for wheel_file in sorted(incoming.glob("*.whl")):
             name, version, _, _ = parse_wheel_filename(wheel_file.name)
             for older in self.house.glob("*.whl"):
@@ -130,14 +131,16 @@ class _Fetcher:
 
     def _resolve(self, text: str, step: Step) -> str:
         """Pins for what is missing. What is installed stays at its version wherever that satisfies the rest."""
-        named = {canonicalize_name(found) for found in re.findall(r"(?m)^[\w.-]+", text)}
+        named = {canonicalize_name(found) for found in re.findall(r"(?m)^[\w.-]+", f"{text}\n{step.constraints}")}
         kept = [name for name in self.versions if _PROTECTED.match(name) and name not in named]
         pins = {f"{name}=={version}" for name, version in self.versions.items()}
         files = {"wanted.txt": text, "excludes.txt": "\n".join([step.excludes, *kept]), "pins.txt": "\n".join(pins)}
+        files["constraints.txt"] = step.constraints
         for name, content in files.items():
             (self.scratch / name).write_text(content + "\n")
         argv = [uv.find_uv_bin(), "pip", "compile", "wanted.txt", "--excludes=excludes.txt", "--output-file=pins.txt"]
-        argv += ["--no-header", "--no-annotate", f"--python={sys.executable}", *self.target.uv_flags()]
+        argv += ["--constraints=constraints.txt", "--no-header", "--no-annotate", f"--python={sys.executable}"]
+        argv += [] if self.target.native else self.target.uv_flags()
         self._run(step, [*argv, *self.settings.uv_flags()], self.settings.uv_environment(os.environ))
         return "\n".join(line for line in (self.scratch / "pins.txt").read_text().splitlines() if line not in pins)
 
@@ -156,7 +159,13 @@ class _Fetcher:
             self._run(step, argv, dict(os.environ))
 
     def _run(self, step: Step, argv: list[str], env: dict[str, str]) -> None:
-        for extra in [{}, with_torch_index(self.settings)] if step.cpu_torch and not self.settings.no_index else [{}]:
+        # PyTorch's index has old copies of other packages, so it is added only for a second try, and must not win.
+        with_torch = {
+            "UV_INDEX": f"{os.environ.get('UV_INDEX', '')} {TORCH_CPU_INDEX}".strip(),
+            "UV_INDEX_STRATEGY": "unsafe-best-match",
+            "PIP_EXTRA_INDEX_URL": " ".join([*self.settings.extra_index_urls, TORCH_CPU_INDEX]),
+        }
+        for extra in [{}, with_torch] if step.cpu_torch and not self.settings.no_index else [{}]:
             status, errors = _run_to_the_end(argv, self.scratch, env | extra)
             if status == 0:
                 return
@@ -168,13 +177,21 @@ class _Fetcher:
 
 
 def _run_to_the_end(argv: list[str], folder: Path, env: dict[str, str]) -> tuple[int, str]:
-    """Or to the end of this process: no interrupt reaches the thread that fetches for a host."""
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(argv, cwd=folder, env=env, stdin=quiet, stdout=quiet, stderr=subprocess.PIPE) as process:
-        atexit.register(process.kill)
+    """Run a command to its end, or to the end of this process: no interrupt reaches a thread that fetches."""
+    quiet, pipe = subprocess.DEVNULL, subprocess.PIPE
+    process = subprocess.Popen(
+        argv, cwd=folder, env=env, stdin=quiet, stdout=quiet, stderr=pipe, start_new_session=True
+    )
+
+    def kill() -> None:
+        with suppress(ProcessLookupError):  # The group holds compilers and build backends too.
+            os.killpg(process.pid, signal.SIGKILL)
+
+    atexit.register(kill)
+    with process:
         try:
             errors = process.communicate()[1]
         finally:
-            process.kill()
-            atexit.unregister(process.kill)
+            kill()
+            atexit.unregister(kill)
     return process.returncode, errors.decode(errors="replace")

@@ -7,7 +7,6 @@ import pytest
 
 from orchestrator import paths
 from orchestrator.errors import InputError
-from orchestrator.imaging.installer import install_arguments
 from orchestrator.imaging.recipe import cpu_version, make_recipe
 from orchestrator.imaging.requirement import parse_requirement
 from orchestrator.imaging.wheels import Wheel
@@ -19,13 +18,13 @@ def pins(path: Path) -> set[str]:
     return set(re.findall(r"^[\w.-]+==\S+", path.read_text(), re.MULTILINE))
 
 
-def test_the_gpu_command(tmp_path: Path) -> None:
+def test_the_gpu_recipe() -> None:
     (step,) = make_recipe(version="v0.11.0", cpu=False).steps
-    arguments = install_arguments(step, Path("/e/bin/python"), tmp_path)
-    assert (
-        " ".join(arguments) == "pip install --python /e/bin/python --compile-bytecode --requirements requirements.txt"
-    )
-    assert set((tmp_path / "requirements.txt").read_text().split()) == {"vllm==0.11.0", *pins(IMAGES / "tools.txt")}
+    assert step.resolve
+    assert {pin for item in step.requirements for pin in item.line.split()} == {
+        "vllm==0.11.0",
+        *pins(IMAGES / "tools.txt"),
+    }
 
 
 def test_the_pin_files_agree() -> None:

@@ -1,7 +1,6 @@
 """What `doctor` may do, which only looks, and what a build does."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ import pytest
 
 from orchestrator.errors import BedError, NotBuiltError
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging import images, pythons, survey
+from orchestrator.imaging import images, survey
 from orchestrator.imaging.changes import Code, Edits
 from orchestrator.imaging.prune import prune
 from orchestrator.imaging.pythons import provide_python
@@ -17,7 +16,6 @@ from orchestrator.imaging.software import provide
 from orchestrator.imaging.source import Overlay
 from orchestrator.imaging.survey import Survey
 from orchestrator.progress import Progress
-from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
 
 FOUND = Survey("3.12.0", "x86_64", "2.36", {}, ["ray", "py-spy"], True, None, "/site", {})
@@ -56,14 +54,6 @@ def test_a_survey_that_cannot_be_remembered_is_still_used(here: Host, monkeypatc
     Path(here.facts.root, "surveys").touch()
     monkeypatch.setattr(survey, "_ask", lambda *_: vars(FOUND))
     assert survey.survey_image(here, "base", "c") == FOUND
-
-
-def test_a_host_without_libnuma_is_told_before_the_cpu_build(here: Host, monkeypatch: pytest.MonkeyPatch) -> None:
-    said: list[str] = []
-    monkeypatch.setattr(pythons, "survey_environment", lambda *_: replace(FOUND, libnuma=False))
-    with pytest.raises(NotBuiltError):
-        pythons._install(topology(), Image(version="0.32.0"), here, SimpleNamespace(say=said.append), may_build=False)
-    assert "lacks libnuma.so.1" in said[0]
 
 
 def test_an_image_built_before_a_failure_is_ours_to_prune(here: Host, monkeypatch: pytest.MonkeyPatch) -> None:

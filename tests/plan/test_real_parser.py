@@ -8,9 +8,13 @@ from pathlib import Path
 import pytest
 
 from orchestrator import paths
+from orchestrator.hosts.facts import gather
+from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging.environment import ensure_environment
+from orchestrator.imaging.recipe import make_recipe
 from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.sites import assumed_sites
+from orchestrator.progress import Progress
 from orchestrator.spec.playbook import load_playbook
 from tests.plan.launches import LAUNCHES, TOPOLOGY, H
 from tests.spec.support import cells, write
@@ -45,7 +49,9 @@ def test_vllm_parses_every_planned_command(tmp_path):
         for rank, node in enumerate(plan_server(cell, assumed_sites(cell.topology)))
         if node.serve
     ]
-    python = ensure_environment(version="0.32.0", cpu=True, say=print).python
+    with Pool() as pool:
+        here = Host(pool.local, gather(pool.local, "parser", str(paths.home())), pool)
+        python = ensure_environment(here, make_recipe(version="0.32.0", cpu=True), Progress())
     source, result = write(tmp_path, json.dumps([argv for *_, argv in planned]), "argv.json"), tmp_path / "parsed.json"
     subprocess.run(
         [python, Path(__file__).with_name("parse_with_vllm.py"), source, result],

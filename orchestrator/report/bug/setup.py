@@ -5,9 +5,8 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.imaging import layers
-from orchestrator.imaging.installer import TORCH_CPU_INDEX
 from orchestrator.imaging.preview import assumed_build
-from orchestrator.imaging.recipe import Step, make_recipe
+from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Step, make_recipe
 from orchestrator.imaging.source import DEFAULT_REPO
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.images import plan_image
