@@ -17,7 +17,7 @@ def source_build(
     """The build and notes about it. Sources that differ only in Python get the same tag."""
     path = source.dockerfile(cpu=plan.gpu is None)
     chosen = build_arguments(
-        (source.read(path) or b"").decode(errors="replace"),
+        source.text(path),
         platform=platform,
         cuda=plan.cuda if plan.gpu else None,
         cuda_archs=plan.cuda_archs,

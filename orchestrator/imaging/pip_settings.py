@@ -1,14 +1,19 @@
-"""pip's settings, in the form that uv takes. Only the standard library: scripts/setup uses this before any install."""
+"""pip's settings, in the form that uv takes. Only the standard library: scripts/setup uses this before any install.
+
+`pip config list` cannot serve: it sorts the files by name, which loses their order of precedence.
+"""
 
 import configparser
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from orchestrator.errors import InputError
+from orchestrator.text import decode
 
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
@@ -98,8 +103,9 @@ def _config_files(environ: Mapping[str, str]) -> list[Path]:
 def _parse(path: Path) -> configparser.RawConfigParser:
     parser = configparser.RawConfigParser()
     try:
-        parser.read(path, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeDecodeError) as error:
+        with suppress(OSError):
+            parser.read_string(decode(path.read_bytes(), path))
+    except configparser.Error as error:
         # The parser's message quotes the line, which may hold a password.
         raise InputError(
             f"{path}: pip's settings cannot be read ({type(error).__name__}). `pip config list` shows what to fix."

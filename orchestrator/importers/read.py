@@ -1,6 +1,5 @@
 """Which kind of text this is."""
 
-import codecs
 import re
 
 from orchestrator.errors import InputError
@@ -12,15 +11,16 @@ from orchestrator.importers.text import read_text
 from orchestrator.importers.vllm_files import is_config, read_config, read_sweep, sweep_cells
 from orchestrator.importers.vllm_recipe import is_vllm_recipe, read_vllm_recipe
 from orchestrator.spec.yamlfile import MAX_BYTES
+from orchestrator.text import decode
 
 _SURELY_DATA = re.compile(r"(?m)^(recipe_version|container|services|compatible_strategies):|\A\s*[\[{]\s*[{\"]")
 
 
 def read(raw: bytes, name: str) -> Draft:
-    """`raw` may be cut off just past the limit."""
+    """Return the draft of a playbook that the text describes. `raw` may be cut off just past the limit."""
     if len(raw) > MAX_BYTES:
         raise InputError(f"{name}: is larger than the limit of 1 MiB. Keep the commands and cut the logs.")
-    text = _decoded(raw)
+    text = re.sub(r"\r+\n?", "\n", decode(raw, name)).replace("\xa0", " ").replace("\0", "").replace("\x1a", "")
     if whole := re.fullmatch(r"\s*```(?:ya?ml|json) *(\n.*\n)```\s*", text, re.S):
         text = text if "\n```" in whole[1] else whole[1]
     try:
@@ -38,14 +38,6 @@ def read(raw: bytes, name: str) -> Draft:
             "Add the `vllm serve`, SGLang or `docker run` line, or give a recipe or a compose file."
         )
     return draft
-
-
-def _decoded(raw: bytes) -> str:
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ").replace("\0", "").replace("\x1a", "")
 
 
 def _read_data(text: str, name: str, strict: bool) -> Draft | None:

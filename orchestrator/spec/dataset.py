@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 
 from orchestrator.errors import BedError
 from orchestrator.spec import json_stream
+from orchestrator.text import NOT_UTF8, encoding_of
 
 MAX_BYTES = 1 << 30
 
@@ -90,7 +91,7 @@ def _check_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int,
         try:
             size = sum(1 for _ in _entries(path, file, kind, needs_lengths))
         except UnicodeError:
-            return f"{path}:{_undecodable_line(file)}: this is not UTF-8. Save the file as UTF-8"
+            return f"{path}:{_undecodable_line(file)}: {NOT_UTF8}"
         except ValueError as error:
             return str(error)
         if not size:
@@ -101,9 +102,7 @@ def _check_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int,
 
 def _open(path: Path) -> "io.TextIOWrapper[io.BufferedReader]":
     raw = path.open("rb")
-    return io.TextIOWrapper(
-        raw, "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", newline="\n"
-    )
+    return io.TextIOWrapper(raw, encoding_of(raw.peek(4)), newline="\n")
 
 
 def _digest(file: "io.TextIOWrapper[io.BufferedReader]") -> str:
@@ -153,7 +152,7 @@ def _prompt(path: Path, number: int, item: Any, needs_lengths: bool) -> Entry:
     return Entry(item["prompt"], None, int(length))
 
 
-def _recorded(request: Any) -> dict[str, Any] | None:
+def _recorded(request: Any) -> dict[str, object] | None:
     try:
         body = request["body"]
         prompt = body["prompt"] if "prompt" in body else body["messages"][0]["content"]

@@ -1,6 +1,5 @@
 """Read a YAML file as people save it, keeping each value's line and each scalar's spelling."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ import yaml
 from orchestrator.errors import InputError
 from orchestrator.spec.scalars import Plain
 from orchestrator.spec.split_numbers import split_number
+from orchestrator.text import decode
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
@@ -91,14 +91,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: is larger than the limit of 1 MiB. Check that this is the file you meant.")
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-    text = re.sub(r"\r\n?", "\n", text).removesuffix("\x1a")
+    text = re.sub(r"\r\n?", "\n", decode(raw, path)).removesuffix("\x1a")
     if fenced := re.fullmatch(r"(\s*)```\w* *(\n.*\n)```\s*", text, re.S):  # Copied from Markdown with its fence.
         text = fenced[1] + fenced[2]
     # Text copied from a web page has no-break spaces in its indentation and after its colons.

@@ -4,6 +4,7 @@ import codecs
 
 import pytest
 
+from orchestrator.errors import InputError
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.scalars import parse_duration
 from orchestrator.spec.topology import load_topology
@@ -16,7 +17,6 @@ SAVED = {
     "cr": TEXT.replace("\n", "\r"),
     "utf-16-le": codecs.BOM_UTF16_LE + TEXT.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
-    "cp1252": TEXT.encode("cp1252"),
     "no-break-spaces": TEXT.replace(" ", "\xa0"),
     "fence": f"```yaml\n{TEXT}```\n",
     "markers": f"---\n{TEXT}...\n",
@@ -27,6 +27,14 @@ SAVED = {
 def test_ways_to_save(tmp_path, name):
     settings = load_playbook(write(tmp_path, SAVED[name])).settings()
     assert (settings.model, settings.env) == ("a/b", {"A": "café"})
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("café", "cp1252"), ("你好", "gbk")])
+def test_a_legacy_encoding_is_refused_with_its_line(tmp_path, word, encoding):
+    path = write(tmp_path, TEXT.replace("café", word).encode(encoding))
+    with pytest.raises(InputError) as error:
+        load_playbook(path)
+    assert str(error.value) == f"{path}:{len(TEXT.splitlines())}: this is not UTF-8. Save the file as UTF-8."
 
 
 @pytest.mark.parametrize("word", ["off", "no", "true", "13.0", "0.10", "12e4567", "1234567", "0123456", "1:30", "0x1f"])

@@ -10,6 +10,7 @@ import paramiko
 
 from orchestrator.errors import BedError
 from orchestrator.hosts.ssh.config import Target
+from orchestrator.text import decode
 
 _adding = threading.Lock()
 
@@ -26,8 +27,8 @@ def known_keys(target: Target) -> list[KnownKey]:
     """paramiko's own reader knows neither patterns nor markers, and fails on lines that have them."""
     found = []
     for path in target.known_hosts:
-        with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
-            for number, line in enumerate(file, 1):
+        with suppress(OSError), open(path, "rb") as file:
+            for number, line in enumerate(decode(file.read(), path, "replace").split("\n"), 1):
                 fields = line.split()
                 marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
                 if len(fields) >= 3 and not fields[0].startswith("#") and _names(fields[0], target.known_as.lower()):

@@ -65,7 +65,7 @@ def build_arguments(
 
 def check_archs(source: Source, cuda_archs: Sequence[str]) -> None:
     """CMake drops an arch that it does not list, and that shows only after the build, when kernels are missing."""
-    cmake = re.sub(r"#.*", "", (source.read("CMakeLists.txt") or b"").decode(errors="replace"))
+    cmake = re.sub(r"#.*", "", source.text("CMakeLists.txt"))
     lists = re.findall(r"set\(\s*CUDA_SUPPORTED_ARCHS\s([^)]*)\)", cmake)
     supported = set(re.findall(r"\d+\.\d+", " ".join(lists)))
     missing = [arch for arch in cuda_archs if re.sub(r"[af]?(\+PTX)?$", "", arch) not in supported]

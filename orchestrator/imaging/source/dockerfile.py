@@ -13,7 +13,7 @@ class Declarations:
 
 
 def read_declarations(dockerfile: str) -> Declarations:
-    text = re.sub(r"(?m)^[ \t]*#.*\n", "", dockerfile.removeprefix("\ufeff").replace("\r\n", "\n"))
+    text = re.sub(r"(?m)^[ \t]*#.*\n", "", dockerfile.replace("\r\n", "\n"))
     text = re.sub(r"\\[ \t]*\n", "", text)
     text = re.sub(r"""(?ms)<<-?(["']?)(\w+)\1.*?^\t*\2$""", "", text)
     args: dict[str, str] = {}

@@ -14,6 +14,7 @@ from orchestrator.imaging.source.mirror import SUBMODULE, Entry
 from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import Remote
 from orchestrator.plan.cells import digest
+from orchestrator.text import decode
 
 
 class SourceLock(TypedDict):
@@ -45,6 +46,10 @@ class Source:
     def read(self, path: str) -> bytes | None:
         entries = {path: self._entries[path]} if path in self._entries else {}
         return next((file.data for _, file in self._remote.mirror.files(entries)), None)
+
+    def text(self, path: str) -> str:
+        """Return a file's text, which is empty if the tree has no such file."""
+        return decode(self.read(path) or b"", path, "replace")
 
     def dockerfile(self, cpu: bool = False) -> str:
         """The path of the tree's own Dockerfile."""

@@ -7,9 +7,11 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.text import encoding_of
 
 STDIN = Path("-")
 BLOCK = 1 << 19
@@ -66,21 +68,5 @@ def _unzip(file: gzip.GzipFile) -> Iterator[bytes]:
 
 
 def _as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(pieces, b"")
-    if not (encoding := _wide_encoding(first[:512])):
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from pieces
-        return
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    yield decoder.decode(first).removeprefix("\ufeff").encode()
-    for piece in pieces:
-        yield decoder.decode(piece).encode()
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if start.startswith(codecs.BOM_UTF16_LE) or (odd > len(start) / 4 and even < odd / 8):
-        return "utf-16-le"
-    if start.startswith(codecs.BOM_UTF16_BE) or (even > len(start) / 4 and odd < even / 8):
-        return "utf-16-be"
-    return None
+    first = next(pieces, b"").lstrip(b"\0")  # A log that was rotated while open starts with a hole.
+    return map(str.encode, codecs.iterdecode(chain([first], pieces), encoding_of(first), "replace"))
