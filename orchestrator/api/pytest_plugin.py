@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from pluggy import Result
-
     from orchestrator.api.cluster import Cluster
     from orchestrator.api.serving import Serving
 
@@ -46,16 +44,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         item.stash[_ENDED_BEFORE] = {serving for serving in _servings(item) if not serving.running}
 
 
-# The older style of wrapper, because the newer one would stop every run of pytest 7.0 to 7.3.
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, "Result[pytest.TestReport]", None]:
-    outcome = yield
-    if "orchestrator_cluster" not in getattr(item, "fixturenames", ()) or outcome.excinfo:
-        return
-    if (report := outcome.get_result()).failed:
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and "orchestrator_cluster" in getattr(item, "fixturenames", ()):
         for serving in _servings(item):
             if serving not in item.stash.get(_ENDED_BEFORE, set()):
                 report.sections.extend(_sections(serving))
+    return report
 
 
 def _sections(serving: "Serving") -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 `tarfile` parses each header here, but does not walk the stream: it would read extended headers and sparse maps of any
 size into memory before a caller could object, and it takes a damaged header for the end of the archive.
+Bounding its reads is not enough: in Python 3.11.7, one extended header of 60 kB of digits takes it 7 s to parse.
 """
 
 import io

@@ -38,7 +38,8 @@ SETTINGS = {
 def write_spec(folder, port, salt="a", strict_length=False, **settings):
     folder.mkdir(exist_ok=True)
     target = {"host": "127.0.0.1", "port": port, "model": None, "salt": salt, "strict_length": strict_length}
-    (folder / "spec.json").write_text(json.dumps({**target, "settings": {**SETTINGS, **settings}}))
+    defaults = {"duration": None, "checks": [], "pause_after": [], **SETTINGS}
+    (folder / "spec.json").write_text(json.dumps({**target, "settings": {**defaults, **settings}}))
     return str(folder / "spec.json")
 
 

@@ -70,15 +70,7 @@ def load(path: str) -> Spec:
     """Read a spec file. The controller has validated it; keys that mean nothing here are ignored."""
     with open(path, encoding="utf-8") as file:
         document = json.load(file)
-    values = {
-        **Spec._field_defaults,
-        "strict_length": False,
-        "duration": None,
-        "checks": [],
-        "pause_after": [],
-        **document["settings"],
-        **document,
-    }
+    values = {**Spec._field_defaults, **document["settings"], **document}
     for key in ("request_rate", "burstiness"):
         values[key] = float(values[key])
     return Spec(*(values[key] for key in Spec._fields))
