@@ -108,6 +108,27 @@ def test_changes_become_an_overlay_or_name_the_hunk(changes_of):
         assert f"fix.patch: {PATH}: hunk @@ -17,7 +17,7 @@ does not apply{reason}" in str(error.value)
 
 
+def test_an_addition_at_the_end_does_not_apply_twice():
+    with pytest.raises(InputError, match="it is already applied"):
+        patched(diff(new=OLD + b"more\n"), OLD + b"more\n")
+
+
+def test_a_file_that_diff_dates_at_the_epoch_is_deleted():
+    names = "vllm.orig/engine.py\t2025-01-01 10:00:00.0 +0000", f"{PATH}\t1970-01-01 00:00:00.0 +0000"
+    assert applied(diff(new=b"", names=names), {PATH: File(OLD)}) == {}
+
+
+def test_a_file_cannot_replace_a_folder():
+    with pytest.raises(InputError, match=r"fix.patch: .*vllm.*Rebase"):
+        applied(diff(b"", b"x\n", ("/dev/null", "b/vllm")), {PATH: File(OLD)})
+
+
+def test_a_file_that_moves_out_of_the_package_is_deleted(changes_of):
+    moved = f"diff --git a/{PATH} b/tests/a.py\nsimilarity index 100%\nrename from {PATH}\nrename to tests/a.py\n"
+    overlay = changes_of(moved.encode()).apply({PATH: OLD})
+    assert (overlay.files, overlay.deleted) == ({}, (PATH,))
+
+
 def test_a_pr_is_merged_into_an_installed_file_that_has_drifted(repo):
     repo.pull(7, engine(LINE_20=0) | {"tests/test_engine.py": ""})
     changes = read_changes(Image(version="0.1.0", repo=repo.url, prs=[7]), print)
@@ -131,10 +152,11 @@ def test_a_series_gives_the_tree_that_git_made(repo, source_of, tmp_path):
         source_of("main", patches=[str(patch)])
 
 
+@pytest.mark.slow
 def test_any_diff_turns_its_old_file_into_its_new_one():
     rng = random.Random(1)
     words = [b"a", b"b", b"", b" ", b"-- ", b"- ", b"++ x", b"@@ -1 +1 @@", b"\\ x", b"diff --git a b", b"\xff\x0c"]
-    for _ in range(60):
+    for _ in range(300):
         lines = rng.choices(words, k=rng.randrange(25))
         edited = [new for line in lines for new in ([line] if rng.random() < 0.85 else rng.choices(words, k=2))]
         edited = [line for line in edited if rng.random() < 0.9]
@@ -144,12 +166,13 @@ def test_any_diff_turns_its_old_file_into_its_new_one():
             assert patched(patch, old) == new, patch
 
 
+@pytest.mark.slow
 def test_a_damaged_patch_is_an_input_error_or_stays_inside_the_tree():
     rng = random.Random(2)
     header = f"diff --git a/{PATH} b/{PATH}\nindex 1111111..2222222 100644\n".encode()
     whole = header + diff() + b'diff --git "a/\\303" b/y\nrename from "\\303"\nrename to y\n'
     outcomes = set()
-    for _ in range(100):
+    for _ in range(400):
         at = rng.randrange(len(whole))
         damaged = whole[:at] + rng.choice([b"", b"\n", b"/../", b"\\", b"\0", b"9"]) + whole[at + rng.randrange(30) :]
         try:

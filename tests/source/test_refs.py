@@ -8,7 +8,6 @@ import threading
 import pytest
 
 from orchestrator.errors import InputError
-from orchestrator.imaging.source import pulls
 from tests.source.repo import engine
 
 

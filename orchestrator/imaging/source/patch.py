@@ -18,7 +18,8 @@ MAX_BINARY_BYTES = 128 << 20
 _LINE = re.compile(rb"(.*)\n(?:\\.*\n)?")
 _HUNK = re.compile(rb"\n*(@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@).*\n")
 _HEADER = re.compile(
-    rb"(?:diff --git (?P<names>.*)\n(?P<facts>(?:(?:(?:old|new|deleted) (?:file )?mode|rename|copy|(?:\w*similarity )?index) .*\n)*))?"
+    rb"(?:diff --git (?P<names>.*)\n"
+    rb"(?P<facts>(?:(?:(?:old|new|deleted) (?:file )?mode|rename|copy|(?:\w*similarity )?index) .*\n)*))?"
     rb"(?:--- (?P<old>.*)\n\+\+\+ (?P<new>.*)\n)?"
     rb"(?P<binary>GIT binary patch\n(?:(?:literal|delta) \d+\n(?:\S+\n)*\n?)*|(?(names)Binary files .*\n))?"
 )
@@ -142,14 +143,16 @@ def _renamed(found: re.Match[bytes]) -> tuple[str | None, str | None, bytes]:
         raise _Malformed(found.start("old"), "spaces were added to the ends of its lines, as in a copy from a terminal")
     facts = found["facts"] or b""
     try:
-        named = [None if _MISSING.match(name) else unquote(name) for name in found.group("old", "new") if name]
+        named = [
+            None if name.split()[:1] == [b"/dev/null"] else unquote(name) for name in found.group("old", "new") if name
+        ]
         moved = [unquote(name) for name in re.findall(rb"(?m)^(?:rename|copy) (?:from|to) (.*)", facts)]
         path = git_path(found["names"] or b"") or (plain_path(*named) if any(named) else "")
         old, new = moved or (path, path)
     except ValueError:
         raise _Malformed(found.start(), "a file name in this header is garbled") from None
-    added = b"new file mode" in facts or named[:1] == [None]
-    deleted = b"deleted file mode" in facts or named[1:] == [None]
+    added = b"new file mode" in facts or _MISSING.match(found["old"] or b"")
+    deleted = b"deleted file mode" in facts or _MISSING.match(found["new"] or b"")
     if not (old and new) or (added and deleted):
         raise _Malformed(found.start(), "this header does not name one file")
     names = quote(f"a/{old}"), quote(f"b/{new}")
