@@ -9,7 +9,7 @@ from typing import Any
 import docker
 
 from orchestrator.cli import main
-from orchestrator.hosts.docker_api import Engine
+from orchestrator.hosts.docker_api import DockerClient
 from orchestrator.hosts.link import Link
 from orchestrator.hosts.ssh.shell import SshShell
 
@@ -33,7 +33,7 @@ def count(path: str) -> None:
             file.write(f"{host} {kind}\n")
 
     _before(SshShell, "open", lambda shell, *_: write(shell.name, "ssh"))
-    _before(Engine, "api", lambda engine, *_: setattr(using, "host", engine.shell.name))
+    _before(DockerClient, "api", lambda engine, *_: setattr(using, "host", engine.shell.name))
     _before(docker.APIClient, "send", lambda *_: write(using.host, "docker"))
     _before(Link, "_exchange", lambda link, request, *_: write(link.node, json.loads(request)["op"]))
 

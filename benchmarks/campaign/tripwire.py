@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.campaign.draw import Injection
 from orchestrator.cluster import ray
-from orchestrator.hosts.docker_api import Engine
+from orchestrator.hosts.docker_api import DockerClient
 from orchestrator.hosts.link import Link
 from orchestrator.hosts.pool import Pool
 from orchestrator.hosts.ssh.shell import SshShell
@@ -26,7 +26,7 @@ _PHASES: list[tuple[str, object, str]] = [
     ("between", session.Session, "stop_server"),
     ("clean-up", runner.Runner, "close"),
 ]
-_REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (Engine, "api")]
+_REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (DockerClient, "api")]
 
 
 class Tripwire:

@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +21,9 @@ from orchestrator.cli.app import (
 )
 from orchestrator.cli.output import progress, show, show_json, tell
 from orchestrator.cli.playbook import load
+
+if TYPE_CHECKING:
+    from orchestrator.imaging.preview import BuildStep
 
 
 @app.command()
@@ -60,7 +63,7 @@ def build(
     )
 
 
-def _show_steps(steps: list[dict[str, Any]]) -> None:
+def _show_steps(steps: "list[BuildStep]") -> None:
     for step in steps:
         show(
             "".join(f"# {note}\n" for note in step["notes"]) + f"{shlex.join(step['command'])}\n\n{step['dockerfile']}"

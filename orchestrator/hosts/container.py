@@ -12,7 +12,7 @@ from docker.types import DeviceRequest, LogConfig, Ulimit
 from docker.types import Mount as DockerMount
 
 from orchestrator.errors import BedError
-from orchestrator.hosts.docker_api import Engine, EngineRefusalError
+from orchestrator.hosts.docker_api import DockerClient, EngineRefusalError
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.runtime import Runtime
 from orchestrator.spec.topology import Mount
@@ -66,7 +66,7 @@ def container_options(spec: ContainerSpec, refused: set[str], cdi: bool) -> dict
 
 
 class ContainerRuntime(Runtime):
-    def __init__(self, folder: NodeFolder, engine: Engine) -> None:
+    def __init__(self, folder: NodeFolder, engine: DockerClient) -> None:
         super().__init__(folder)
         self.engine = engine
         self.name = "orchestrator-{topology}-{node}-{cluster}".format_map(folder.record)
@@ -147,7 +147,7 @@ class ContainerRuntime(Runtime):
             time.sleep(0.02)
 
 
-def labelled(engine: Engine, uid: int) -> dict[str, dict[str, Any]]:
+def labelled(engine: DockerClient, uid: int) -> dict[str, dict[str, Any]]:
     """Records of this account's containers, by folder. The labels stand in for a folder that was deleted."""
     with engine.api("list containers") as api:
         found = api.containers(all=True, filters={"label": [f"{_LABEL}uid={uid}"]})

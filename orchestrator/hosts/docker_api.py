@@ -33,8 +33,8 @@ class EngineRefusalError(BedError):
         self.status = status
 
 
-class Engine:
-    """One host's Docker engine."""
+class DockerClient:
+    """A client of one host's Docker engine."""
 
     def __init__(self, shell: Shell) -> None:
         self.shell = shell

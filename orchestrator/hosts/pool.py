@@ -13,7 +13,7 @@ from orchestrator.spec.topology import SshOptions, Topology
 
 # paramiko and the Docker SDK take a third of a second to import, so each is loaded only where it is used.
 if TYPE_CHECKING:
-    from orchestrator.hosts.docker_api import Engine
+    from orchestrator.hosts.docker_api import DockerClient
     from orchestrator.hosts.ssh.connection import Connections
 
 
@@ -28,7 +28,7 @@ class Host:
         return isinstance(self.shell, LocalShell)
 
     @property
-    def docker(self) -> "Engine":
+    def docker(self) -> "DockerClient":
         return self.pool.engine(self.shell)
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class Pool:
         self._accept_new = accept_new_host_keys
         self._connections: Connections | None = None
         self._shells: dict[tuple[str, SshOptions], Shell] = {}
-        self._engines: dict[Shell, Engine] = {}
+        self._engines: dict[Shell, DockerClient] = {}
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -67,12 +67,12 @@ class Pool:
             self._shells[destination, options] = SshShell(connections.to(destination, asked), destination)
         return self._shells[destination, options]
 
-    def engine(self, shell: Shell) -> "Engine":
+    def engine(self, shell: Shell) -> "DockerClient":
         with self._lock:
-            from orchestrator.hosts.docker_api import Engine
+            from orchestrator.hosts.docker_api import DockerClient
 
             if shell not in self._engines:
-                self._engines[shell] = Engine(shell)
+                self._engines[shell] = DockerClient(shell)
             return self._engines[shell]
 
     def host(self, destination: str | None, topology: Topology, hardware: bool = False) -> Host:

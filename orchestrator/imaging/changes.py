@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.errors import InputError
+from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.source import Changes, Overlay, Source, read_changes, resolve
 from orchestrator.imaging.survey import Survey
 from orchestrator.spec.image import Image
@@ -37,7 +37,7 @@ class Code:
     edits: Edits = Edits()
 
     @property
-    def lock(self) -> dict[str, Any]:
+    def lock(self) -> SoftwareLock:
         origin = self.source or self.edits.changes
         return {"source": origin.lock} if origin else {}
 

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator.errors import BedError, BuildError, InputError, NotBuiltError
 from orchestrator.hosts.fanout import fan_out
@@ -14,6 +13,7 @@ from orchestrator.imaging.builder import Build, run_build
 from orchestrator.imaging.changes import Code, Edits
 from orchestrator.imaging.compile import TREE_LABEL, source_build
 from orchestrator.imaging.context import files_in, tar_stream
+from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.ship import ImageInfo, inspect_image, ship_image
 from orchestrator.imaging.source import Overlay, Source
 from orchestrator.imaging.survey import Survey, survey_image
@@ -27,7 +27,7 @@ _RESOURCES = "nproc; sed -n 's/^MemAvailable: *\\([0-9]*\\).*/\\1/p' /proc/memin
 
 
 @dataclass(frozen=True)
-class Held:
+class HostImage:
     """An image, and a host that has it."""
 
     name: str
@@ -62,8 +62,8 @@ class ImageMaker:
             )
         return wanted
 
-    def provide(self, code: Code) -> tuple[str, dict[str, Any]]:
-        """The name under which every host has the image, and what to lock of it."""
+    def provide(self, code: Code) -> tuple[str, SoftwareLock]:
+        """Return the name under which every host has the image, and what to lock of it."""
         edits = code.edits
         if code.source and layers.compiles(self.image):
             held, edits = self._compile(code.source)
@@ -75,7 +75,7 @@ class ImageMaker:
             edits.make(lambda files: self._survey(held, files), held.name)  # A bad patch fails before any build.
         if packages := layers.packages_for(self.topology, self.image, found):
             held = self._add_packages(held, packages, found)
-        lock: dict[str, Any] = {
+        lock: SoftwareLock = {
             "content": held.info.content,
             "platform": self.platform,
             "cuda_archs": list(self.plan.cuda_archs),
@@ -89,17 +89,17 @@ class ImageMaker:
             lock["overlay"] = files.key
         return name, {"image": name, **lock}
 
-    def _survey(self, held: Held, files: Sequence[str] = ()) -> Survey:
+    def _survey(self, held: HostImage, files: Sequence[str] = ()) -> Survey:
         return survey_image(held.host, held.name, held.info.content, files)
 
-    def _find(self, name: str) -> Held | None:
+    def _find(self, name: str) -> HostImage | None:
         infos = _inspect(self.hosts, name)
         self.used.append(name)
         if len({info and info.content for info in infos.values()}) == 1 and infos[self.head]:
             self._everywhere.add(name)
-        return next((Held(name, info, host) for host, info in infos.items() if info), None)
+        return next((HostImage(name, info, host) for host, info in infos.items() if info), None)
 
-    def _obtain(self, name: str) -> Held:
+    def _obtain(self, name: str) -> HostImage:
         """From a node, else from the controller's own engine, else from its registry."""
         held = self._find(name)
         if held is None and not self.may_build:
@@ -122,7 +122,7 @@ class ImageMaker:
     def _show(self, data: bytes) -> None:
         self.progress.status(f"{self.head}: {data.decode(errors='replace').strip().rpartition(chr(10))[2]}")
 
-    def _from_controller(self, name: str) -> Held | None:
+    def _from_controller(self, name: str) -> HostImage | None:
         if not shutil.which("docker") or any(host.local for host in self.hosts):
             return None
         local, info = self.head.pool.host(None, self.topology), None
@@ -130,9 +130,9 @@ class ImageMaker:
             info = inspect_image(local, name)
         if info is None or info.platform != self.platform:
             return None
-        return Held(self._ship(Held(name, info, local), [self.head]), info, self.head)
+        return HostImage(self._ship(HostImage(name, info, local), [self.head]), info, self.head)
 
-    def _check_cuda(self, held: Held, found: Survey) -> None:
+    def _check_cuda(self, held: HostImage, found: Survey) -> None:
         asked = self.image.cuda
         if asked and found.cuda and asked.split(".")[:2] != found.cuda.split(".")[:2]:
             raise InputError(
@@ -140,7 +140,7 @@ class ImageMaker:
                 "Name an image with that CUDA in `from`, or compile one with `ref`."
             )
 
-    def _ship(self, held: Held, targets: Sequence[Host]) -> str:
+    def _ship(self, held: HostImage, targets: Sequence[Host]) -> str:
         others = [host for host in targets if host is not held.host]
         if not others or held.name in self._everywhere:
             return held.name
@@ -154,7 +154,7 @@ class ImageMaker:
         self.used.append(shipment.name)
         return shipment.name
 
-    def _build_once(self, build: Build, host: Host, context: Callable[[], Iterable[bytes]]) -> Held:
+    def _build_once(self, build: Build, host: Host, context: Callable[[], Iterable[bytes]]) -> HostImage:
         if held := self._find(build.tag):
             return held
         if not self.may_build:
@@ -165,7 +165,7 @@ class ImageMaker:
             return held
         raise BedError(f"{host}: the build left no {build.tag} in the engine. Run `docker buildx use default`.")
 
-    def _compile(self, source: Source) -> tuple[Held, Edits]:
+    def _compile(self, source: Source) -> tuple[HostImage, Edits]:
         cpus, kilobytes = map(int, self.head.shell.script("read its memory", _RESOURCES).split())
         build, notes = source_build(source, self.image, self.plan, self.platform, kilobytes << 10, cpus)
 
@@ -180,7 +180,7 @@ class ImageMaker:
             return held, Edits()
         return held, Edits(source.overlay_since(tree) if source.knows(tree) else source.whole_overlay())
 
-    def _add_packages(self, parent: Held, packages: layers.Packages, found: Survey) -> Held:
+    def _add_packages(self, parent: HostImage, packages: layers.Packages, found: Survey) -> HostImage:
         def context() -> Iterable[bytes]:
             files = {}
             if packages.recipe.steps:

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+
+from pydantic import JsonValue
 
 from orchestrator.imaging.changes import Code
 from orchestrator.imaging.source import DEFAULT_REPO
@@ -13,7 +14,7 @@ _LOCAL_KEYS = ("source", "built_from", "python", "patches")
 
 @dataclass
 class PortableImage:
-    data: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, JsonValue] = field(default_factory=dict)
     patches: dict[str, bytes] = field(default_factory=dict)
     """By the names that `data` gives them."""
     notes: list[str] = field(default_factory=list)

@@ -3,7 +3,7 @@
 import os
 import platform
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.imaging import layers
 from orchestrator.imaging.builder import REPOSITORY, Build
@@ -23,8 +23,14 @@ _USUAL_DOCKERFILE = (
 )
 
 
-def preview(topology: Topology, progress: Progress) -> list[dict[str, Any]]:
-    """Each build's `command`, `dockerfile` and `notes`. What only a host can tell stands in angle brackets."""
+class BuildStep(TypedDict):
+    command: list[str]
+    dockerfile: str
+    notes: list[str]
+
+
+def preview(topology: Topology, progress: Progress) -> list[BuildStep]:
+    """Return the builds that the image needs. What only a host can tell stands in angle brackets."""
     image, steps = topology.image or Image(), []
     if topology.runtime == "process":
         return []
@@ -43,7 +49,7 @@ def preview(topology: Topology, progress: Progress) -> list[dict[str, Any]]:
     return steps
 
 
-def _step(build: Build, dockerfile: str, notes: list[str]) -> dict[str, Any]:
+def _step(build: Build, dockerfile: str, notes: list[str]) -> BuildStep:
     unshown = [f"{name} is a secret, which Docker takes from its environment" for name in build.secrets]
     return {"command": build.argv(), "dockerfile": dockerfile, "notes": notes + unshown}
 
@@ -52,12 +58,12 @@ def _platform(plan: ImagePlan) -> str:
     return plan.platform or PLATFORMS.get(platform.machine(), "linux/amd64")
 
 
-def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> dict[str, Any]:
+def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> BuildStep:
     where = _platform(plan)
     is_local = os.path.isdir((image.repo or "").removeprefix("file://")) or (image.source and not image.prs)
     if is_local and (source := code_of(image, progress.say).source):
         build, notes = source_build(source, image, plan, where, _ASSUMED_MEMORY, _ASSUMED_CPUS)
-        return _step(build, (source.read(build.dockerfile) or b"").decode(errors="replace"), [*notes, _ASSUMED])
+        return _step(build, source.text(build.dockerfile), [*notes, _ASSUMED])
     unread = f"{image.label()} was not fetched. A {where} node builds it, with the arguments that it declares"
     return _step(assumed_build(image, plan, f"{REPOSITORY}vllm:<key>"), "", [unread, _ASSUMED])
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from orchestrator.errors import InputError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
@@ -10,6 +9,7 @@ from orchestrator.hosts.pool import Host
 from orchestrator.imaging.changes import Code, code_of
 from orchestrator.imaging.images import ImageMaker
 from orchestrator.imaging.layers import compiles
+from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.prune import mark_used
 from orchestrator.imaging.pythons import Python, provide_python
 from orchestrator.imaging.ship import provide_models
@@ -33,7 +33,7 @@ class Software:
     """Whether every model is in the nodes' caches, so that the engine need not ask the Hub."""
     model_paths: list[str] = field(default_factory=list)
     """Folders of the hosts that containers must see, where they exist."""
-    lock: dict[str, Any] = field(default_factory=dict)
+    lock: SoftwareLock = field(default_factory=SoftwareLock)
     built: list[str] = field(default_factory=list)
     bytes_moved: int = 0
 

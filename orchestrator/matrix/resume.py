@@ -84,7 +84,7 @@ def merge_contents(shards: Sequence[Path], out: Path) -> None:
 def _installed_key(cell: Cell, software: Software) -> str:
     """Changes with what the names in the files stood for: the image's content, the packages, the model's commit."""
     lock = {key: software.lock.get(key) for key in ("content", "overlay", "packages")}
-    return digest([lock, software.lock.get("models", {}).get(cell.settings.model)], 16)
+    return digest([lock, software.lock.get("models", {}).get(cell.settings.model or "")], 16)
 
 
 def finished_attempts(run: RunFolder, cell: Cell, rules: Rules) -> list[tuple[Path, Verdict, str]]:

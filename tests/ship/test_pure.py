@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.imaging.ship import direct
-from orchestrator.imaging.ship.archive import ArchiveError, chain_ids, omissible, pieces
 from orchestrator.imaging.ship.image_info import describe
 from orchestrator.imaging.ship.images import read_load_output
-from orchestrator.imaging.ship.lanes import Lane, spread
 from orchestrator.imaging.ship.survey import File, Survey
+from orchestrator.node.transfer.archive import ArchiveError, chain_ids, omissible, pieces
+from orchestrator.node.transfer.lanes import Lane, spread
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

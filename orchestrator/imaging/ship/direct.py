@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from importlib import resources
 from ipaddress import ip_address
-from pathlib import Path
-from typing import Any
+from typing import TypedDict, cast
 
 from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.shell import Command
@@ -16,10 +16,19 @@ _BOOT = """
 import json, sys, types
 job = json.loads(sys.stdin.buffer.readline())
 for name, text in job["modules"]:
-    module = sys.modules[name] = types.ModuleType(name)
+    module = sys.modules["transfer." + name] = types.ModuleType("transfer." + name)
+    module.__package__ = "transfer"
     exec(compile(text, name, "exec"), vars(module))
 getattr(module, job["role"])(job)
 """
+
+
+class Message(TypedDict, total=False):
+    ports: dict[str, int]
+    connected: bool
+    moved: int
+    status: int
+    output: str
 
 
 class Peer:
@@ -37,15 +46,15 @@ class Peer:
         except (OSError, EOFError):
             self.command.close()
 
-    def hear(self) -> dict[str, Any]:
-        """Its next message, or an empty one if it has ended, is silent or makes no sense."""
+    def hear(self) -> Message:
+        """Return the peer's next message, or an empty one if it has ended, is silent or makes no sense."""
         try:
             while b"\n" not in self._buffer:
                 if not (data := self.command.stream.recv(65536)):
                     return {}
                 self._buffer += data
             line, _, self._buffer = self._buffer.partition(b"\n")
-            return dict(json.loads(line))
+            return cast(Message, dict(json.loads(line)))
         except (OSError, ValueError, TypeError):
             return {}
 
@@ -78,7 +87,5 @@ def new_identity() -> str:
 
 @cache
 def _modules() -> list[tuple[str, str]]:
-    here = Path(__file__).parent
-    return [
-        (f"{__package__}.{name}", (here / f"{name}.py").read_text("utf-8")) for name in ("archive", "lanes", "peer")
-    ]
+    folder = resources.files("orchestrator.node.transfer")
+    return [(name, (folder / f"{name}.py").read_text("utf-8")) for name in ("archive", "lanes", "peer")]

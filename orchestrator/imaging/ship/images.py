@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.fanout import Results, fan_out
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging.ship.archive import omissible
 from orchestrator.imaging.ship.image_info import ImageInfo, all_images, history, inspect_image
-from orchestrator.imaging.ship.lanes import SILENCE_S
 from orchestrator.imaging.ship.shipment import Delivery, Shipment, amount, arrival
 from orchestrator.imaging.ship.transfer import Cargo, Consumer, Outcome, transfer
+from orchestrator.node.transfer.archive import omissible
+from orchestrator.node.transfer.lanes import SILENCE_S
 from orchestrator.progress import Progress
 
 _REGISTRY = re.compile(r"[A-Za-z0-9\[][\w.:\[\]-]*(/[a-z0-9][a-z0-9._-]*)*")

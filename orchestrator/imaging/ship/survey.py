@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.errors import BedError
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging.ship.lanes import SILENCE_S
+from orchestrator.node.transfer.lanes import SILENCE_S
 
 STAGING = ".orchestrator-partial"
 """Inside a folder, holds the files on their way in. While it exists the copy is unfinished."""

@@ -13,9 +13,9 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.hosts.shell import CHUNK, Command
 from orchestrator.imaging.ship import direct
-from orchestrator.imaging.ship.archive import ArchiveError, pieces
-from orchestrator.imaging.ship.lanes import SILENCE_S, Lane, spread
 from orchestrator.imaging.ship.shipment import Route, amount
+from orchestrator.node.transfer.archive import ArchiveError, pieces
+from orchestrator.node.transfer.lanes import SILENCE_S, Lane, spread
 from orchestrator.progress import Progress
 
 PATIENCE_S = 60.0

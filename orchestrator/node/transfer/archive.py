@@ -1,7 +1,4 @@
-"""Tell which layer each byte of a `docker save` stream belongs to, in one pass and with flat memory.
-
-Runs on hosts too, so it keeps to Python 3.9's standard library.
-"""
+"""Tell which layer each byte of a `docker save` stream belongs to, in one pass and with flat memory."""
 
 from __future__ import annotations
 

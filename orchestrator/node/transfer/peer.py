@@ -1,4 +1,4 @@
-"""The two ends of a transfer between hosts. Runs there, so it keeps to Python 3.9's standard library.
+"""The two ends of a transfer between hosts.
 
 Each end takes its orders as JSON lines on standard input, and stops when that closes. Both hold the same
 certificate, made for this transfer, and accept no other.
@@ -16,10 +16,10 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, TypedDict
 
-from orchestrator.imaging.ship.archive import CHUNK, ArchiveError, pieces
-from orchestrator.imaging.ship.lanes import SILENCE_S, Lane, spread
+from .archive import CHUNK, ArchiveError, pieces
+from .lanes import SILENCE_S, Lane, spread
 
 if TYPE_CHECKING:
     import ssl
@@ -28,7 +28,22 @@ _CONNECT_S = 3
 _LISTEN_S = 60
 
 
-def send(job: dict[str, Any]) -> None:
+class SendJob(TypedDict):
+    identity: str
+    addresses: list[str]
+    script: str
+    layers: list[str]
+    patience: float
+
+
+class ReceiveJob(TypedDict):
+    identity: str
+    endpoints: list[tuple[str, int]]
+    number: int
+    argv: list[str]
+
+
+def send(job: SendJob) -> None:
     """Listen until the controller says who got through. The others' share goes to standard output."""
     links: dict[int, socket.socket] = {}
     listeners = {}
@@ -59,7 +74,7 @@ def send(job: dict[str, Any]) -> None:
     os._exit(1 if producer.wait() else 0)
 
 
-def receive(job: dict[str, Any]) -> None:
+def receive(job: ReceiveJob) -> None:
     """Connect, and feed what arrives to the consumer, whose standard error is ours."""
     link = _connect(job)
     _tell(connected=link is not None)
@@ -82,7 +97,7 @@ def receive(job: dict[str, Any]) -> None:
     os._exit(0)
 
 
-def _start(argv: list[str], stdout: Any) -> subprocess.Popen[bytes]:
+def _start(argv: list[str], stdout: int | IO[bytes]) -> subprocess.Popen[bytes]:
     """A child that ends, and we with it, when the controller goes."""
     child = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=stdout, start_new_session=True)
 
@@ -126,7 +141,7 @@ def _admit(listener: socket.socket, context: ssl.SSLContext, links: dict[int, so
             threading.Thread(target=greet, args=(listener.accept()[0],), daemon=True).start()
 
 
-def _connect(job: dict[str, Any]) -> socket.socket | None:
+def _connect(job: ReceiveJob) -> socket.socket | None:
     for address, port in job["endpoints"]:
         with suppress(OSError):
             context = _context(job["identity"], server=False)

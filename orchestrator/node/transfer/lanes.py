@@ -1,7 +1,4 @@
-"""Hand one stream to many readers, each with a small buffer of its own.
-
-Runs on hosts too, so it keeps to Python 3.9's standard library.
-"""
+"""Hand one stream to many readers, each with a small buffer of its own."""
 
 from __future__ import annotations
 
