@@ -3,7 +3,9 @@
 import base64
 import json
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.errors import BedError, NotBuiltError
 from orchestrator.hosts.pool import Host
@@ -16,6 +18,7 @@ from orchestrator.plan.cells import digest
 from orchestrator.progress import Progress
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
+from orchestrator.store.files import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,27 @@ def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progr
         image = Image()  # An environment with just Ray and py-spy.
     if image.python:
         path, found = existing_environment(host, image.python)
+        packages = found.packages
     else:
         recipe = make_recipe(version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip)
         path = ensure_environment(host, recipe, progress, may_build)
-        found = survey_environment(host, path)
-    lock: SoftwareLock = {"packages": dict(sorted(found.packages.items()))}
+        packages = _built_packages(host, path)
+    lock: SoftwareLock = {"packages": dict(sorted(packages.items()))}
     if host.local:
         lock["environment"] = digest([path, json.dumps(lock["packages"])], 16) if image.python else path.split("/")[-3]
     return Python(path, _lay(host, path, edits, lock, may_build) if edits.key else None, lock)
+
+
+def _built_packages(host: Host, python: str) -> dict[str, str]:
+    """Return the packages of an environment of ours. Listing them is slow, so a local one keeps the list."""
+    receipt = Path(python).parents[1] / "packages.json"
+    if host.local and (packages := read_json(receipt)):
+        return dict(packages)
+    packages = survey_environment(host, python).packages
+    if host.local:
+        with suppress(OSError):  # Clusters that start side by side may both write it.
+            write_json(receipt, packages)
+    return packages
 
 
 def _lay(host: Host, python: str, edits: Edits, lock: SoftwareLock, may_build: bool) -> str:

@@ -80,9 +80,12 @@ def test_the_binary_files_of_a_patch_count_together(monkeypatch):
     monkeypatch.setattr(patch, "MAX_BINARY_BYTES", 1500)
     data = base64.b85encode(zlib.compress(bytes(1000)).ljust(52, b"\0"))
     one = b"diff --git a/x b/x\nnew file mode 100644\nGIT binary patch\nliteral 1000\nz" + data + b"\n\n"
-    assert patch.parse_patch("fix.patch", one).changes[0].binary == ("literal", bytes(1000))
+    assert patch.parse_patch("fix.patch", one).paths == {"x"}
     with pytest.raises(InputError, match=r"fix.patch:12: its binary files unpack to more than"):
         patch.parse_patch("fix.patch", one * 2)
+    grows_to_2048 = base64.b85encode(zlib.compress(b"\x01\x80\x10").ljust(52, b"\0"))
+    with pytest.raises(InputError, match="unpack to more than"):
+        patch.parse_patch("fix.patch", one.replace(b"literal 1000", b"delta 3").replace(data, grows_to_2048))
 
 
 def test_the_manual_gives_the_limits_in_force():

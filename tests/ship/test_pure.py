@@ -16,6 +16,7 @@ from orchestrator.imaging.ship import direct
 from orchestrator.imaging.ship.image_info import describe
 from orchestrator.imaging.ship.images import read_load_output
 from orchestrator.imaging.ship.survey import File, Survey
+from orchestrator.node import transfer
 from orchestrator.node.transfer.archive import ArchiveError, chain_ids, omissible, pieces
 from orchestrator.node.transfer.lanes import Lane, spread
 
@@ -140,5 +141,5 @@ def test_the_fabric_is_tried_first_and_no_address_that_the_target_has_too(trio, 
 
 @pytest.mark.parametrize("name", ["archive", "lanes", "peer"])
 def test_what_runs_on_hosts_is_python_3_9(name):
-    tree = ast.parse(Path(direct.__file__).with_name(f"{name}.py").read_text(), feature_version=(3, 9))
+    tree = ast.parse(Path(transfer.__file__).with_name(f"{name}.py").read_text(), feature_version=(3, 9))
     assert any(isinstance(node, ast.ImportFrom) and node.module == "__future__" for node in tree.body)

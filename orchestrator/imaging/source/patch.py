@@ -1,7 +1,9 @@
 """Cut a patch, as editors and mail leave it, into one change for each file, in the form that `git apply` takes."""
 
+import base64
 import hashlib
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +23,7 @@ _HEADER = re.compile(
     rb"(?:diff --git (?P<names>.*)\n"
     rb"(?P<facts>(?:(?:(?:old|new|deleted) (?:file )?mode|rename|copy|(?:\w*similarity )?index) .*\n)*))?"
     rb"(?:--- (?P<old>.*)\n\+\+\+ (?P<new>.*)\n)?"
-    rb"(?P<binary>GIT binary patch\n(?:(?:literal|delta) \d+\n(?:\S+\n)*\n?)*|(?(names)Binary files .*\n))?"
+    rb"(?P<binary>GIT binary patch\n(?:(?:literal|delta) \d{1,20}\n(?:\S+\n)*\n?)*|(?(names)Binary files .*\n))?"
 )
 # `diff -N` dates a missing file at the epoch, in local time.
 _MISSING = re.compile(rb"/dev/null(\s|$)|.*\t(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [-+]\d{4}")
@@ -35,6 +37,12 @@ _NOT_TO_SKIP = {
 
 class _Malformed(Exception):
     """The offset of a fault in the patch, and the fault."""
+
+    remedy = "Make the patch again with `git diff --binary`"
+
+
+class _TooLarge(_Malformed):
+    remedy = "Leave them out"
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ def parse_patch(name: str, data: bytes) -> Patch:
         changes = tuple(_changes(text))
     except _Malformed as error:
         line = text.count(b"\n", 0, min(error.args[0], len(text) - 1)) + 1
-        raise InputError(f"{name}:{line}: {error.args[1]}. Make the patch again with `git diff --binary`.") from None
+        raise InputError(f"{name}:{line}: {error.args[1]}. {error.remedy}.") from None
     if not changes:
         raise InputError(f"{name}: there is no unified diff in it. Make it with `git diff` or `diff -u`.")
     if outside := [path for change in changes for path in change.paths if not stays_inside(path)]:
@@ -107,8 +115,6 @@ def parse_patch(name: str, data: bytes) -> Patch:
         )
     if submodules := [change.paths[0] for change in changes if b" 160000\n" in change.header]:
         raise InputError(f"{name}: {submodules[0]} is a submodule. Leave it out of the patch.")
-    if sum(map(int, re.findall(rb"(?m)^GIT binary patch\n\w+ (\d{1,20})", text))) > MAX_BINARY_BYTES:
-        raise InputError(f"{name}: its binary files unpack to more than the limit of 128 MiB. Leave them out.")
     return Patch(name, hashlib.sha256(data).hexdigest(), changes, text)
 
 
@@ -122,12 +128,14 @@ def _as_written(name: str, data: bytes) -> bytes:
 
 
 def _changes(text: bytes) -> Iterator[FileChange]:
-    at = commit = 0
+    at = commit = unpacked = 0
     while line := _LINE.match(text, at):
         found = _HEADER.match(text, at)
         if found and (found["names"] or found["old"]):
             old, new, header = _renamed(found)
             hunks, at = _hunks(text, found.end())
+            if (unpacked := unpacked + _unpacked_size(found)) > MAX_BINARY_BYTES:
+                raise _TooLarge(at, "its binary files unpack to more than the limit of 128 MiB")
             yield FileChange(old, new, header, found["binary"] or hunks, commit)
             continue
         for pattern, fault in _NOT_TO_SKIP.items():
@@ -164,6 +172,19 @@ def _renamed(found: re.Match[bytes]) -> tuple[str | None, str | None, bytes]:
     if named and not _HUNK.match(found.string, found.end()):
         raise _Malformed(found.end(), "a hunk header such as `@@ -10,7 +10,8 @@` should be here")
     return None if added else old, None if deleted else new, header
+
+
+def _unpacked_size(found: re.Match[bytes]) -> int:
+    """Return the most bytes that git unpacks for a change's binary data. It holds the data to the sizes declared."""
+    data = re.match(rb"GIT binary patch\n(literal|delta) (\d+)\n((?:\S+\n)*)", found["binary"] or b"")
+    if not data or data[1] == b"literal":
+        return int(data[2]) if data else 0
+    try:  # A delta starts with the sizes of its source and its result, seven bits to a byte.
+        start = zlib.decompressobj().decompress(base64.b85decode(re.sub(rb"(?m)^.|\n", b"", data[3])), 32)
+        result = re.findall(rb"[\x80-\xff]*[\0-\x7f]", start)[1]
+    except (ValueError, IndexError, zlib.error):
+        raise _Malformed(found.start(), "this file's binary data is garbled") from None
+    return max(int(data[2]), sum((byte & 0x7F) << 7 * place for place, byte in enumerate(result)))
 
 
 def _hunks(text: bytes, at: int) -> tuple[bytes, int]:
