@@ -75,6 +75,14 @@ def test_builders_at_once_build_once_and_a_later_one_needs_no_sources(sources: S
     assert said == []
 
 
+@pytest.mark.slow
+def test_another_host_gets_its_wheels_as_a_stream(sources: Sources, here: Host) -> None:
+    remote = SimpleNamespace(local=False, facts=here.facts, shell=here.shell)
+    python = ensure_environment(remote, make_recipe(version=None, cpu=True), SimpleNamespace(say=print))
+    assert survey_environment(here, python).packages == {"py-spy": "1.0", "ray": "1.0"}
+    assert not list(Path(python).parents[2].glob("*.wheels"))
+
+
 def test_the_cpu_recipe(sources: Sources) -> None:
     TORCH.write(sources.links)
     built = build(version=cpu_version())

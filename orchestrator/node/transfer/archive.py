@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+import tarfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 Read = Callable[[int], bytes]
 CHUNK = 1 << 20
@@ -48,10 +50,10 @@ def _members(read: Read, layers: Sequence[str]) -> Iterator[tuple[str | None, by
             body = _exactly(read, _padded(size))
             extension += header + body
             if kind == b"x":
-                overrides = dict(re.findall(rb"(?m)^\d+ (path|size)=(.*)$", body[:size]))
+                overrides = dict(re.findall(rb"(?m)^\d+ (path|size(?==\d{1,20}$))=(.*)$", body[:size]))
             continue
         name = overrides.get(b"path", name).decode(errors="replace").removeprefix("./")
-        size = _number(overrides[b"size"], 10) if b"size" in overrides else size
+        size = int(overrides.get(b"size", size))
         layer = known.get(name)
         yield layer, extension + header
         extension, overrides = b"", {}
@@ -93,20 +95,11 @@ def _legacy_layer(folder: str, document: bytes, layers: Sequence[str]) -> str | 
 
 
 def _parse(header: bytes) -> tuple[bytes, int, bytes]:
-    if _number(header[148:156], 8) != sum(header[:148]) + 8 * ord(" ") + sum(header[156:]):
-        raise ArchiveError("a header has the wrong checksum")
-    name, prefix = header[:100].partition(b"\0")[0], header[345:500].partition(b"\0")[0]
-    if prefix and header[257:263] == b"ustar\0":
-        name = prefix + b"/" + name
-    size = int.from_bytes(header[125:136], "big") if header[124] == 0x80 else _number(header[124:136], 8)
-    return name, size, header[156:157]
-
-
-def _number(field: bytes, base: int) -> int:
-    digits = field.strip(b" \0") or b"0"
-    if not re.fullmatch(rb"[0-7]+" if base == 8 else rb"[0-9]{1,20}", digits):
-        raise ArchiveError("a header is damaged")
-    return int(digits, base)
+    with suppress(tarfile.HeaderError):
+        member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
+        if member.size >= 0:
+            return member.name.encode(), member.size, member.type
+    raise ArchiveError("a header is damaged")
 
 
 def _exactly(read: Read, size: int) -> bytes:
