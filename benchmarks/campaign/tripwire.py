@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.campaign.draw import Injection
 from orchestrator.cluster import acquire, ray
-from orchestrator.hosts.docker_api import Engine
+from orchestrator.hosts.docker_api import DockerClient
 from orchestrator.hosts.link import Link
 from orchestrator.hosts.pool import Pool
 from orchestrator.hosts.ssh.shell import SshShell
@@ -27,7 +27,7 @@ _PHASES: list[tuple[str, object, str]] = [
     ("between", Server, "stop"),
     ("clean-up", acquire, "_release"),
 ]
-_REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (Engine, "api")]
+_REQUESTS: list[tuple[object, str]] = [(Link, "call"), (SshShell, "open"), (DockerClient, "api")]
 
 
 class Tripwire:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.checkout import Checkout
@@ -14,6 +14,18 @@ from orchestrator.imaging.source.mirror import SUBMODULE, Entry
 from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import Remote
 from orchestrator.plan.cells import digest
+from orchestrator.text import decode
+
+
+class SourceLock(TypedDict):
+    repo: str | None
+    ref: str | None
+    source: str | None
+    commit: str
+    dirty: bool
+    prs: list[dict[str, int | str]]
+    patches: list[dict[str, str]]
+    tree: str
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class Source:
     """The id of the git tree with every change applied."""
     commit: str
     """The commit under those changes: what `ref` names, or the checkout's HEAD."""
-    lock: dict[str, Any] = field(compare=False)
+    lock: SourceLock = field(compare=False)
     _remote: Remote = field(compare=False, repr=False)
     _checkout: Checkout | None = field(compare=False, repr=False)
 
@@ -34,6 +46,10 @@ class Source:
     def read(self, path: str) -> bytes | None:
         entries = {path: self._entries[path]} if path in self._entries else {}
         return next((file.data for _, file in self._remote.mirror.files(entries)), None)
+
+    def text(self, path: str) -> str:
+        """Return a file's text, which is empty if the tree has no such file."""
+        return decode(self.read(path) or b"", path, "replace")
 
     def dockerfile(self, cpu: bool = False) -> str:
         """The path of the tree's own Dockerfile."""
