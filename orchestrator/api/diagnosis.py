@@ -19,6 +19,8 @@ class Diagnosis:
     root_cause: str = ""
     signature: str | None = None
     """Equal for the same failure in another run."""
+    kernel: str | None = None
+    """The guilty GPU kernel, where a run has named it."""
     where: str | None = None
     """The file, and the line if there is one."""
     advice: tuple[str, ...] = ()
@@ -54,6 +56,7 @@ def diagnose(paths: StrPath | Iterable[StrPath]) -> Diagnosis:
                 category=cell["category"] or "none",
                 root_cause=cell["root_cause"] or cell["reason"],
                 signature=cell["signature"],
+                kernel=cell["kernel"],
                 where=cell["where"],
                 advice=tuple(cell["advice"]),
             )

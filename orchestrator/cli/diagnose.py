@@ -39,7 +39,7 @@ def diagnose(
     if json:
         healthy = {"category": "none", "root_cause": ""}
         first = next((cell for cell in failed if cell["category"]), failed[0] if failed else healthy)
-        top = {key: first.get(key) for key in ("category", "root_cause", "signature")}
+        top = {key: first.get(key) for key in ("category", "root_cause", "signature", "kernel")}
         show_json({"format": 1, **top, "cells": cells})
     else:
         _show_cells(cells, failed)

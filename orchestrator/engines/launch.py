@@ -24,6 +24,7 @@ class Launch:
     host: str
     ports: Mapping[str, int]
     """The head's ports, except that `api` is this node's own."""
+    startup_seconds: float
 
 
 def flag_argv(flags: Mapping[str, Any]) -> list[str]:

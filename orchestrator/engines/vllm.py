@@ -1,5 +1,6 @@
 """vLLM's command line and environment for each node."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,9 @@ def environment(launch: Launch, on_cpu: bool) -> dict[str, str]:
     env = node_variables(launch.address, on_cpu)
     if launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node:
         env["VLLM_RAY_DP_PACK_STRATEGY"] = "span"
+    if launch.parallelism.dp > 1 or str(launch.flags.get("api-server-count", 1)) != "1":
+        # Several API servers start while the engines load, and each would give up after 600 s.
+        env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(math.ceil(launch.startup_seconds))
     if on_cpu:
         env["OMP_NUM_THREADS"] = "1"  # Unpinned ranks would each start a thread for every core.
     if on_cpu and not _compiles(launch.flags):

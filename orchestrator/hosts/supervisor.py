@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 from orchestrator.errors import BedError
 from orchestrator.hosts.link import Link
-from orchestrator.node.protocol import Claimant, Handover, Hello, Holder, JobKind, Poll, Victim
+from orchestrator.node.protocol import Claimant, Handover, Hello, Holder, JobKind, Kernels, Poll, Victim
 
 _SLOW_UPLOAD = 200_000  # bytes a second
 
@@ -95,8 +95,12 @@ class Supervisor:
     def watch(self, file: str | None, gpus: Sequence[str] = ()) -> None:
         self.link.call("watch", file=file, gpus=gpus)
 
-    def capture(self, folder: str, limit: float, gently: bool = False) -> None:
-        self.link.call("capture", limit + 5, folder=folder, limit=limit, gently=gently)
+    def capture(self, folder: str, limit: float, gently: bool = False, hung: bool = False) -> None:
+        self.link.call("capture", limit + 5, folder=folder, limit=limit, gently=gently, hung=hung)
+
+    def kernels(self, folder: str, limit: float, ask: bool) -> Kernels:
+        reply = self.link.call("kernels", limit + 5, folder=folder, limit=limit, ask=ask)
+        return Kernels(spinning=reply["spinning"], processes=reply["processes"])
 
     def inject(self, action: str, token: str) -> Victim:
         reply = self.link.call("fault", action=action, token=token)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.investigate.vary import Changes
 from orchestrator.plan.cells import Cell
 from orchestrator.verdict.judge import Verdict
+from orchestrator.verdict.logs.source import blocks
 
 _KERNELS = {"cuda_launch_config", "cuda_illegal_access", "cuda_arch_mismatch", "native_crash"}
 _STUCK = {"engine_stall", "nccl_timeout"}
@@ -16,6 +18,15 @@ _CODE = {"assertion", "exception", "wrong_output"}
 _VLLMS_OWN = {"compilation-config", "enforce-eager", "max-model-len", "max-num-seqs", "gpu-memory-utilization"}
 # The releases in which a flag took over from a variable.
 _FLAG_SINCE = {"attention-backend": (0, 13), "all2all-backend": (0, 11, 1)}
+# Some models choose for themselves, whatever the flag says.
+_SIGNS = {
+    "eager": r"enforce_eager=(\w+)",
+    "graphs": r"Capturing CUDA graphs \((?:[\w -]+, )?(\w+)\)",
+    "chunked-prefill": r"(?:enable_chunked_prefill|chunked_prefill_enabled)=(\w+)",
+    "prefix-caching": r"enable_prefix_caching=(\w+)",
+    "attention-backend": r"(?i)Using (?:\w+\.)?([\w -]*?(?:attn|attention|mla)[\w -]*?|flashinfer) backend",
+    "all2all-backend": r"Using ([\w -]+) all2all (?:manager|backend)",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,10 @@ class Control:
     changes: Changes
     needs: str | None = None
     """A control that must have passed, since it turns off all that this one does and more."""
+    sign: str | None = None
+    """A pattern for the place in the engine's log that says what the changed setting came to."""
+    needed: str | None = None
+    """If the control passes, this phrase says what the failure needs."""
 
 
 def controls_for(cell: Cell, verdict: Verdict, packages: Mapping[str, str]) -> Iterator[Control]:
@@ -31,23 +46,44 @@ def controls_for(cell: Cell, verdict: Verdict, packages: Mapping[str, str]) -> I
     category = "wrong_output" if verdict.outcome == "wrong_output" else verdict.category
     serve, sizes, vllm = cell.settings.serve, cell.topology.parallelism, cell.settings.engine == "vllm"
     if vllm or _VLLMS_OWN & serve.keys() or re.search(r"\bvllm\b", str(cell.settings.command)):
-        release = tuple(map(int, re.findall(r"\d+", packages.get("vllm", "").partition("+")[0])[:3]))
-        yield from _of_the_engine(cell, verdict, category, release)
+        yield from _of_the_engine(cell, verdict, category, _release(packages.get("vllm", "")))
     if not vllm:
         return
     if sizes.expert_parallel and category in _KERNELS | _STUCK | _CODE | _LINKS:
-        yield Control("no expert parallelism", {("parallelism", "expert_parallel"): False})
+        yield Control(
+            "no expert parallelism", {("parallelism", "expert_parallel"): False}, needed="with expert parallelism"
+        )
     if sizes.tp * sizes.pp * sizes.dp > 1 and category in _STUCK | _LINKS | _CODE:
         other = "native" if cell.topology.launcher == "ray" else "ray"
         if other == "native" or "ray" in packages:
-            yield Control(f"the {other} launcher", {("launcher",): other})
+            yield Control(
+                f"the {other} launcher", {("launcher",): other}, needed=f"with the {cell.topology.launcher} launcher"
+            )
     if sizes.tp > 1 and sizes.pp == sizes.dcp == 1 and cell.layout.nodes > 1 and category in _STUCK | _LINKS:
         split = {("parallelism", "tp"): sizes.tp // cell.layout.nodes, ("parallelism", "pp"): cell.layout.nodes}
         yield Control("a pipeline between nodes", split)
     if category in _KERNELS | _STUCK | _CODE | _LINKS:
         halvable = [key for key in ("dcp", "dp", "pp", "tp") if getattr(sizes, key) > 1]
         for key in halvable[:2]:
-            yield Control("a smaller layout", {("parallelism", key): getattr(sizes, key) // 2})
+            size = getattr(sizes, key)
+            yield Control("a smaller layout", {("parallelism", key): size // 2}, needed=f"with {key.upper()} {size}")
+
+
+def took_effect(control: Control, before: Path, after: Path) -> bool | None:
+    """Compare what the logs of two attempts say of the control's setting. Return None if they do not say."""
+
+    def said(attempt: Path) -> set[bytes]:
+        starts = (next(iter(blocks(log)), b"") for log in attempt.glob("nodes/*/serve.log"))
+        return {found for text in starts for found in re.findall(str(control.sign).encode(), text)}
+
+    old, new = (said(before), said(after)) if control.sign else (set(), set())
+    return old != new if old and new else None
+
+
+def _release(version: str) -> tuple[int, ...]:
+    """A build without tags calls itself 0.1.dev or 0.0, which says nothing of its age."""
+    numbers = tuple(map(int, re.findall(r"\d+", re.split(r"\+|dev", version)[0])[:3]))
+    return numbers if numbers >= (0, 2) else ()
 
 
 def _of_the_engine(cell: Cell, verdict: Verdict, category: str | None, release: tuple[int, ...]) -> Iterator[Control]:
@@ -55,15 +91,18 @@ def _of_the_engine(cell: Cell, verdict: Verdict, category: str | None, release: 
     config = serve.get("compilation-config")
     mode = config.get("cudagraph_mode") if isinstance(config, dict) else None
     if not serve.get("enforce-eager") and category in _KERNELS | _STUCK | _CODE | _MEMORY:
-        yield Control("eager mode", {("serve", "enforce-eager"): True})
+        yield Control("eager mode", {("serve", "enforce-eager"): True}, None, _SIGNS["eager"], "not in eager mode")
         if (gpus or mode) and mode not in ("PIECEWISE", "NONE") and not () < release < (0, 10, 1):
             graphs = {("serve", "compilation-config", "cudagraph_mode"): "PIECEWISE"}
-            yield Control("piecewise graphs", graphs, needs="eager mode")
+            yield Control("piecewise graphs", graphs, "eager mode", _SIGNS["graphs"], "with full CUDA graphs")
     if verdict.outcome != "start_failure" and category in _STUCK | _CODE | {"cuda_illegal_access"}:
-        yield Control("no chunked prefill", {("serve", "enable-chunked-prefill"): False})
-        yield Control("no prefix cache", {("serve", "enable-prefix-caching"): False})
+        for title, name in (("no chunked prefill", "chunked-prefill"), ("no prefix cache", "prefix-caching")):
+            changes = {("serve", f"enable-{name}"): False}
+            yield Control(title, changes, sign=_SIGNS[name], needed=f"with {name.replace('-', ' ')}")
         if serve.get("speculative-config"):
-            yield Control("no speculative decoding", {("serve", "speculative-config"): None})
+            yield Control(
+                "no speculative decoding", {("serve", "speculative-config"): None}, needed="with speculative decoding"
+            )
     if category in _MEMORY | {"cuda_launch_config", "assertion"}:
         batch = serve.get("max-num-seqs")
         yield Control(
@@ -92,9 +131,9 @@ def _for_memory(serve: dict[str, object], category: str | None) -> Iterator[Cont
 def _backend(cell: Cell, flag: str, plain: str, release: tuple[int, ...]) -> Control:
     """Switch a chosen backend to the default, or the default to the plainest. An unknown release counts as new."""
     variable = "VLLM_" + flag.upper().replace("-", "_")
-    if variable in cell.settings.env or flag in cell.settings.serve:
-        return Control(
-            f"the default {flag}", {("env", variable) if variable in cell.settings.env else ("serve", flag): None}
-        )
+    if chosen := cell.settings.env.get(variable) or cell.settings.serve.get(flag):
+        path = ("env", variable) if variable in cell.settings.env else ("serve", flag)
+        return Control(f"the default {flag}", {path: None}, sign=_SIGNS[flag], needed=f"with {flag} {chosen}")
     old = () < release < _FLAG_SINCE[flag]
-    return Control(f"another {flag}", {("env", variable) if old else ("serve", flag): plain})
+    path = ("env", variable) if old else ("serve", flag)
+    return Control(f"another {flag}", {path: plain}, sign=_SIGNS[flag], needed=f"with the default {flag}")

@@ -21,6 +21,9 @@ def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], r
     comments += [] if confirmed else ["The search ended before its last run, so it may get smaller."]
     comments += [f"The secret flag --{name} is left out." for name in serve if is_secret(name)]
     expect = {"outcome": verdict.outcome} | ({} if verdict.category == "none" else {"category": verdict.category})
+    pattern = cell.expect and cell.expect.pattern
+    if pattern and not unmet(Expectation(outcome=verdict.outcome, pattern=pattern), verdict, trial.folder):
+        expect["pattern"] = pattern
     whole = {"version": 1, "topology": path.stem if path.parent == paths.shipped("topologies") else str(path), **data}
     if repeats > 1:
         whole["repeats"] = repeats

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from orchestrator.errors import BedError
-from orchestrator.investigate.controls import Control, controls_for
+from orchestrator.investigate.controls import Control, controls_for, took_effect
 from orchestrator.investigate.minimal import minimal_playbook
 from orchestrator.investigate.search import Answer, Failure, Search
 from orchestrator.investigate.shrink import Shrinker
@@ -15,6 +15,7 @@ from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import Changes, shown, try_vary
 from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.flat import difference, flatten
+from orchestrator.plan.gpu_evidence import SWITCH
 from orchestrator.plan.secrets import secret_values
 from orchestrator.secrets import secrets_in
 from orchestrator.spec.playbook import read_assignment
@@ -35,6 +36,8 @@ class Tried:
     confidence: float | None
     cost: float | None
     """The change of throughput in percent, against the failing cell before it failed."""
+    took_effect: bool | None = None
+    """Whether the engine's log shows the change. This is None where it says nothing of the setting."""
 
     def to_json(self) -> dict[str, Any]:
         verdict = self.runs[-1].verdict
@@ -43,6 +46,7 @@ class Tried:
             "change": shown(self.control.changes),
             "cell": self.runs[-1].cell.id,
             "result": self.result,
+            "took_effect": self.took_effect,
             "outcome": verdict.outcome,
             "root_cause": verdict.root_cause,
             "runs": len(self.runs),
@@ -74,10 +78,30 @@ class Minimize(Search):
             return
         self.failure = failure
         self.estimate(failure)
-        seen = [failure.first.cell.values]
+        self.shrinker = shrinker = Shrinker(self, failure)
+        if self.with_shrinking:
+            self.trials.say("shrinking the load")
+            shrinker.shrink_load()
+        self._name_kernel(failure, shrinker.best.cell)
+        self._try_controls(failure, shrinker.best.cell)
+        if self.with_shrinking:
+            self.trials.say("shrinking the rest")
+            shrinker.shrink_the_rest([one.control.changes for one in self.tried if one.result != "same"])
+        self._confirm(shrinker, failure)
+
+    def _name_kernel(self, failure: Failure, small: Cell) -> None:
+        """If no run has named the kernel of an illegal access, make one with dumps on and one kernel at a time."""
+        if failure.kernel or failure.first.verdict.category != "cuda_illegal_access" or not small.topology.gpus:
+            return
+        if cell := try_vary(self.playbook, small, {("env", SWITCH): "1", ("env", "CUDA_LAUNCH_BLOCKING"): "1"}):
+            self.trials.say("looking for the kernel")
+            failure.is_in(self.trials.run(cell))
+
+    def _try_controls(self, failure: Failure, small: Cell) -> None:
+        seen = [small.values]
         for control in self._controls(failure):
             passed = [one.control.title for one in self.tried if one.result != "same"]
-            cell = try_vary(self.playbook, failure.first.cell, control.changes)
+            cell = try_vary(self.playbook, small, control.changes)
             if cell is None and control in self.own:
                 why = "it changes nothing, or gives a cell that `plan` skips or refuses"
                 self.untried.append([f"{{}} was not run: {why}.", shown(control.changes)])
@@ -89,11 +113,6 @@ class Minimize(Search):
                 except BedError as error:  # The hosts may lack what it needs. If they are gone, the next run says so.
                     self.trials.close()
                     self.untried.append(["{} could not be run: {}", shown(control.changes), error.problems[0]])
-        self.shrinker = Shrinker(self, failure, [one.control.changes for one in self.tried if one.result != "same"])
-        if self.with_shrinking:
-            self.trials.say("shrinking")
-            self.shrinker.shrink()
-        self._confirm(self.shrinker, failure)
 
     def _controls(self, failure: Failure) -> Iterator[Control]:
         yield from self.own
@@ -110,25 +129,36 @@ class Minimize(Search):
                 neighbours.append(Control("from the matrix", changes))
         yield from neighbours[:_MOST_NEIGHBOURS]
 
-    def _try(self, control: Control, cell: Cell, failure: Failure) -> Tried:
-        cell = try_vary(self.playbook, cell, _past_onset(failure.first)) or cell
-        runs = [self.trials.run(cell)]
+    def _try(self, control: Control, small: Cell, failure: Failure) -> Tried:
+        """Try the small load first. A workaround must also bear the load that first failed, on the same server."""
+        whole = try_vary(self.playbook, failure.first.cell, control.changes) or small
+        cell = try_vary(self.playbook, whole, _past_onset(failure.first)) or whole
+        first = [self.trials.run(small)] if small.values != whole.values else []
+        runs = first if first and not first[0].passed else [self.trials.run(cell, fresh=not first)]
         if runs[0].passed:
             self.estimate(failure, failures=2)
             runs += self.until_sure(cell, failure, done=1)
         if not runs[-1].passed:
-            return Tried(control, runs, "same" if runs[-1].fails_like(failure.first) else "different", None, None)
+            effect = took_effect(control, failure.first.folder, runs[-1].folder)
+            return Tried(control, runs, "same" if failure.is_in(runs[-1]) else "different", None, None, effect)
         count = failure.first.verdict.metrics.get("completed", 0)
         before, after = _early_throughput(failure.first, count), _early_throughput(runs[-1], count)
         cost = 100 * (after / before - 1) if before and after else None
-        return Tried(control, runs, "pass", failure.rate.confidence(len(runs)), cost)
+        return Tried(
+            control,
+            runs,
+            "pass",
+            failure.rate.confidence(len(runs)),
+            cost,
+            took_effect(control, failure.first.folder, runs[-1].folder),
+        )
 
     def _confirm(self, shrinker: Shrinker, failure: Failure) -> None:
         """A last run on a new server. A step that does not hold is taken back."""
         for number in range(1, len(shrinker.steps) + 2):
             cell = replace(shrinker.best.cell, id="minimal" + f"-{number}" * (number > 1))
             runs = self.until_sure(cell, failure) if failure.rate.passes else [self.trials.run(cell)]
-            if runs[-1].fails_like(failure.first):
+            if failure.is_in(runs[-1]):
                 self.confirmed = runs[-1]
                 return
             del shrinker.steps[-1:]
@@ -140,12 +170,16 @@ class Minimize(Search):
         best = self.confirmed or (self.shrinker.best if self.shrinker else failure.first)
         references = [cell for cell in self.planned if cell.id in best.cell.references.values()]
         run = self.trials.folder
+        expected = next((cell.expect for cell in self.cells if cell.id == failure.first.cell.id), None)
+        best = replace(best, cell=replace(best.cell, expect=expected))
         text = minimal_playbook(self.playbook, best, references, self.repeats_for(failure), bool(self.confirmed))
         write_text(run.path / "minimal.yaml", run.hide(text))
         changes = difference(flatten(failure.first.cell), flatten(best.cell))
         working = [one for one in self.tried if one.result == "pass"]
         workaround = max(working, key=lambda one: one.to_json()["output_throughput"] or 0, default=None)
         lines: list[Phrase] = [[f"It failed in {failure.rate} runs: {{}}", failure.first.cause], *self.untried]
+        if failure.kernel:
+            lines.append(["The guilty GPU kernel is {}.", failure.kernel])
         if workaround:
             lines.append([f"Workaround: {{}}. {_cost(workaround)}", shown(workaround.control.changes)])
         elif self.tried:
@@ -155,6 +189,7 @@ class Minimize(Search):
         lines.append([f"`minimal.yaml` was {'' if self.confirmed else 'NOT '}confirmed by a last run."])
         data = {
             "failure": failure.to_json(),
+            "kernel": failure.kernel,
             "controls": [one.to_json() for one in self.tried],
             "workaround": workaround and workaround.to_json(),
             "minimal": {"file": str(run.path / "minimal.yaml"), "confirmed": bool(self.confirmed), "changes": changes},
@@ -165,7 +200,20 @@ class Minimize(Search):
         }
         lost = finished and not self.confirmed
         words = "did not fail again" if lost else "minimized"
-        return Answer(int(lost), words, lines, [table] * bool(self.tried), best, data, self.repeats_for(failure))
+        tables, matters = [table] * bool(self.tried), self._matters(failure, best)
+        return Answer(int(lost), words, lines, tables, best, data, self.repeats_for(failure), matters)
+
+    def _matters(self, failure: Failure, best: Trial) -> list[str]:
+        """Say what the failure needs. A control that a narrower one has followed is left out."""
+        passed = [one.control for one in self.tried if one.result == "pass"]
+        narrowed = {control.needs for control in passed}
+        found = [f"in kernel {failure.kernel}"] if failure.kernel and not best.verdict.kernel else []
+        found += [control.needed for control in passed if control.needed and control.title not in narrowed]
+        bench = best.cell.settings.bench
+        if bench.num_prompts > 1 and bench.num_prompts < failure.first.cell.settings.bench.num_prompts:
+            width = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts)
+            found.append(f"with {width} concurrent requests" if width > 1 else f"at request {bench.num_prompts}")
+        return found
 
 
 def _past_onset(first: Trial) -> Changes:
@@ -173,7 +221,7 @@ def _past_onset(first: Trial) -> Changes:
     bench = first.cell.settings.bench
     if bench.duration:
         return {("bench", "duration"): max(bench.duration, _PAST_ONSET * first.verdict.metrics.get("duration", 0))}
-    if bench.tool == "command" or (count := min(_PAST_ONSET * first.sent, _MOST_PROMPTS)) <= bench.num_prompts:
+    if bench.tool == "command" or (count := min(_PAST_ONSET * first.onset, _MOST_PROMPTS)) <= bench.num_prompts:
         return {}
     return {("bench", "num_prompts"): count, ("bench", "max_concurrency"): bench.max_concurrency or bench.num_prompts}
 
@@ -202,6 +250,13 @@ def _row(one: Tried) -> list[Phrase]:
         "same": [f"{facts['outcome']}, the same"],
         "different": ["fails differently: {}", one.runs[-1].cause[:160]],
     }[one.result]
+    if one.result == "same" and one.control.sign and not one.took_effect:
+        doubt = (
+            "did not take effect"
+            if one.took_effect is False
+            else "may not have taken effect, since the log does not say"
+        )
+        result = [f"{facts['outcome']}, but the change {doubt}"]
     rate = facts["output_throughput"]
     speed = "" if rate is None else f"{rate:.1f}" + ("" if one.cost is None else f" ({one.cost:+.0f} %)")
     return [[one.control.title], ["{}", facts["change"]], result, [str(facts["requests"])], [speed]]

@@ -20,6 +20,7 @@ from orchestrator.store.archive import read_archive
 from orchestrator.store.files import read_json, write_json
 from orchestrator.verdict.compare.environment import differences
 from orchestrator.verdict.judge import judge
+from orchestrator.verdict.logs.signature import same_failure
 
 _MAX_DOCUMENT_BYTES = 16 << 20
 _NOT_THE_ENVIRONMENT = ("format", "seeds", "topology", "environment", "image", "nodes")
@@ -93,7 +94,7 @@ class Replay:
         # An earlier bench may bring the failure on sooner than it came in the report.
         verdicts = {run / folder: judge(run / folder) for row in summary.cells for folder in row.folders}
         failed = [folder for folder, one in verdicts.items() if one.outcome not in ("pass", "inconclusive")]
-        same = [folder for folder in failed if verdicts[folder].signature == self.failure["signature"]]
+        same = [folder for folder in failed if same_failure(verdicts[folder].signature, self.failure["signature"])]
         attempt = (same or failed or list(verdicts)[-1:] or [run])[0]
         verdict = verdicts.get(attempt)
         status = summary.exit_status if summary.exit_status in (3, 130) else 0 if same else 1

@@ -37,6 +37,8 @@ class Answer:
     data: dict[str, Any] = field(default_factory=dict)
     repeats: int = 1
     """How many runs it takes for that failure to show."""
+    matters: list[str] = field(default_factory=list)
+    """Short phrases for what the failure needs, the most telling first."""
 
 
 @dataclass
@@ -47,9 +49,22 @@ class Failure:
     rate: Rate
     benches: int = 1
     """How many its server had had by then. They may be what brings it on, so every repeat gets as many."""
+    named: Trial | None = None
+    """A run of it that names the GPU kernel, where the first did not."""
+
+    def is_in(self, trial: Trial) -> bool:
+        """Return whether the trial shows this failure. Once a run has named the kernel, another kernel's does not."""
+        alike = trial.fails_like(self.named or self.first)
+        if alike and trial.verdict.kernel and not self.kernel:
+            self.named = trial
+        return alike
+
+    @property
+    def kernel(self) -> str | None:
+        return (self.named or self.first).verdict.kernel
 
     def to_json(self) -> dict[str, Any]:
-        return self.first.to_json() | asdict(self.rate)
+        return self.first.to_json() | asdict(self.rate) | {"kernel": self.kernel}
 
 
 class Search(ABC):
@@ -91,7 +106,7 @@ class Search(ABC):
         for _ in range(_MOST_RUNS):
             if rate.failures >= (_FAILURES_IF_FLAKY if rate.passes else failures):
                 return
-            if self._repeat(failure.first.cell, failure).fails_like(failure.first):
+            if failure.is_in(self._repeat(failure.first.cell, failure)):
                 rate.failures += 1
             else:
                 rate.passes += 1
@@ -132,7 +147,7 @@ def _conclude(search: Search, run: Run, finished: bool) -> dict[str, Any]:
         why = ledger.stopped or ("it was interrupted" if ledger.interrupted else "the test bed failed")
         answer.lines.append([f"This is the best answer so far: {why}. `--resume` goes on."])
     findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables, "repeats": answer.repeats}
-    findings = folder.hide(findings | {"subject": answer.subject and answer.subject.cell.id})
+    findings = folder.hide(findings | {"subject": answer.subject and answer.subject.cell.id, "matters": answer.matters})
     summary = ledger.final_summary()
     summary.cells = [  # In a search, a cell that fails is no surprise.
         row.model_copy(update={"expected": row.outcome, "unmet": [], "trial": True})

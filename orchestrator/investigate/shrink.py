@@ -1,49 +1,64 @@
-"""Make a failing cell smaller while it fails in the same way."""
+"""Make a failing cell smaller while it fails in the same way.
+
+A pass costs a bench and a failure costs a start, so loads are tried from small to large on one server.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from orchestrator.investigate.removals import is_named, layouts, removals
 from orchestrator.investigate.search import Failure, Search
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import Changes, try_vary
-from orchestrator.secrets import is_secret
 
 _COUNT, _WIDTH = ("bench", "num_prompts"), ("bench", "max_concurrency")
 _INPUT, _OUTPUT = ("bench", "random_input_len"), ("bench", "random_output_len")
-# Without these the engine would take more memory or a download, or could not load the model at all.
-_KEPT_FLAGS = {"gpu-memory-utilization", "max-model-len", "kv-cache-memory-bytes", "load-format", "trust-remote-code"}
 _SHORTEST = 8
 _SHORTEST_OVERLAPPING = 64
 """Shorter replies would overlap only by luck."""
+_CHEAP_BENCH = 8
+"""When a start takes as long as this many benches, loads grow by a fifth instead of doubling."""
 
 
 @dataclass
 class Shrinker:
     search: Search
     failure: Failure
-    harmless: list[Changes]
-    """Changes with which the cell is known not to fail in this way."""
     steps: list[Trial] = field(default_factory=list)
     """Each failure that was smaller than the one before."""
     _reuse: bool = True
     """Whether a server's earlier benches have not been seen to bring the failure on."""
+    _passes: dict[tuple[str, str], int] = field(default_factory=lambda: {_COUNT: 0, _WIDTH: 0})
+    """The highest count and concurrency that were seen to pass."""
+    _floors: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The shortest lengths that have been tried."""
 
     @property
     def best(self) -> Trial:
         return self.steps[-1] if self.steps else self.failure.first
 
-    def shrink(self) -> None:
-        """The load goes first, which makes every later trial shorter."""
-        bench = self.best.cell.settings.bench
-        sized = self.best.verdict.outcome != "start_failure" and bench.tool != "command"
-        if sized:
+    @property
+    def _sized(self) -> bool:
+        return self.best.verdict.outcome != "start_failure" and self.best.cell.settings.bench.tool != "command"
+
+    def shrink_load(self) -> None:
+        """Take the large steps, which make every later trial shorter."""
+        if self._sized:
             self._requests()
-            self._concurrency()
-        self._drop([changes for changes in self._removals() if changes not in self.harmless])
-        self._halve_layout()
-        if sized and not bench.dataset:
             self._lengths()
+
+    def shrink_the_rest(self, harmless: list[Changes]) -> None:
+        """`harmless` are the changes with which the cell is known not to fail in this way."""
+        if self._sized and not self.best.cell.settings.bench.duration:
+            self._lowest(_COUNT, exact=True)
+        if self._sized:
+            self._concurrency()
+            self._lengths()
+        self._drop([changes for changes in removals(self.best.cell) if changes not in harmless])
+        needed = {path for changes in harmless for path in changes}
+        self._drop([changes for changes in layouts(self.best.cell) if not needed & changes.keys()])
+        self._halve_layout(harmless)
 
     def _fails(self, changes: Changes, fresh: bool = True) -> Trial | None:
         search, flaky = self.search, self.failure.rate.passes
@@ -51,7 +66,7 @@ class Shrinker:
             runs = (
                 search.until_sure(cell, self.failure) if flaky else [search.trials.run(cell, fresh or not self._reuse)]
             )
-            if runs[-1].fails_like(self.failure.first):
+            if self.failure.is_in(runs[-1]):
                 return runs[-1]
         return None
 
@@ -61,92 +76,100 @@ class Shrinker:
         return bool(trial)
 
     def _requests(self) -> None:
-        if self.best.cell.settings.bench.duration and not self._take(
-            {("bench", "duration"): None, _COUNT: self.best.sent}
-        ):
-            return
         bench = self.best.cell.settings.bench
-        if bench.max_concurrency and 0 < self.best.sent < bench.num_prompts:
-            self._take({_COUNT: self.best.sent})
-        count = self.best.cell.settings.bench.num_prompts
-        if bench.max_concurrency and bench.max_concurrency < count:
+        if bench.duration and not self._take({("bench", "duration"): None, _COUNT: self.best.onset}):
+            return
+        if bench.max_concurrency and 0 < self.best.onset < self.best.cell.settings.bench.num_prompts:
+            self._take({_COUNT: self.best.onset})
+        if bench.max_concurrency and bench.max_concurrency < self.best.cell.settings.bench.num_prompts:
             self._reuse = False  # Requests that end before others begin: it may be their number that counts.
-        self._lowest(_COUNT, count)
+        self._lowest(_COUNT, exact=False)
 
     def _concurrency(self) -> None:
         bench = self.best.cell.settings.bench
         width = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts)
         if width > 1 and self._take({_WIDTH: width - 1}, fresh=False):
-            self._lowest(_WIDTH, width - 1)
+            self._lowest(_WIDTH, exact=True)
 
-    def _lowest(self, path: tuple[str, ...], high: int) -> None:
-        """The lowest value that fails. `high` does."""
-        low = 0
+    def _lowest(self, path: tuple[str, str], exact: bool) -> None:
+        """Find the lowest value that fails, or unless `exact`, one that is near it."""
+        guess = None
         if self._reuse and not self.failure.rate.passes:
-            if not (found := self._climb(path, high)):
+            if not (found := self._climb(path, exact)):
                 return
-            low = found.cell.values["bench"][path[1]]
             if found.fresh:
                 self.steps.append(found)
-            if found.fresh or self._take({path: low}):
+            value, guess = getattr(found.cell.settings.bench, path[1]), self.search.trials.requests
+            if found.fresh or self._take({path: value}):
                 return
-            self._reuse = False
-        middle = high - 1  # A sequence that was cut at the failing request is most often right already.
-        while low < middle < high:
-            low, high = (low, middle) if self._take({path: middle}) else (middle, high)
-            middle = (low + high) // 2
+            self._reuse, self._passes[path] = False, value
+        self._bisect(path, guess if path == _COUNT else None, exact)
 
-    def _climb(self, path: tuple[str, ...], high: int) -> Trial | None:
-        """A pass costs a bench and a failure a server, so go up: by doubling, in strides, then one by one."""
-        low, found = 0, None
-        for stage in ("doubling", "strides", "ones"):
-            stride = math.isqrt(high - low) + 1 if stage == "strides" else 1
-            while (value := max(2 * low, 1) if stage == "doubling" else low + stride) < high:
+    def _bisect(self, path: tuple[str, str], guess: int | None, exact: bool) -> None:
+        """Search with a new server for each try. `guess` is how many requests a server that failed had had in all."""
+        high = getattr(self.best.cell.settings.bench, path[1])
+        if guess and self._passes[path] < guess < high and self._take({path: guess}):
+            high = guess
+        # A sequence that was cut at the failing request is most often right already.
+        middle = high - 1 if exact or guess or self.steps else high // 2
+        while self._passes[path] < middle < high:
+            if self._take({path: middle}):
+                high = middle
+            else:
+                self._passes[path] = middle
+            middle = (self._passes[path] + high) // 2
+
+    def _climb(self, path: tuple[str, str], exact: bool) -> Trial | None:
+        """Go up from the highest value that passed: by a factor, and if `exact`, then in strides and one by one."""
+        high, found = getattr(self.best.cell.settings.bench, path[1]), None
+        stages: list[Callable[[int], int]] = [self._grown, lambda low: low + stride, lambda low: low + 1]
+        for following in stages if exact else stages[:1]:
+            gap = high - self._passes[path]
+            stride = math.isqrt(gap) + 1 if gap > _CHEAP_BENCH else 1
+            while (value := following(self._passes[path])) < high:
                 if trial := self._fails({path: value}, fresh=False):
                     high, found = value, trial
                 else:
-                    low = value
+                    self._passes[path] = value
         return found
 
-    def _removals(self) -> Iterator[Changes]:
-        cell = self.best.cell
-        settings, sizes = cell.settings, cell.topology.parallelism
-        flags = [name for name in settings.serve if name not in _KEPT_FLAGS and not is_secret(name)]
-        yield from ({("serve", name): None} for name in flags)
-        yield from ({("env", name): None} for name in settings.env if not is_secret(name))
-        if settings.engine != "vllm":
-            return
-        if settings.serve.get("load-format") != "dummy" and not settings.checks:
-            yield {("serve", "load-format"): "dummy"}
-        if sizes.expert_parallel:
-            yield {("parallelism", "expert_parallel"): False}
-        yield from ({("parallelism", key): 1} for key in ("dcp", "dp", "pp", "tp") if getattr(sizes, key) > 1)
-        if cell.topology.launcher == "ray":
-            yield {("launcher",): "native"}
+    def _grown(self, value: int) -> int:
+        start, bench = self.failure.first.seconds.get("startup", 0), self.search.trials.history[-1].seconds.get("bench")
+        return max(value + 1, value * 6 // 5 if start > _CHEAP_BENCH * (bench or 0) else value * 2)
 
-    def _drop(self, removals: list[Changes]) -> None:
-        """All at once, since most are beside the point; else each half."""
-        if not removals or self._take({path: value for one in removals for path, value in one.items()}):
-            return
-        if len(removals) > 1:
-            self._drop(removals[: len(removals) // 2])
-            self._drop(removals[len(removals) // 2 :])
+    def _drop(self, group: list[Changes]) -> None:
+        """Try all at once, since most are beside the point, and else each half.
 
-    def _halve_layout(self) -> None:
+        If the server no longer starts, the changes that its error names are given up without a start of their own.
+        """
+        history = self.search.trials.history
+        tried = len(history)
+        if not group or self._take({path: value for one in group for path, value in one.items()}):
+            return
+        last = history[-1]
+        error = last.cause if history[tried:] and last.verdict.outcome == "start_failure" else ""
+        if len(rest := [changes for changes in group if not is_named(changes, error)]) < len(group):
+            self._drop(rest)
+        elif len(group) > 1:
+            self._drop(group[: len(group) // 2])
+            self._drop(group[len(group) // 2 :])
+
+    def _halve_layout(self, harmless: list[Changes]) -> None:
         for key in ("dp", "pp", "tp") if self.best.cell.settings.engine == "vllm" else ():
             while (size := getattr(self.best.cell.topology.parallelism, key) // 2) > 1:
-                if (smaller := {("parallelism", key): size}) in self.harmless or not self._take(smaller):
+                if (smaller := {("parallelism", key): size}) in harmless or not self._take(smaller):
                     break
 
     def _lengths(self) -> None:
-        """To within a factor of four."""
+        """Shorten prompts and replies to within a factor of four."""
         bench = self.best.cell.settings.bench
         overlapping = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts) > 1
-        floors = {
-            _INPUT: _SHORTEST,
-            _OUTPUT: _SHORTEST_OVERLAPPING if overlapping else _SHORTEST,
-        }
+        floors = {_INPUT: _SHORTEST, _OUTPUT: _SHORTEST_OVERLAPPING if overlapping else _SHORTEST}
         floors = {path: floor for path, floor in floors.items() if floor < getattr(bench, path[1])}
+        floors = {
+            path: floor for path, floor in floors.items() if floor != self._floors.get(path) and not bench.dataset
+        }
+        self._floors |= floors
         if len(floors) > 1 and self._take(floors, fresh=False):
             return
         for path, length in floors.items():

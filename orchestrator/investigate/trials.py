@@ -4,7 +4,8 @@ A resumed search starts again from its beginning, and is given the attempts on d
 """
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from orchestrator.run.run import Run
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Evidence
 from orchestrator.verdict.judge import Verdict
+from orchestrator.verdict.logs.signature import same_failure
 
 _UNBUILT = "unbuilt.json"
 
@@ -33,22 +35,32 @@ class Trial:
     verdict: Verdict
     fresh: bool
     """Whether its server was started for it."""
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    """How long its start and its bench took."""
 
     @property
     def passed(self) -> bool:
         return self.verdict.outcome == "pass"
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("outcome", "category", "root_cause", "signature")
+        keys = ("outcome", "category", "root_cause", "signature", "kernel")
         return {"cell": self.cell.id, **{key: getattr(self.verdict, key) for key in keys}}
 
     def fails_like(self, other: "Trial") -> bool:
-        return not self.passed and self.verdict.signature == other.verdict.signature
+        return not self.passed and same_failure(self.verdict.signature, other.verdict.signature)
 
     @property
     def sent(self) -> int:
         """How many measured requests had been sent when it ended."""
         return int(self.verdict.metrics.get("completed", 0) + self.verdict.metrics.get("failed", 0))
+
+    @property
+    def onset(self) -> int:
+        """How many requests had been sent at most when it failed. Those sent to a dead server do not count."""
+        metrics, width = self.verdict.metrics, self.cell.settings.bench.max_concurrency
+        if not (width and (error := metrics.get("first_error"))):
+            return self.sent
+        return max(1, min(self.sent, int(error["index"] if width == 1 else metrics.get("completed", 0) + width)))
 
     @property
     def cause(self) -> str:
@@ -103,8 +115,8 @@ class Trials:
                 self.close()
         folder, verdict = judged[self._given[cell.id]]
         self._given[cell.id] += 1
-        evidence = Evidence.read_if_whole(folder)
-        self.history.append(Trial(cell, folder, verdict, bool(evidence and "startup" in evidence.seconds)))
+        seconds = evidence.seconds if (evidence := Evidence.read_if_whole(folder)) else {}
+        self.history.append(Trial(cell, folder, verdict, "startup" in seconds, seconds))
         return self.history[-1]
 
     def run_several(self, cell: Cell, count: int, fresh: bool) -> list[Trial]:
@@ -118,6 +130,11 @@ class Trials:
     def benches(self) -> int:
         """Return how many benches the latest server has had."""
         return next(number for number, trial in enumerate(reversed(self.history), 1) if trial.fresh)
+
+    @property
+    def requests(self) -> int:
+        """Return how many requests the latest server has had."""
+        return sum(trial.onset for trial in self.history[-self.benches :])
 
     def _check_budget(self) -> None:
         if self._run.should_stop():

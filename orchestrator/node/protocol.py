@@ -129,6 +129,27 @@ class Captured(TypedDict):
     oom_kills: int | None
 
 
+class KernelName(TypedDict):
+    symbol: str
+    name: str
+
+
+class GpuProcess(TypedDict):
+    """What one process's CUDA core dump shows, or the reason why it has none."""
+
+    pid: int
+    rank: str | None
+    running: list[KernelName]
+    faulted: list[KernelName]
+    error: str | None
+
+
+class Kernels(TypedDict):
+    spinning: bool
+    """Whether any of the node's GPUs was busy without moving data."""
+    processes: list[GpuProcess]
+
+
 class Victim(TypedDict):
     pid: int
     title: str

@@ -20,7 +20,7 @@ from .http_get import get
 from .jobs import Job, Jobs
 from .logs import Logs
 from .masks import MASKS, write_masks
-from .protocol import VERSION, Captured, Handover, Hello, Holder, JobKind, NodeRecord, Poll, Victim
+from .protocol import VERSION, Captured, Handover, Hello, Holder, JobKind, Kernels, NodeRecord, Poll, Victim
 
 if TYPE_CHECKING:
     from .probes.service import ProbeService
@@ -30,7 +30,7 @@ RAY_GRACE = 1.0
 # Ray's settings come from the plan alone: an inherited address or token would join another cluster.
 _NOT_INHERITED = ("RAY_", "ORCHESTRATOR_SSH_", "SSH_AUTH_SOCK")
 _HARMLESS = ("LANG", "LC_", "TZ", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_VISIBLE_DEVICES", "LOGNAME")
-_CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release", "watch", "fault")
+_CHANGES = ("start", "stop", "write", "remove", "claim", "ports", "configure", "release", "watch", "fault", "kernels")
 
 
 class RefusedError(Exception):
@@ -220,17 +220,23 @@ class Node:
         with self._probing() as probes:
             probes.watch(file, gpus or [], self.env or self.inherited)
 
-    def op_capture(self, folder: str, limit: float, gently: bool = False) -> Captured:
+    def op_capture(self, folder: str, limit: float, gently: bool = False, hung: bool = False) -> Captured:
         """Gather evidence into a new `folder` within `limit` seconds.
 
         `gently` is for a server that may be healthy: only its stacks are taken, and no process is paused.
+        `hung` adds each rank's last collectives.
         """
         if not gently and self.files.refuses_writes():
             raise RefusedError(
                 "the disk that holds the node's logs is full, or over its quota. Free space on the host."
             )
         with self._probing() as probes:
-            return probes.capture(folder, limit, self.env or self.inherited, gently)
+            return probes.capture(folder, limit, self.env or self.inherited, gently, hung)
+
+    def op_kernels(self, folder: str, limit: float, ask: bool) -> Kernels:
+        """Name the kernels that faulted. With `ask`, name those that spin too, which the engine does not survive."""
+        with self._probing() as probes:
+            return probes.kernels(folder, limit, self.env or self.inherited, ask)
 
     def op_fault(self, action: str, token: str) -> Victim:
         """Freeze or kill one worker, once for each `token`."""

@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, expand, make_cell
 from orchestrator.plan.checks_and_faults import fault_problems, with_references
 from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan, NodePlan, RayHead
+from orchestrator.plan.gpu_evidence import evidence_env
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.plan.tools import tool_problems
@@ -135,6 +136,7 @@ def _launch(cell: Cell, rank: int, name: str, sites: Sites) -> Launch:
         head=sites[topology.head].address,
         host=host,
         ports={**sites[topology.head].ports, "api": port},
+        startup_seconds=cell.settings.timeouts.startup,
     )
 
 
@@ -187,6 +189,7 @@ def _node_env(
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(site.gpus),
             "NCCL_RAS_ADDR": f"localhost:{site.ports['nccl_ras']}",
+            **evidence_env(site.folder, topology.parallelism),
         }
     if topology.launcher == "ray":
         env |= {

@@ -97,7 +97,8 @@ class Executor:
                 self.close()
         run, previous = self._run, self._server
         cluster = previous.cluster if previous else self._acquire([cell, *later], prepared)
-        self._server, self._loads = Server(cluster, run.folder.secrets, run.deadline, previous), Loads()
+        self._server = Server(cluster, run.folder.secrets, run.deadline, previous, run.options.keep)
+        self._loads = Loads()
         return self._server
 
     def _acquire(self, cells: Sequence[Cell], prepared: Prepared) -> Cluster:

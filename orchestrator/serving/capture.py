@@ -11,15 +11,17 @@ from orchestrator.node.protocol import ServerRecord
 from orchestrator.serving.logs import LogCopier
 from orchestrator.serving.monitor import Snapshot
 from orchestrator.store.files import write_json, write_text
-from orchestrator.store.records import Ending, Exit
+from orchestrator.store.records import Ending, Exit, GpuKernels
 
 
-def capture(cluster: Cluster, logs: LogCopier, server: ServerRecord | None, folder: Path, limit: float) -> list[str]:
+def capture(
+    cluster: Cluster, logs: LogCopier, server: ServerRecord | None, folder: Path, limit: float, hung: bool
+) -> list[str]:
     """Return the problems of the nodes that are unfit or could not be asked. What one lacks is in capture.json."""
     cluster.progress.status("capturing every node")
 
     def capture_on(node: Node) -> None:
-        node.supervisor.capture(f"{logs.on_node}/node", limit)
+        node.supervisor.capture(f"{logs.on_node}/node", limit, hung=hung)
         polled = node.supervisor.poll()
         if node is cluster.head and server:
             status, text = node.supervisor.get(server["host"], server["port"], "/metrics", limit=2)
@@ -33,6 +35,18 @@ def capture(cluster: Cluster, logs: LogCopier, server: ServerRecord | None, fold
         Snapshot({node.name: polled}).check_fit()
 
     return cluster.attempt(capture_on).problems
+
+
+def name_kernels(cluster: Cluster, logs: LogCopier, folder: Path, limit: float, ask: bool) -> None:
+    """Write each node's kernels.json. With `ask`, a server whose GPU spins makes a core dump, and dies of it."""
+    cluster.progress.status("reading the GPUs' kernels")
+
+    def name_on(node: Node) -> None:
+        found = node.supervisor.kernels(f"{logs.on_node}/node", limit, ask)
+        if found["spinning"] or found["processes"]:
+            GpuKernels.model_validate({**found, "asked": ask}).write(folder / "nodes" / node.name)
+
+    cluster.attempt(name_on)  # The failure is known by now, and a node that is lost here does not change it.
 
 
 def take_stacks(cluster: Cluster, logs: LogCopier, attempt: Path, name: str, limit: float) -> bool:

@@ -21,7 +21,7 @@ from orchestrator.plan.deployment import Deployment
 from orchestrator.plan.secrets import secret_env, secret_values
 from orchestrator.plan.sites import preferred_ports
 from orchestrator.secrets import all_spellings, hide_data, hide_env
-from orchestrator.serving.capture import capture, fold_stacks, killed_for_memory
+from orchestrator.serving.capture import capture, fold_stacks, killed_for_memory, name_kernels
 from orchestrator.serving.liveness.activity import ActivityTracker
 from orchestrator.serving.liveness.startup import stuck_start
 from orchestrator.serving.logs import LogCopier
@@ -43,6 +43,7 @@ class Server:
     """Each attempt calls `begin`, and then `watch` with `start` and whatever it does to the ready server.
 
     A later server on the same cluster is given the `previous` one, which has been stopped.
+    With `keep`, a server that fails stays as it is, for the user to look into.
     """
 
     cell: Cell
@@ -55,6 +56,7 @@ class Server:
         secrets: Iterable[str] = (),
         deadline: float | None = None,
         previous: "Server | None" = None,
+        keep: bool = False,
     ) -> None:
         self.cluster = cluster
         self.record = cluster.handover.get("server")
@@ -65,7 +67,7 @@ class Server:
         """Whether the cluster can no longer be trusted with a cell."""
         self.logs: LogCopier = previous.logs if previous else LogCopier(cluster)
         self.activity = ActivityTracker()
-        self._secrets, self._deadline = set(secrets), deadline
+        self._secrets, self._deadline, self._keep = set(secrets), deadline, keep
         self._gpus_to_await: int = previous._gpus_to_await if previous else 0
         self._plan: Deployment | None = None
         self._startup_logs: dict[Path, int] = {}
@@ -235,13 +237,21 @@ class Server:
                 with interrupt.shielded():
                     if not collected:
                         self._collect()
+                        self._name_kernels()
                     evidence.seconds["total"] = round(time.monotonic() - self._began, 3)
                     evidence.write(self.folder)
         return evidence.ending
 
     def capture(self) -> list[str]:
         """Capture every node, and return the problems."""
-        return capture(self.cluster, self.logs, self.record, self.folder, self.cell.settings.timeouts.capture)
+        limit = self.cell.settings.timeouts.capture
+        return capture(self.cluster, self.logs, self.record, self.folder, limit, self.evidence.ending.hung)
+
+    def _name_kernels(self) -> None:
+        """This comes after the logs are collected, because the errors that a core dump brings on are not the cause."""
+        if self.cell.topology.gpus and not self.broken and (ending := self.evidence.ending).kind != "interrupted":
+            ask = ending.hung and self.owned and not self._keep
+            name_kernels(self.cluster, self.logs, self.folder, self.cell.settings.timeouts.capture, ask)
 
     def _collect(self) -> None:
         evidence, head = self.evidence, self.cluster.head

@@ -54,9 +54,9 @@ class Record(Part):
         write_json(folder / self.FILE, self.to_json())
 
     @classmethod
-    def read(cls, folder: Path) -> Self | None:
+    def read(cls, folder: Path, name: str = "") -> Self | None:
         """Return the folder's record, or None if it has none. A damaged one is bad input."""
-        path = folder / cls.FILE
+        path = folder / (name or cls.FILE)
         try:
             data = _load(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -73,10 +73,10 @@ class Record(Part):
             raise InputError(f"{path}: {_fact(error.errors()[0])}. {RESTORE}") from None
 
     @classmethod
-    def read_if_whole(cls, folder: Path) -> Self | None:
+    def read_if_whole(cls, folder: Path, name: str = "") -> Self | None:
         """Return None also for a file that was cut short, as a lost node or a full disk leaves it."""
         try:
-            return cls.read(folder)
+            return cls.read(folder, name)
         except NotJsonError:
             return None
 
@@ -132,6 +132,10 @@ class Ending(Part):
     kind: Literal["finished", "exit", "unhealthy", "stall", "timeout", "bed", "interrupted"]
     detail: str = ""
     exits: list[Exit] = []
+
+    @property
+    def hung(self) -> bool:
+        return self.kind in ("stall", "timeout")
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump() | super().to_json()
@@ -266,6 +270,46 @@ class StackIndex(Record):
     processes: list[Stacks] = []
 
 
+class Kernel(Part):
+    symbol: str
+    name: str
+
+
+class GpuProcess(Part):
+    pid: int
+    rank: str | None = None
+    running: list[Kernel] = []
+    faulted: list[Kernel] = []
+    error: str | None = None
+
+
+class GpuKernels(Record):
+    """What the CUDA core dumps of a node's processes showed."""
+
+    FILE = "kernels.json"
+    spinning: bool
+    asked: bool
+    """Whether a process on a spinning GPU was to make a dump."""
+    processes: list[GpuProcess] = []
+
+
+class Collective(Part):
+    process_group: Annotated[list[str], Field(min_length=1)]
+    """The group's name, and then its description."""
+    collective_seq_id: int
+    profiling_name: str
+    input_sizes: list[list[int]] = []
+    retired: bool = False
+
+
+class FlightRecord(Record):
+    """One rank's last collectives, in a file that is named by the rank."""
+
+    rank: int
+    groups: dict[str, list[int]] = {}
+    entries: list[Collective] = []
+
+
 class Nccl(Part):
     version: str
     sha256: str
@@ -364,6 +408,7 @@ class Row(Part):
     category: str | None = None
     root_cause: str | None = None
     signature: str | None = None
+    kernel: str | None = None
     where: str | None = None
     ranks: list[str] = []
     odd_ranks: list[dict[str, object]] = []
@@ -415,6 +460,7 @@ class Findings(Part):
     tables: list[Table]
     repeats: int = 1
     subject: str | None = None
+    matters: list[str] = []
 
 
 class Summary(Record):

@@ -13,8 +13,11 @@ from orchestrator.store.gaps import lost_logs
 from orchestrator.store.records import Answers, Bench, Capture, Evidence, Garbage, Load
 from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
+from orchestrator.verdict.collectives import missed_collective
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
+from orchestrator.verdict.kernels import blame
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, load_rules, signature_of
+from orchestrator.verdict.logs.signature import with_kernel
 from orchestrator.verdict.outcome import one_line, outcome_of
 from orchestrator.verdict.stacks import fold
 
@@ -28,6 +31,8 @@ class Verdict:
     category: str | None = None
     root_cause: str | None = None
     signature: str | None = None
+    kernel: str | None = None
+    """The GPU kernel that faulted or never ended, where it is known."""
     where: str | None = None
     """The file and line of the root cause, inside the attempt's folder."""
     ranks: list[str] = field(default_factory=list)
@@ -43,6 +48,8 @@ class Verdict:
 def judge(folder: Path, rules: Rules | None = None) -> Verdict:
     """Judge an attempt. The words go into CI logs and reports, so they hold no secret that the engine printed."""
     verdict = _judge(folder, rules)
+    if verdict.outcome not in ("pass", "inconclusive"):
+        verdict = _with_gpu_evidence(verdict, folder)
     if error := verdict.metrics.get("first_error"):
         error["error"] = scrub(error["error"])
     if not verdict.reason:
@@ -83,6 +90,19 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     if rule and rule.id == "missing-tool":
         return replace(verdict, outcome="inconclusive", reason="a node lacks a tool that the engine compiles with")
     return verdict
+
+
+def _with_gpu_evidence(verdict: Verdict, folder: Path) -> Verdict:
+    found = blame(folder)
+    if not (facts := "; ".join(filter(None, [found.words, missed_collective(folder)]))):
+        return verdict
+    reason = f"{verdict.reason}; {facts}"
+    cause = reason if verdict.root_cause == verdict.reason else f"{verdict.root_cause}\n{facts[0].upper()}{facts[1:]}."
+    verdict = replace(verdict, reason=reason, root_cause=cause)
+    if not (found.kernel and verdict.signature):
+        return verdict
+    advice = [f"Look at the kernel {found.kernel}. Python's frames show only where its failure was noticed."]
+    return replace(verdict, kernel=found.kernel, signature=with_kernel(verdict.signature, found.symbol), advice=advice)
 
 
 def logged_fault(folder: Path, evidence: Evidence, rules: Rules) -> bool:
@@ -182,7 +202,7 @@ def _answers(folder: Path) -> list[str]:
 
 def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: Path) -> Verdict:
     """What the kernel did comes first, then the logs' first cause, then the stacks, then the bare fact."""
-    stalled = evidence.ending.kind in ("stall", "timeout")
+    stalled = evidence.ending.hung
     folded = fold(folder)
     if stalled:
         verdict = replace(verdict, odd_ranks=[asdict(odd) for odd in folded.odd])

@@ -16,7 +16,7 @@ def outcome_of(evidence: Evidence, bench: Bench) -> tuple[Outcome, str]:
         return "start_failure", reason
     if ending.kind in ("exit", "unhealthy"):
         return "crash", reason
-    if ending.kind in ("stall", "timeout"):
+    if ending.hung:
         return "hang", reason
     if not bench.finished:
         return "inconclusive", "the load generator left no complete result; see bench.log"

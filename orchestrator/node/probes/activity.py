@@ -103,6 +103,11 @@ def advance(activity: Activity, before: Sample, after: Sample) -> Activity:
     return activity._replace(busy=after.time if busy else activity.busy)
 
 
+def any_spins(activity: Activity, gpus: Mapping[str, Gpu]) -> bool:
+    lowest = {name: activity.lowest_power.get(name, gpu.power or 0) for name, gpu in gpus.items()}
+    return any((gpu.use or 0) >= SPIN_PERCENT and not _gpu_work({name: gpu}, lowest) for name, gpu in gpus.items())
+
+
 def cores(before: Sample, after: Sample) -> float:
     """How many cores the processes used between two samples."""
     seconds = after.time - before.time

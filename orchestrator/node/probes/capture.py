@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from .. import processes
 from ..protocol import Captured
-from . import kernel, rdma, stacks
+from . import collectives, kernel, rdma, stacks
 from .context import CaptureContext, MissingError
 from .watch import Watch
 
@@ -32,13 +32,15 @@ class Capture:
         self._named_kills: int | None = None
         self._listed = threading.Event()
 
-    def take(self, gently: bool) -> Captured:
+    def take(self, gently: bool, hung: bool = False) -> Captured:
         items: dict[str, Callable[[], None]] = {
             "processes": self._processes,
             "stacks": lambda: self._stacks(native=not gently),
         }
         if not gently:
             items |= {"gpu": self._gpu, "nccl_ras": self._nccl_ras, "rdma": self._rdma, "kernel": self._kernel}
+        if hung:
+            items["collectives"] = lambda: collectives.gather(self.context)
         reasons: dict[str, str | None] = dict.fromkeys(items, "it did not finish in time")
 
         def gather(name: str) -> None:

@@ -11,8 +11,8 @@ from typing import cast
 
 from ..files import Files
 from ..jobs import Jobs
-from ..protocol import Activity, Captured, Victim
-from . import fault
+from ..protocol import Activity, Captured, Kernels, Victim
+from . import fault, gpu_kernels
 from .capture import MARGIN, Capture
 from .context import CaptureContext
 from .roster import Roster
@@ -29,6 +29,7 @@ class ProbeService:
         self.roster = Roster(jobs)
         self._watch: Watch | None = None
         self._faults: dict[str, Victim] = {}
+        self._kernels: dict[str, Kernels] = {}
         self._switching, self._capturing, self._injecting = threading.Lock(), threading.Lock(), threading.Lock()
 
     def watch(self, file: str, gpus: list[str], env: dict[str, str]) -> None:
@@ -57,15 +58,27 @@ class ProbeService:
     def _masked(self, text: str) -> str:
         return self._files.mask(text.encode()).decode(errors="replace")
 
-    def capture(self, folder: str, limit: float, env: dict[str, str], gently: bool) -> Captured:
+    def capture(self, folder: str, limit: float, env: dict[str, str], gently: bool, hung: bool) -> Captured:
         """A folder is captured once, and one at a time, since a process can have only one tracer."""
-        context = CaptureContext(
-            self._jobs, env, self._inside(folder), time.monotonic() + limit - MARGIN, self._files.mask
-        )
+        context = self._context(folder, limit, env)
         with self._capturing:
             with contextlib.suppress(OSError, ValueError), open(os.path.join(context.folder, "capture.json")) as file:
                 return cast(Captured, json.load(file))
-            return Capture(context, self._watch, self._contained).take(gently)
+            return Capture(context, self._watch, self._contained).take(gently, hung)
+
+    def kernels(self, folder: str, limit: float, env: dict[str, str], ask: bool) -> Kernels:
+        """The answer is remembered, since the dumps are gone afterwards."""
+        context, watch = self._context(folder, limit, env), self._watch
+        with self._capturing:
+            if folder not in self._kernels:
+                spinning, pids = (watch.sees_a_spin(), set(watch.pids)) if watch else (False, set())
+                found = gpu_kernels.gather(context, pids, ask and spinning)
+                self._kernels = {folder: Kernels(spinning=spinning, processes=found)}
+            return self._kernels[folder]
+
+    def _context(self, folder: str, limit: float, env: dict[str, str]) -> CaptureContext:
+        deadline = time.monotonic() + limit - MARGIN
+        return CaptureContext(self._jobs, env, self._inside(folder), deadline, self._files.mask)
 
     def fault(self, action: str, token: str) -> Victim:
         with self._injecting:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from .. import processes
 from ..jobs import Jobs
 from . import engine, kernel, rdma, usage
-from .activity import Activity, Gpu, Sample, advance, cores
+from .activity import Activity, Gpu, Sample, advance, any_spins, cores
 from .gpu import Feed
 
 INTERVAL = 1.0
@@ -53,6 +53,9 @@ class Watch:
         self._stopped.set()
         if not keep_feed:
             self._feed.close()
+
+    def sees_a_spin(self) -> bool:
+        return any_spins(self.activity, self._feed.latest())
 
     def _note_kernel_log(self, env: dict[str, str]) -> None:
         with contextlib.suppress(OSError):

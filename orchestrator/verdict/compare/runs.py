@@ -12,6 +12,7 @@ from orchestrator.verdict.compare.environment import differences
 from orchestrator.verdict.compare.evidence import check_run, repeats_of
 from orchestrator.verdict.compare.result import REGRESSIONS, CellChange, Comparison, State
 from orchestrator.verdict.compare.thresholds import DEFAULTS, parse_thresholds
+from orchestrator.verdict.logs.signature import same_failure
 
 Samples = dict[str, tuple[list[float], list[float]]]
 
@@ -118,7 +119,7 @@ def _by_outcome(a: Row | None, b: Row | None) -> tuple[State, str]:
         return "new_failure", _words(b)
     if b.outcome == "pass":
         return "fixed", f"was {_words(a)}"
-    if (a.outcome, a.signature) == (b.outcome, b.signature):
+    if a.outcome == b.outcome and same_failure(a.signature, b.signature):
         return "still_failing", _words(b)
     return "fails_differently", f"was {_words(a)}; now {_words(b)}"
 

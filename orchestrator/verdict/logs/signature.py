@@ -36,3 +36,13 @@ def essence(text: str) -> str:
 def signature_of(category: str, text: str) -> str:
     digest = hashlib.sha256(essence(text).encode(errors="replace")).hexdigest()
     return f"{category}-{digest[:12]}"
+
+
+def with_kernel(signature: str, symbol: str) -> str:
+    return f"{signature}-{hashlib.sha256(symbol.encode(errors='replace')).hexdigest()[:8]}"
+
+
+def same_failure(one: str | None, other: str | None) -> bool:
+    """Compare two signatures. A failure whose kernel is not known can be the same as one whose kernel is."""
+    shorter, longer = sorted((one or "", other or ""), key=len)
+    return f"{longer}-".startswith(f"{shorter}-")

@@ -8,8 +8,8 @@ categories:
       - Test a fix at peak concurrency, since single requests usually pass.
   cuda_illegal_access:
     advice:
-      - The traceback probably shows a later kernel than the guilty one. Try `--enforce-eager`, then
-        CUDA_LAUNCH_BLOCKING=1, then change one backend at a time.
+      - The traceback shows where the fault was noticed, which is seldom the guilty kernel. `orchestrator minimize`
+        names that kernel from a CUDA core dump.
   cuda_arch_mismatch:
     advice:
       - The build has no code for this GPU. Use an image whose CUDA version and architecture list cover its compute

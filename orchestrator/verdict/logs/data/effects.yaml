@@ -51,6 +51,10 @@ rules:
     role: wrapper
     fatal: true
     contains: [unspecified launch failure]
+  - category: native_crash
+    role: consequence
+    fatal: true
+    contains: [Starting GPU coredump generation]
   - category: invalid_config
     role: wrapper
     contains: [validation error for, validation errors for]
