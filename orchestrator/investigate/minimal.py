@@ -7,6 +7,8 @@ from orchestrator.plan.flat import difference, flatten
 from orchestrator.secrets import is_secret
 from orchestrator.spec import yamlwrite
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.settings import Expectation
+from orchestrator.verdict.expect import unmet
 
 
 def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], repeats: int, confirmed: bool) -> str:

@@ -19,6 +19,8 @@ def missed_collective(attempt: Path) -> str:
             members[group].update(ranks)
         for entry in record.entries:
             group, number = entry.process_group[0], entry.collective_seq_id
+            if "default_pg" in entry.process_group:  # It has every rank, and Gloo does not list it under its name.
+                members[group].add(record.rank)
             calls[group, number][record.rank] = entry
             latest[group, record.rank] = max(latest[group, record.rank], number)
     answered = {record.rank for record in records}

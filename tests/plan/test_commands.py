@@ -1,5 +1,6 @@
 """Each node's exact argv and environment."""
 
+import re
 import shlex
 
 import pytest
@@ -53,7 +54,25 @@ def test_launches(tmp_path, launch):
     for node, name, address, own in zip(nodes, "ab", (H, W), flags, strict=True):
         lines = [ray_start(name, address)] * (launcher == "ray") + [f"vllm serve /m {own}"] * bool(own)
         assert node["commands"] == [line.split() for line in lines]
-        assert node["env"] == expected_env(name, address, launcher == "ray")
+        others = {key: value for key, value in node["env"].items() if not re.search("COREDUMP|^TORCH_|READY", key)}
+        assert others == expected_env(name, address, launcher == "ray")
+
+
+@pytest.mark.parametrize(
+    ("serve", "recorded", "patience"),
+    [
+        ("", False, None),
+        ("-tp 2", True, None),
+        ("-dp 2", False, "10800"),
+        ("-dp 2 --enable-expert-parallel", True, "10800"),
+    ],
+)
+def test_what_is_set_for_a_layout(tmp_path, serve, recorded, patience):
+    env = planned_nodes(tmp_path, "native", f"{serve} --seed 1")[0]["env"]
+    assert env["CUDA_COREDUMP_FILE"] == "<a.folder>/cuda-core.%p"
+    assert "skip_abort" in env["CUDA_COREDUMP_GENERATION_FLAGS"].split(",")
+    assert ("TORCH_NCCL_DEBUG_INFO_PIPE_FILE" in env) == recorded
+    assert env.get("VLLM_ENGINE_READY_TIMEOUT_S") == patience
 
 
 def test_replicas_wider_than_a_node(tmp_path):
