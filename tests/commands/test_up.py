@@ -27,8 +27,8 @@ def test_up_status_exec_logs_down(user):
 
     assert json.loads(get(f"{url}/fake/state"))["env"]["GREETING"] == "a 'b' $(c)"
     assert [node["state"] for node in user.json("status", "pair.yaml")["nodes"]] == ["up", "up"]
-    ran = user.run("exec", "pair.yaml", "b", "--", "sh", "-c", "cat; echo $VLLM_HOST_IP; exit 7", status=7, stdin="at ")
-    assert ran.stdout == "at 127.0.0.12\n"
+    ran = user.run("exec", "pair.yaml", "b", "--", "sh", "-c", "cat; echo $GREETING; exit 7", status=7, stdin="at ")
+    assert ran.stdout == "at a 'b' $(c)\n"
     assert {line[:3] for line in user.run("logs", "pair.yaml").stdout.splitlines()} == {"[a]", "[b]"}
     assert sorted(user.json("down", "pair.yaml")["removed"]) == ["a", "b"]
     user.assert_nothing_left()
