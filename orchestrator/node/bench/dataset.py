@@ -11,11 +11,9 @@ from typing import TypedDict
 from .ledger import Ledger
 from .prompts import Prompt
 from .spec import Spec
-from .tokenizer import COMMON_WORDS, Tokenizer
+from .tokenizer import MARK_WORDS, SHORT_WORDS, Tokenizer
 
 _BATCH = 16
-_MARK_WORDS = 3
-_SHORT_WORDS = [word for word in COMMON_WORDS if len(word) <= 3]
 _MIN_TOKENS, _MAX_PROMPT, _MAX_TOTAL = 4, 1024, 2048
 
 
@@ -41,9 +39,9 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
     async def use(entry: _Entry, turn: int | str) -> Prompt | None:
         """Make an entry's prompt. Turn 0 is the first pass. Prompts of one turn keep the prefixes that they share."""
         mark = f"{spec.salt} {turn}" if turn or spec.warm else None
-        words = " ".join(Random(mark).choices(_SHORT_WORDS, k=_MARK_WORDS)) + " " if mark else ""
+        words = " ".join(Random(mark).choices(SHORT_WORDS, k=MARK_WORDS)) + " " if mark else ""
         if spec.isolation == "words" and mark:
-            ledger.note(f"Prompts that the server had seen begin with {_MARK_WORDS} other words, to miss its cache.")
+            ledger.note(f"Prompts that the server had seen begin with {MARK_WORDS} other words, to miss its cache.")
         prompt = await convert(spec, entry, words if spec.isolation == "words" else "", tokenizer, ledger)
         return prompt and prompt._replace(cache_salt=mark if spec.isolation == "salt" else None)
 
@@ -78,7 +76,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
 
 async def _recorded(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
     """Make a recorded prompt. The mark replaces its first words, since it may fill the model's context."""
-    text = mark + "".join(entry["prompt"].split(None, _MARK_WORDS)[-1:]) if mark else entry["prompt"]
+    text = mark + "".join(entry["prompt"].split(None, MARK_WORDS)[-1:]) if mark else entry["prompt"]
     return Prompt(text, len(text.split()), entry["output_tokens"])
 
 

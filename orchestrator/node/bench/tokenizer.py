@@ -22,6 +22,9 @@ head above kind began almost live page got earth need far hand high year mother 
 being study second soon story since white ever paper hard near sentence better best across during today however sure
 """
 COMMON_WORDS = _COMMON.split()
+SHORT_WORDS = [word for word in COMMON_WORDS if len(word) <= 3]
+MARK_WORDS = 3
+"""So many short words go before a prompt that the server has seen, to miss its prefix cache."""
 
 # Rare words and other scripts have high ids, which shows how far the vocabulary reaches.
 _RARE = "zygote quixotic Lighthouse turquoise meticulously Zimbabwe syndicate zebra drizzle привет 世界 κόσμος"

@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from orchestrator.node.bench.tokenizer import MARK_WORDS, SHORT_WORDS
 from orchestrator.secrets.hiding import map_leaves
 from orchestrator.store.sensitive.escapes import raw_offsets, unescaped
 
@@ -38,6 +39,7 @@ _TRACEBACK = re.compile(
 )
 _LABEL_END = re.compile(r"""[^\s\w]*[:=\])]|""")
 _MARKS = re.compile(rf"{LEFT_OUT}(?:\s+{LEFT_OUT})+")
+_CACHE_MARK = re.compile(rf"(?:\b|(?<=\\n))(?=((?:(?:{'|'.join(SHORT_WORDS)}) ){{{MARK_WORDS}}})(.{{1,80}}))")
 _JSON_START = re.compile(r'\s*\{"')
 
 
@@ -143,7 +145,24 @@ class Quotes:
         return LEFT_OUT if "".join(_words(leaf[:100])) in self._short else self._string(leaf)
 
     def _line(self, line: str, follows: bool) -> str:
-        """`follows` says that the line before ended in a quote, which may go on here."""
+        """`follows` says that the line before ended in a quote, which may go on here.
+
+        The words that a bench puts before a repeated prompt go with it, since they differ from run to run.
+        """
+        bare, cut = line, len(line)
+        for found in reversed(list(_CACHE_MARK.finditer(line))):
+            start = "".join(_words(unescaped(found[2]))[:2])
+            if (
+                found.end(1) <= cut
+                and start
+                and (self._starts_a_text(start) or not self._short.isdisjoint(_words(found[2])[:1]))
+            ):
+                bare, cut = bare[: found.start()] + bare[found.end(1) :], found.start()
+        if bare != line and (shown := self._without_quotes(bare, follows)) != bare:
+            return shown
+        return self._without_quotes(line, follows)
+
+    def _without_quotes(self, line: str, follows: bool) -> str:
         line = _FIELD.sub(rf"\1{LEFT_OUT}", line)
         text = unescaped(line)
         words = _words(text)

@@ -76,6 +76,14 @@ def test_any_two_prompts_leave_the_same_cause():
     assert causes == {f"ValueError: {LEFT_OUT} is too long: 5000 > 4096"}
 
 
+@pytest.mark.parametrize("prompt", PROMPTS)
+@pytest.mark.parametrize("line", ["ValueError: {!r} is too odd", "got {!r:.45}... to be run"])
+def test_the_words_that_keep_a_prompt_from_the_cache_go_with_it(prompt, line):
+    quotes = knowing(prompt)
+    assert quotes.hide(line.format(f"is all end {prompt}")).count("all end") == 0
+    assert quotes.hide("it is not in the cache") == "it is not in the cache"
+
+
 def test_a_logged_field_goes_even_if_its_text_is_unknown():
     line = "request 7: prompt: 'a \\' b', params: n=1, prompt_token_ids: [1, 2], output: \"c\", lora: None"
     expected = "request 7: prompt: §, params: n=1, prompt_token_ids: §, output: §, lora: None"
