@@ -1,0 +1,189 @@
+"""Certificates and second factors, against an sshd and an agent of the test's own on loopback."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import paramiko
+import pytest
+
+from orchestrator.errors import BedError
+from orchestrator.hosts.pool import Pool
+from orchestrator.hosts.ssh import auth, keys
+from orchestrator.spec.topology import SshOptions
+from tests.support.user import eventually
+
+SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+# Started by root, sshd would need the system's /run/sshd. The tests log in, but open no session.
+ACCOUNT = "daemon" if os.getuid() == 0 else getpass.getuser()
+
+
+class Site:
+    """A host that trusts a certificate authority, and a user with an agent. `serve` is given each connection."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.serve = folder, stack, self.sshd
+        self.settings = []
+        self.listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        stack.callback(self.listener.shutdown, socket.SHUT_RDWR)
+        threading.Thread(target=self.accept, daemon=True).start()
+        self.start("ssh-agent", "-D", "-a", "agent", stdout=subprocess.DEVNULL)
+        for name in ("host", "ca"):
+            self.key(name)
+        for path in (folder, folder / "host"):
+            shutil.chown(path, ACCOUNT)
+        eventually((folder / "agent").exists)
+
+    def start(self, *argv, **options):
+        child = self.stack.enter_context(subprocess.Popen(argv, cwd=self.folder, **options))
+        self.stack.callback(child.terminate)
+
+    def sh(self, script):
+        env = {"PATH": os.environ["PATH"], "SSH_AUTH_SOCK": "agent"}
+        subprocess.run(["sh", "-ec", script], cwd=self.folder, env=env, check=True, capture_output=True)
+
+    def key(self, name, kind="ed25519"):
+        self.sh(f"ssh-keygen -t {kind} -N '' -f {name}")
+
+    def certified_key(self, kind="ed25519", valid="always:forever"):
+        self.key("id", kind)
+        self.sh(f"ssh-keygen -s ca -I test -n {ACCOUNT} -V {valid} id.pub")
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                caller = self.stack.enter_context(self.listener.accept()[0])
+                self.serve(caller)
+
+    def sshd(self, caller):
+        here = self.folder
+        settings = [f"HostKey {here}/host", f"TrustedUserCAKeys {here}/ca.pub", f"AuthorizedKeysFile {here}/allowed"]
+        options = (f"-o{one}" for one in [*self.settings, *settings, "StrictModes no", "PermitUserRC no"])
+        self.start(SSHD, "-i", "-E", "sshd.log", "-f", os.devnull, *options, stdin=caller, stdout=caller, user=ACCOUNT)
+        caller.close()
+
+    def log_in(self, *lines):
+        config = [
+            *lines,
+            f"HostName 127.0.0.1\nPort {self.listener.getsockname()[1]}\nIdentityFile @/absent",
+            f"User {ACCOUNT}",
+            "IdentityAgent @/agent\nUserKnownHostsFile @/known\nStrictHostKeyChecking accept-new",
+        ]
+        (self.folder / "config").write_text("\n".join(config).replace("@", str(self.folder)))
+        with Pool() as pool:
+            shell = pool.shell("gpu", SshOptions(config=str(self.folder / "config")))
+            return shell._connection.transport().is_authenticated()
+
+
+@pytest.fixture
+def site(monkeypatch):
+    if not SSHD:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs sshd")
+    for name in (keys.PASSPHRASE, "SSH_ASKPASS"):
+        monkeypatch.delenv(name, raising=False)
+    with ExitStack() as stack:
+        yield Site(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+
+
+LOCK = "ssh-keygen -p -a 1 -N sesame -f id"
+NAMED, ONLY, ELSEWHERE = "IdentityFile @/id", "IdentitiesOnly yes", "CertificateFile @/signed"
+SET_UPS = {
+    "a key file and its -cert.pub": ("", [NAMED]),
+    "a key file and CertificateFile": ("mv id-cert.pub signed", [NAMED, ELSEWHERE]),
+    "the agent's key and its -cert.pub": (f"ssh-add -k id; {LOCK}", [NAMED]),
+    "the agent's key and CertificateFile": (f"ssh-add -k id; {LOCK}; mv id-cert.pub signed", [NAMED, ELSEWHERE]),
+    "no key file, only CertificateFile": ("ssh-add -k id; rm id id.pub; mv id-cert.pub signed", [ELSEWHERE, ONLY]),
+    "no .pub file": (f"ssh-add -k id; {LOCK}; rm id.pub", [NAMED, ONLY]),
+    "both in the agent": ("ssh-add id; rm id*", []),
+    "both in the agent, with IdentitiesOnly": (f"ssh-add id; {LOCK}; rm id-cert.pub", [NAMED, ONLY]),
+    "only the certificate in the agent": ("ssh-add id; ssh-add -k -d id; rm id*", []),
+}
+
+
+@pytest.mark.parametrize(
+    ("set_up", "kind"),
+    [
+        *((name, "ed25519") for name in SET_UPS),
+        ("a key file and its -cert.pub", "rsa -b 2048"),
+        ("the agent's key and its -cert.pub", "rsa -b 2048"),
+        ("only the certificate in the agent", "rsa -b 2048"),
+        ("the agent's key and CertificateFile", "ecdsa"),
+    ],
+)
+def test_a_certificate_logs_in(site, set_up, kind):
+    script, config = SET_UPS[set_up]
+    site.certified_key(kind)
+    site.sh(script)
+    assert site.log_in(*config)
+
+
+def test_an_expired_certificate_is_named_and_leaves_the_plain_key_its_turn(site):
+    site.certified_key(valid="20200101:20200102")
+    with pytest.raises(BedError, match=r"id-cert\.pub was refused"):
+        site.log_in(NAMED)
+    site.sh("cp id.pub allowed")
+    assert site.log_in(NAMED)
+
+
+def test_identities_only_offers_no_other_key_of_the_agent(site):
+    site.certified_key()
+    site.sh("ssh-add id")
+    with pytest.raises(BedError, match="no key was found"):
+        site.log_in(ONLY)
+
+
+@pytest.mark.parametrize(
+    ("methods", "said"),
+    [
+        ("publickey,password", r"id-cert\.pub was accepted, but the host wants a second factor, and password is not"),
+        ("password", "the host takes no key, and password is not supported"),
+        ("publickey,publickey", "was accepted, but the host wants a second key"),
+    ],
+)
+def test_what_else_a_host_wants_is_named(site, methods, said):
+    site.certified_key()
+    site.settings = [f"AuthenticationMethods {methods}"]
+    with pytest.raises(BedError, match=said):
+        site.log_in(NAMED)
+
+
+def test_two_keys_as_two_factors(site):
+    site.certified_key()
+    site.key("second")
+    site.sh("cp second.pub allowed; ssh-add second")
+    site.settings = ["AuthenticationMethods publickey,publickey"]
+    assert site.log_in(NAMED)
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_login_that_waits_for_approval_in_a_browser(site, monkeypatch, capsys, approved):
+    """As in Tailscale's check mode, the banner comes first and the answer only after the user has acted on it."""
+    for name, seconds in {"_PAUSE_S": 0.1, "_ANSWER_S": 0.5, "_APPROVAL_S": 20 if approved else 0.2}.items():
+        monkeypatch.setattr(auth, name, seconds)
+
+    class Checking(paramiko.ServerInterface):
+        def get_banner(self):
+            return "# To authenticate, visit:\x1b\n https://login.example/a/1\n", "en"
+
+        def check_auth_none(self, username):
+            threading.Event().wait(1)
+            return paramiko.AUTH_SUCCESSFUL
+
+    def serve(caller):
+        transport = site.stack.enter_context(paramiko.Transport(caller))
+        transport.add_server_key(paramiko.PKey.from_path(site.folder / "host"))
+        transport.start_server(threading.Event(), Checking())
+
+    site.serve = serve
+    if approved:
+        assert site.log_in()
+    else:
+        with pytest.raises(BedError, match=r"not approved.*https://login\.example/a/1"):
+            site.log_in()
+    assert "gpu says: # To authenticate, visit: https://login.example/a/1\n" in capsys.readouterr().err
