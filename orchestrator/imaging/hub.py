@@ -5,16 +5,19 @@ import errno
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from orchestrator.errors import BedError, InputError, OrchestratorError
 from orchestrator.imaging.model_files import looks_complete, needed_files, weight_files
 from orchestrator.imaging.requirement import hide_credentials
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_CHECKSUM = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _REPO = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _LISTING_TIMEOUT_S = 30
 _WORTH_A_LINE = 50_000_000
@@ -32,10 +35,46 @@ class Snapshot:
     """The value for HF_HUB_CACHE."""
 
 
+@dataclass(frozen=True)
+class Offer:
+    """A commit as the Hub lists it."""
+
+    repo: str
+    revision: str
+    commit: str
+    listing: Listing
+    blobs: dict[str, str]
+    """Each file's checksum, which is also its name in a cache, where the Hub gave that and its size."""
+    endpoint: str
+    gated: bool
+    token: str | None = field(repr=False)
+    """The token that was given, or for a gated or private model that of `hf auth login`."""
+    weights: bool = True
+
+    @property
+    def names(self) -> list[str]:
+        """The files that an engine needs."""
+        return needed(self.repo, self.listing, self.weights)
+
+    def size(self, name: str) -> int:
+        return self.listing[name] or 0
+
+    def url(self, name: str) -> str:
+        return f"{self.endpoint}/{self.repo}/resolve/{self.commit}/{quote(name)}"
+
+
 def ensure_model(
     repo: str, revision: str | None, *, weights: bool = True, token: str | None = None, say: Callable[[str], None]
 ) -> Snapshot:
     """Download what an engine needs, unless it is all cached: a branch then stays at the commit that it had."""
+    found = find_model(repo, revision, weights=weights, token=token, say=say)
+    return found if isinstance(found, Snapshot) else download(found, say)
+
+
+def find_model(
+    repo: str, revision: str | None, *, weights: bool, token: str | None, say: Callable[[str], None]
+) -> Snapshot | Offer:
+    """Return this machine's copy if it is whole, or else what the Hub has and lets us read."""
     revision = checked_revision(repo, revision)
     cache = _Cache(repo, _prepare_client())
     cached = cache.commit_of(revision)
@@ -44,23 +83,37 @@ def ensure_model(
         return cache.snapshot(cached)
 
     try:
-        commit, fresh = _fetch_listing(repo, revision, token)
+        offer = replace(_fetch_offer(repo, revision, token), weights=weights)
     except BedError:
         # Another tool filled the cache and left no listing, as on a machine that has no network.
         if cached and not listing and looks_complete(cache.files(cached), weights=weights):
             say(f"The Hub cannot be reached: using the cached {repo} at {cached[:12]}, unchecked against its file list")
             return cache.snapshot(cached)
         raise
-    missing = cache.missing(commit, fresh, needed(repo, fresh, weights))
-    # Stored first, so that an interrupted download is known for what it is.
-    cache.remember_listing(commit, fresh)
+    if not cache.missing(offer.commit, offer.listing, offer.names):
+        return download(offer, say)
+    if offer.gated:
+        _check_access(offer)
+    return offer
+
+
+def download(offer: Offer, say: Callable[[str], None]) -> Snapshot:
+    """Complete this machine's copy."""
+    cache, commit = _Cache(offer.repo, _prepare_client()), offer.commit
+    missing = cache.missing(commit, offer.listing, offer.names)
     if missing:
-        _download(cache.snapshot(commit), {name: fresh[name] for name in missing}, token, say)
-    if revision != commit and cached != commit:
+        # Files that an earlier commit has too are only linked.
+        new = [name for name in missing if not (cache.folder / "blobs" / offer.blobs.get(name, "")).is_file()]
+        _check_room(cache, sum(map(offer.size, new)))
+    # Stored first, so that an interrupted download is known for what it is.
+    cache.remember_listing(commit, offer.listing)
+    if missing:
+        _download(cache.snapshot(commit), {name: offer.listing[name] for name in missing}, offer.token, say)
+    if cache.commit_of(offer.revision) != commit:
         try:
-            _write(cache.folder / "refs" / revision, commit)
+            _write(cache.folder / "refs" / offer.revision, commit)
         except OSError as error:
-            raise _explain(error, repo, revision) from error
+            raise _explain(error, offer.repo, offer.revision) from error
     return cache.snapshot(commit)
 
 
@@ -79,7 +132,8 @@ def resolve(repo: str, revision: str, token: str | None) -> tuple[str, Listing]:
     cache = _Cache(repo, _prepare_client())
     if (commit := cache.commit_of(revision)) and (listing := cache.listing(commit)):
         return commit, listing
-    return _fetch_listing(repo, revision, token)
+    offer = _fetch_offer(repo, revision, token)
+    return offer.commit, offer.listing
 
 
 def cached_listing(repo: str, commit: str) -> Listing | None:
@@ -156,16 +210,46 @@ def needed(repo: str, listing: Listing, weights: bool) -> list[str]:
     return names
 
 
-def _fetch_listing(repo: str, revision: str, token: str | None) -> tuple[str, Listing]:
-    from huggingface_hub import HfApi
+def _fetch_offer(repo: str, revision: str, token: str | None) -> Offer:
+    from huggingface_hub import HfApi, constants, get_token
 
+    token = (token or "").strip() or None  # An error about a line end in a header would quote the token.
+    api = HfApi(token=token)
     try:
-        info = HfApi(token=token).model_info(repo, revision=revision, files_metadata=True, timeout=_LISTING_TIMEOUT_S)
+        info = api.model_info(repo, revision=revision, files_metadata=True, timeout=_LISTING_TIMEOUT_S)
+        if (info.gated or info.private) and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
+            token = token or get_token()
     except Exception as error:
         raise _explain(error, repo, revision) from error
     if not info.sha or not _COMMIT.fullmatch(info.sha):
         raise BedError(f"model: the Hub named no commit for {repo} at {revision}. Check HF_ENDPOINT.")
-    return info.sha, {file.rfilename: file.size for file in info.siblings or ()}
+    files = [file for file in info.siblings or () if ".." not in file.rfilename.split("/")]
+    sums = {file.rfilename: file.lfs.sha256 if file.lfs else file.blob_id for file in files if file.size is not None}
+    blobs = {name: checksum for name, checksum in sums.items() if checksum and _CHECKSUM.fullmatch(checksum)}
+    listing = {file.rfilename: file.size for file in files}
+    return Offer(repo, revision, info.sha, listing, blobs, api.endpoint, bool(info.gated), token)
+
+
+def _check_access(offer: Offer) -> None:
+    """The Hub lists a gated model's files to anyone."""
+    from huggingface_hub import get_hf_file_metadata
+
+    try:
+        get_hf_file_metadata(offer.url(offer.names[-1]), token=offer.token, timeout=_LISTING_TIMEOUT_S)
+    except Exception as error:
+        raise _explain(error, offer.repo, offer.revision) from error
+
+
+def _check_room(cache: _Cache, size: int) -> None:
+    blobs = cache.folder / "blobs"
+    there = next(path for path in (blobs, *blobs.parents) if os.path.exists(path))
+    if not os.access(there, os.W_OK | os.X_OK):
+        raise BedError(f"{there}: cannot store {cache.repo}: you may not write there. Allow it, or set HF_HUB_CACHE.")
+    if size > (free := shutil.disk_usage(there).free):
+        raise BedError(
+            f"{cache.root}: this machine has {free / 1e9:,.1f} GB free, and {cache.repo} needs {size / 1e9:,.1f} GB. "
+            "Make room, or set HF_HUB_CACHE."
+        )
 
 
 def _download(snapshot: Snapshot, files: Listing, token: str | None, say: Callable[[str], None]) -> None:

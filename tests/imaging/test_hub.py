@@ -3,11 +3,12 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import huggingface_hub.constants
 import pytest
@@ -28,6 +29,25 @@ class Hub:
     refusals: dict[str, tuple[int, str]] = field(default_factory=dict)
     """A status and an error code for the paths that hold the key."""
     token: str = ""
+    files: dict[str, bytes] = field(default_factory=lambda: dict(FILES))
+    listed: dict[str, dict[str, object]] = field(default_factory=dict)
+    """What the listing says of a file instead of the truth."""
+    divert: Callable[[BaseHTTPRequestHandler], object] = lambda request: False
+    """Returns true if it has answered a request for a file."""
+
+    def entry(self, name: str) -> dict[str, object]:
+        data = self.files[name]
+        entry = {
+            "rfilename": name,
+            "size": len(data),
+            "blobId": hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest(),
+        }
+        large = {"lfs": {"size": len(data), "sha256": hashlib.sha256(data).hexdigest(), "pointerSize": 134}}
+        return entry | (large if name.endswith((".safetensors", ".bin")) else {}) | self.listed.get(name, {})
+
+    def etag(self, name: str) -> str:
+        entry: Any = self.entry(name)
+        return str(entry["lfs"]["sha256"] if "lfs" in entry else entry["blobId"])
 
 
 @pytest.fixture
@@ -43,12 +63,21 @@ def hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, serve: Serve) -> Hub:
                 if part in path:
                     return self.reply(status, b"", {"X-Error-Code": code})
             if path.startswith("/api/"):
-                siblings = [{"rfilename": name, "size": len(data)} for name, data in FILES.items()]
-                return self.reply(200, json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode(), {})
+                info = {
+                    "id": REPO,
+                    "sha": COMMIT,
+                    "gated": bool(state.token),
+                    "siblings": [*map(state.entry, state.files)],
+                }
+                return self.reply(200, json.dumps(info).encode(), {})
             if state.token and self.headers["Authorization"] != f"Bearer {state.token}":
                 return self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
-            data = FILES[path.rpartition("/")[2]]
-            return self.reply(200, data, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(data).hexdigest()})
+            if state.divert(self):
+                return None
+            name = unquote(path.partition("/resolve/")[2].partition("/")[2])
+            start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
+            headers = {"X-Repo-Commit": COMMIT, "ETag": state.etag(name)}
+            return self.reply(206 if start else 200, state.files[name][start:], headers)
 
         do_HEAD = do_GET
 
@@ -141,11 +170,18 @@ def test_a_copy_made_by_another_tool_works_when_the_hub_is_down(hub: Hub) -> Non
         ensure()
 
 
+def test_a_model_too_large_for_this_machine_is_refused_from_its_listing(hub: Hub) -> None:
+    hub.listed["model.safetensors"] = {"size": 10**18}
+    with pytest.raises(BedError, match=r"GB free, and lab/tiny needs 1,000,000,000\.0 GB"):
+        ensure()
+    assert all(path.startswith("/api/") for path in hub.requests)
+
+
 def test_a_gated_model_needs_the_token(hub: Hub) -> None:
     hub.token = "hf_test"
     with pytest.raises(InputError, match=r"gated.*HF_TOKEN"):
         ensure()
-    assert "model.safetensors" in names(ensure(token="hf_test"))
+    assert "model.safetensors" in names(ensure(token="hf_test\r\n"))
 
 
 @pytest.mark.parametrize(

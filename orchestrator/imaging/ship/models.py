@@ -32,7 +32,10 @@ def provide_models(
     token: str | None,
     progress: Progress,
 ) -> dict[str, str]:
-    """Each Hub repository's commit. `local` gives this machine, and is called only if it may have to be the source."""
+    """Each Hub repository's commit. The first host is the head.
+
+    `local` gives this machine, and is called only if it may have to be the source.
+    """
     hosts = list(dict.fromkeys(hosts))
     only_here = all(host.local for host in hosts)
     commits = {}
