@@ -137,6 +137,8 @@ def _differences(facts: Mapping[str, Facts]) -> Iterator[str]:
     for name, host in facts.items():
         if len({gpu.name for gpu in _hardware(host).gpus}) > 1:
             yield f"{name} has {_gpu_words(host)}. List those of one model in the node's `gpus`."
+        if split := [str(gpu.index) for gpu in _hardware(host).gpus if gpu.partitioned]:
+            yield f"{name} has GPU {', '.join(split)} in MIG mode. Turn that off, or list the others in its `gpus`."
 
 
 def _gpus(found: TopologyDraft, facts: Mapping[str, Facts]) -> Gpus | None:
@@ -168,7 +170,8 @@ def _network(found: TopologyDraft, facts: Mapping[str, Facts], with_gpus: bool) 
         found.warnings += error.problems
         return _Network("tcp")
     best = max(options, key=lambda one: min(sum(port.gbps for port in ports) for ports in one.ports.values()))
-    if best.fabric == "tcp" and with_gpus and any(_hardware(host).rdma for host in facts.values()):
+    outward = any(not port.manages_nvlink for host in facts.values() for port in _hardware(host).rdma)
+    if best.fabric == "tcp" and with_gpus and outward:
         closest = max(options[1:], key=lambda one: sum(map(bool, one.ports.values())))
         lacking = ", ".join(name for name, ports in closest.ports.items() if not ports)
         found.warnings.append(
@@ -243,6 +246,7 @@ def _describe(name: str, facts: Facts, network: _Network) -> Iterator[str]:
             gids = "".join(f", {gid.address} at GID {gid.index}" for gid in port.routable_gids)
             used = "" if port in network.ports.get(name, ()) else " (not used)"
             kind = "RoCE" if port.link_layer == "Ethernet" else port.link_layer
+            kind = "NVLink management" if port.manages_nvlink else kind
             yield f"{port.name}: {kind}, {port.gbps:g} Gb/s{gids}{used}"
     if down := [port.name for port in hardware.rdma if not port.active]:
         yield f"down: {', '.join(down)}"

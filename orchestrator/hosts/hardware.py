@@ -3,7 +3,7 @@
 import csv
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import IPv6Address
 
 from orchestrator.plan.rdma import Gid, RdmaPort
@@ -18,7 +18,7 @@ fi
 smi() { timeout 20 nvidia-smi "$@" 2>&1 || echo "failed with status $?"; }
 if command -v nvidia-smi >/dev/null; then
     fact gpus smi --format=csv,noheader,nounits --query-gpu=index,uuid,name,compute_cap,driver_version,\
-memory.total,memory.used,utilization.gpu,ecc.errors.uncorrected.volatile.total
+memory.total,memory.used,utilization.gpu,ecc.errors.uncorrected.volatile.total,mig.mode.current,compute_mode
     fact gpu_users smi --format=csv,noheader,nounits --query-compute-apps=gpu_uuid,pid,used_memory,process_name
     fact gpu_fabric smi --format=csv,noheader --query-gpu=index,fabric.state,fabric.status
 fi
@@ -28,6 +28,8 @@ fact rdma grep -sH . "$ib"/*/ports/*/state "$ib"/*/ports/*/link_layer "$ib"/*/po
 fact gids grep -sHvE '^(0000|fe80)(:0000){7}' "$ib"/*/ports/*/gids/*
 fact rdma_net ls -d "$ib"/*/device/net/*
 fact rdma_pci grep -sH ^PCI_SLOT_NAME= "$ib"/*/device/uevent
+fact rdma_virtual ls -d "$ib"/*/device/physfn
+fact rdma_nvlink timeout 5 grep -ls SW_MNG "$ib"/*/device/vpd
 fact links grep -sH . "$sys"/sys/class/net/*/mtu "$sys"/sys/class/net/*/operstate
 fact meminfo grep -E '^(MemTotal|MemAvailable|MemFree):' "$sys/proc/meminfo"
 fact nvidia_params cat "$sys/proc/driver/nvidia/params"
@@ -46,6 +48,7 @@ fact clock date +%s.%N
 class GpuUser:
     pid: str
     name: str
+    used_mib: int | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,11 @@ class GpuState:
     """Of the NVLink fabric, where the GPU has one: `Completed` when it is ready."""
     fabric_status: str | None
     users: tuple[GpuUser, ...]
+    utilization: int | None
+    partitioned: bool
+    """Whether MIG mode is on."""
+    exclusive: bool
+    """Whether its compute mode admits only one process."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ def parse(found: dict[str, str]) -> Hardware:
     return Hardware(
         gpus=gpus,
         gpu_problem=None if gpus else said[0] if said else "nvidia-smi lists no GPU",
-        rdma=_rdma(found),
+        rdma=_mark_nvlink_ports(_rdma(found), gpus, found),
         mtus={key.removesuffix("/mtu"): int(value) for key, value in links.items() if key.endswith("/mtu")},
         links_up=frozenset(key.partition("/")[0] for key, value in links.items() if value in ("up", "unknown")),
         memory={name: int(size) << 10 for name, size in re.findall(r"(\w+): +(\d+)", found["meminfo"])},
@@ -140,9 +148,12 @@ def _gpus(found: dict[str, str]) -> tuple[GpuState, ...]:
             _number(ecc),
             _text(fabric[index][1]) if index in fabric else None,
             _text(fabric[index][2]) if index in fabric else None,
-            tuple(GpuUser(row[1], ", ".join(row[3:])) for row in users if row[0] == uuid),
+            tuple(GpuUser(row[1], ", ".join(row[3:]), _number(row[2])) for row in users if row[0] == uuid),
+            _number(busy),
+            partitioned="Enabled" in modes,
+            exclusive="Exclusive_Process" in modes,
         )
-        for index, uuid, name, capability, driver, total, used, _, ecc, *_ in _rows(found.get("gpus", ""), 9)
+        for index, uuid, name, capability, driver, total, used, busy, ecc, *modes in _rows(found.get("gpus", ""), 9)
         if index.isdigit()
     )
 
@@ -173,6 +184,26 @@ def _rdma(found: dict[str, str]) -> tuple[RdmaPort, ...]:
         rate, pci = values.get("rate", ""), slots.get(hca, "")
         ports.append(RdmaPort(hca, number, active, layer, rate, tuple(sorted(interfaces)), tuple(gids), pci))
     return tuple(sorted(ports, key=lambda one: (re.sub(r"\d+", lambda n: n[0].zfill(4), one.hca), one.port)))
+
+
+def _mark_nvlink_ports(
+    ports: tuple[RdmaPort, ...], gpus: tuple[GpuState, ...], found: dict[str, str]
+) -> tuple[RdmaPort, ...]:
+    """HGX B200 and B300 boards manage their NVSwitches through a ConnectX-7 that looks like any InfiniBand card.
+
+    Its VPD says so, but only root may read that. Others know it as the one slow card with four physical functions.
+    """
+    marked, virtual = (
+        set(re.findall(r"/infiniband/([^/]+)/device/", found[name])) for name in ("rdma_nvlink", "rdma_virtual")
+    )
+    cards: dict[str, set[str]] = {}
+    for port in ports:
+        if port.link_layer == "InfiniBand" and port.gbps <= 200 and port.hca not in virtual:
+            cards.setdefault(port.card, set()).add(port.hca)
+    bridges = [hcas for hcas in cards.values() if len(hcas) == 4]
+    if len(bridges) == 1 and any(gpu.capability.startswith("10.") for gpu in gpus):
+        marked |= bridges[0]
+    return tuple(replace(port, manages_nvlink=port.hca in marked) for port in ports)
 
 
 def _address(gid: str) -> str:

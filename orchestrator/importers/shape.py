@@ -22,7 +22,8 @@ _CAPABILITIES = {
 # These describe the author's hosts, or decide which code a process loads and where it sends your token.
 _OF_THE_HOST = re.compile(
     r"\w*(_IFNAME|_IF_NAME|_HOST_IP|_VISIBLE_DEVICES|_PROXY|PATH|_DIR|_HOME|_CACHE|_CACHE_ROOT)|LD_\w+|HOME|BASH_ENV"
-    r"|NCCL_IB_(HCA|GID_INDEX)|UCX_NET_DEVICES|MASTER_(ADDR|PORT)|RAY_ADDRESS|HF_ENDPOINT|ORCHESTRATOR_\w+",
+    r"|NCCL_IB_(HCA|GID_INDEX)|NVSHMEM_HCA_\w+|UCX_NET_DEVICES|MASTER_(ADDR|PORT)"
+    r"|RAY_ADDRESS|HF_ENDPOINT|ORCHESTRATOR_\w+",
     re.I,
 )
 _SGLANG = "python3 -m sglang.launch_server --model-path {{ model }} --host {{ host }} --port {{ port }}"

@@ -1,6 +1,7 @@
 """Each node's address and interface, chosen from what the hosts report."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from ipaddress import IPv4Interface, IPv4Network
 from typing import Protocol
@@ -10,8 +11,8 @@ from orchestrator.plan.rdma import Equipped, compute_ports, usable_ports
 from orchestrator.plan.sites import loopback_address
 from orchestrator.spec.topology import Topology
 
-# Bridges of container tools have the same subnet on every host, and lead nowhere.
-_VIRTUAL = re.compile(r"lo$|docker|br-[0-9a-f]{12}|veth|virbr|cni|flannel|podman|lx[cd]br")
+# Bridges of container tools, and links to the host's own DPU or BMC, have one subnet on every host and lead nowhere.
+_INTERNAL = re.compile(r"lo$|docker|br-[0-9a-f]{12}|veth|virbr|cni|flannel|podman|lx[cd]br|tmfifo_net|idrac|bmc_")
 
 
 class Addressed(Protocol):
@@ -30,10 +31,11 @@ def choose_addresses(topology: Topology, facts: Mapping[str, Addressed]) -> dict
 
     A node's own `address` wins, then the topology's `subnet`, then a subnet that all hosts share. Among several,
     a topology with RDMA takes one on its compute ports, else on any RDMA port, else one without the default route,
-    which is the management network; any other takes the one that SSH arrived on.
+    which is the management network; any other takes the one that SSH arrived on. A link-local subnet that has
+    neither an RDMA port nor SSH in its favour comes last.
     Hosts with no common subnet use the address that SSH arrived at.
     """
-    subnet = choose_subnet(topology, facts)
+    subnet, shared = choose_subnet(topology, facts), shared_subnets(facts)
     chosen: dict[str, tuple[str, str]] = {}
     problems = []
     for name, node in topology.nodes.items():
@@ -46,7 +48,9 @@ def choose_addresses(topology: Topology, facts: Mapping[str, Addressed]) -> dict
         if fixed:
             options, lacks = [option for option in options if option[0] == fixed], f"the address {fixed}"
         elif subnet:
-            inside = {str(address.ip) for _, address in known if address.ip in subnet}
+            # A BMC's 169.254.3.1/24 lies inside a fabric's 169.254.0.0/16.
+            within = [address for _, address in known if address.ip in subnet]
+            inside = {str(address.ip) for address in [one for one in within if one.network in shared] or within}
             options, lacks = [option for option in options if option[0] in inside], f"an address in {subnet}"
         else:
             arrived = [option for option in options if option[0] == facts[name].ssh_address]
@@ -66,11 +70,14 @@ def choose_addresses(topology: Topology, facts: Mapping[str, Addressed]) -> dict
 
 
 def shared_subnets(facts: Mapping[str, Addressed]) -> list[IPv4Network]:
-    each = [
-        {address.network for interface, address in host.addresses if not _VIRTUAL.match(interface)}
-        for host in facts.values()
+    """The subnets that may link all hosts. One in which two hosts hold the same address cannot."""
+    hosts = [
+        {address for interface, address in addresses if not _INTERNAL.match(interface)}
+        for addresses in {host.addresses for host in facts.values()}  # Nodes may share a host.
     ]
-    return sorted(set.intersection(*each))
+    holders = Counter(address for host in hosts for address in host)
+    common = set.intersection(*({address.network for address in host} for host in hosts))
+    return sorted(common - {address.network for address, count in holders.items() if count > 1})
 
 
 def choose_subnet(topology: Topology, facts: Mapping[str, Addressed]) -> IPv4Network | None:
@@ -83,10 +90,11 @@ def choose_subnet(topology: Topology, facts: Mapping[str, Addressed]) -> IPv4Net
         members = [(name, str(one.ip)) for host in facts.values() for name, one in host.addresses if one.ip in network]
         named = any(address in given for _, address in members)
         if topology.fabric == "tcp":
-            return named, any(address == head.ssh_address for _, address in members)
+            return named, any(address == head.ssh_address for _, address in members), not network.is_link_local
         backing = [_backing(topology.fabric, host, network) for host in facts.values()]
         compute, rdma = map(all, zip(*backing, strict=True))
-        return named, compute, rdma, all(name != head.default_interface for name, _ in members)
+        apart = all(name != head.default_interface for name, _ in members)
+        return named, compute, rdma, rdma or not network.is_link_local, apart
 
     return max(shared_subnets(facts), key=rank, default=None)
 

@@ -1,8 +1,8 @@
-"""Which of a host's RDMA ports carry a node's traffic, and the variables that tell NCCL."""
+"""Which of a host's RDMA ports carry a node's traffic, and the variables that tell NCCL, NVSHMEM and UCX."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,6 +37,12 @@ class RdmaPort:
     gids: tuple[Gid, ...]
     pci: str = ""
     """The HCA's PCI address, such as `0000:18:00.0`."""
+    manages_nvlink: bool = False
+    """Whether it leads to the board's own NVSwitches, and so to no other host."""
+
+    @property
+    def card(self) -> str:
+        return self.pci.rpartition(".")[0] or self.hca
 
     @property
     def name(self) -> str:
@@ -84,15 +90,16 @@ def usable_ports(fabric: str, hardware: Equipped) -> tuple[RdmaPort, ...]:
     return tuple(
         port
         for port in hardware.rdma
-        if port.active and port.link_layer == LINK_LAYERS.get(fabric) and (fabric != "roce" or port.routable_gids)
+        if port.active and not port.manages_nvlink
+        if port.link_layer == LINK_LAYERS.get(fabric) and (fabric != "roce" or port.routable_gids)
     )
 
 
 def compute_ports(fabric: str, hardware: Equipped) -> tuple[RdmaPort, ...]:
     """The usable ports without those for storage and management, which are slower or sit on dual-port cards."""
     usable = usable_ports(fabric, hardware)
-    ports_on = Counter(map(_card, hardware.rdma))
-    single = _fastest([port for port in usable if ports_on[_card(port)] == 1])
+    ports_on = Counter(port.card for port in hardware.rdma)
+    single = _fastest([port for port in usable if ports_on[port.card] == 1])
     return single if len(single) >= _SURELY_RAILS else _fastest(usable)
 
 
@@ -104,6 +111,31 @@ def rdma_env(fabric: str, ports: Sequence[RdmaPort]) -> dict[str, str]:
     return LOG_TRANSPORT | ({"NCCL_IB_HCA": "=" + ",".join(port.name for port in ports)} if ports else {})
 
 
+def nvlink_env(hardware: Equipped | None) -> dict[str, str]:
+    """Where we choose no ports, NCCL would try every active one, those that manage NVLink included."""
+    names = [port.name for port in hardware.rdma if port.manages_nvlink] if hardware else []
+    return {"NCCL_IB_HCA": "^=" + ",".join(names)} if names else {}
+
+
+def with_port_lists(env: Mapping[str, str], flags: Mapping[str, object], command: str | None) -> dict[str, str]:
+    """Give NCCL's exact list of ports to the other libraries that the server uses, unless they have their own."""
+    exact = env.get("NCCL_IB_HCA", "")
+    if not exact.startswith("="):
+        return dict(env)
+    ports = ",".join(f"{one}:1" if re.fullmatch(r"[\w.-]+", one) else one for one in exact[1:].split(","))
+    asked = (
+        f"{flags.get('all2all-backend')} {env.get('VLLM_ALL2ALL_BACKEND')} {flags.get('kv-transfer-config')} {command}"
+    )
+    lists = {}
+    # A list would make NVSHMEM ignore the user's mapping. NVSHMEM_ENABLE_NIC_PE_MAPPING stays off, because with it all
+    # of DeepEP's ranks take the first port.
+    if re.search("deepep|pplx", asked) and "NVSHMEM_HCA_PE_MAPPING" not in env:
+        lists["NVSHMEM_HCA_LIST"] = ports
+    if "nixl" in asked.lower():
+        lists["UCX_NET_DEVICES"] = ports
+    return lists | dict(env)
+
+
 def _fastest(ports: Sequence[RdmaPort]) -> tuple[RdmaPort, ...]:
     best = max((port.gbps for port in ports), default=0)
     return tuple(port for port in ports if port.gbps == best)
@@ -112,7 +144,3 @@ def _fastest(ports: Sequence[RdmaPort]) -> tuple[RdmaPort, ...]:
 def _socket(port: RdmaPort) -> tuple[str, int]:
     """A DGX Spark's QSFP socket is two HCAs that differ only in their PCI domain: rocep1s0f1 and roceP2p1s0f1."""
     return re.sub(r"P\d+(?=p\d)", "", port.hca), port.port
-
-
-def _card(port: RdmaPort) -> str:
-    return port.pci.rpartition(".")[0] or port.hca

@@ -8,7 +8,7 @@ from orchestrator.commands.discover import draft
 from orchestrator.plan.images import check_topology
 from orchestrator.plan.layout import fit
 from orchestrator.spec.topology import load_topology
-from tests.support.samples import Gpu, b200_pair, gb10_pair
+from tests.support.samples import Gpu, Interface, b200_pair, ethernet_b200_pair, gb10_pair
 
 
 def written(folder, facts):
@@ -39,6 +39,22 @@ def test_two_hosts_with_eight_rails(tmp_path, fabric):
 
     assert (found.gpus.per_node, found.fabric, found.parallelism.tp, found.parallelism.pp) == (8, fabric, 8, 2)
     assert text.count("(not used)") == 4 and "WARNING" not in text
+
+
+def test_links_that_stay_inside_a_server_are_not_its_fabric(tmp_path):
+    hosts = ethernet_b200_pair()
+    for host in hosts:
+        host.interfaces["enxbe3af2b6059f"] = Interface("169.254.3.1/24")
+    text, found = discovered(tmp_path, hosts)
+
+    assert (found.fabric, found.subnet) == ("roce", "203.0.113.0/28")
+    assert text.count("NVLink management, 100 Gb/s (not used)") == 8 and "WARNING" not in text
+
+
+def test_a_gpu_in_mig_mode_is_named(tmp_path):
+    host = b200_pair()[0]
+    host.gpus[3].mig = "Enabled"
+    assert "WARNING: b200-a has GPU 3 in MIG mode" in discovered(tmp_path, [host])[0]
 
 
 def test_hosts_that_differ(tmp_path):

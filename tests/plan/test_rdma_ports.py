@@ -8,10 +8,10 @@ from orchestrator.cluster.place import container_devices, hardware_env
 from orchestrator.engines.vllm import per_node_variables
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.network import choose_addresses
-from orchestrator.plan.rdma import choose_ports
+from orchestrator.plan.rdma import choose_ports, nvlink_env, with_port_lists
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.spec.topology import Topology
-from tests.support.samples import Interface, b200_pair, gb10_pair
+from tests.support.samples import Gpu, Hca, Interface, b200_pair, ethernet_b200_pair, gb10_pair
 
 RAILS = "=mlx5_0:1,mlx5_3:1,mlx5_4:1,mlx5_5:1,mlx5_6:1,mlx5_9:1,mlx5_10:1,mlx5_11:1"
 BOTH_HALVES = ["roceP2p1s0f1:1", "rocep1s0f1:1"]
@@ -42,6 +42,17 @@ def test_sparks_use_both_halves_of_the_port_and_no_gid_index(tmp_path):
     assert choose_ports("infiniband", "enp1s0f1np1", facts["a"].hardware) == ()
 
 
+def test_sparks_keep_their_link_local_addresses(tmp_path):
+    hosts = dict(zip("ab", gb10_pair(), strict=True))
+    for number, host in enumerate(hosts.values(), 1):
+        host.interfaces["enp1s0f1np1"].address, host.interfaces["enP2p1s0f1np1"].address = (
+            f"169.254.{number}.9/16",
+            None,
+        )
+    facts = {name: host.facts(tmp_path) for name, host in hosts.items()}
+    assert choose_addresses(topology(), facts)["b"] == ("169.254.2.9", "enp1s0f1np1")
+
+
 def test_a_spark_leaves_out_another_cable_and_a_half_that_cannot_route(tmp_path):
     host = gb10_pair()[0]
     host.hcas["rocep1s0f0"].active, host.interfaces["enp1s0f0np0"] = True, Interface("192.0.2.129/25")
@@ -67,6 +78,60 @@ def test_eight_rails_without_storage_or_management(tmp_path, fabric, interface):
     assert container_devices(topology("tcp"), facts) == for_gpus
     assert container_devices(cluster, facts) == (*facts.rdma_devices, *for_gpus) and len(facts.rdma_devices) == 13
     assert container_devices(topology("tcp", gpus=None), facts) == ()
+
+
+def card(bus, functions=4, gbps=100, **files):
+    return {
+        f"ib{bus}_{n}": Hca(f"ib{bus}f{n}", f"0000:{bus}:00.{n}", "InfiniBand", gbps, files=files)
+        for n in range(functions)
+    }
+
+
+@pytest.mark.parametrize(
+    ("capability", "hcas", "usable"),
+    [
+        ("10.0", card(15), 0),
+        ("10.3", card(15) | card(16, functions=1), 1),
+        ("10.0", card(15, functions=2, vpd="\0VA8MLX:MN=MLNX:SMDL=SW_MNG:MODL=C7010Z"), 0),
+        ("9.0", card(15), 4),
+        ("10.0", card(15, physfn=""), 4),
+        ("10.0", card(15, gbps=400), 4),
+        ("10.3", card(15, gbps=200) | card(16, gbps=200), 8),
+    ],
+    ids=["bridge", "beside a slow rail", "by its VPD", "Hopper", "SR-IOV", "rails in a guest", "rails of four planes"],
+)
+def test_ports_that_manage_nvlink_are_no_fabric(tmp_path, capability, hcas, usable):
+    host = ethernet_b200_pair()[0]
+    host.gpus, host.hcas = [Gpu("NVIDIA", capability, 183359)] * 8, hcas
+    assert len(choose_ports("infiniband", "mgmt0", host.facts(tmp_path).hardware)) == usable
+
+
+def test_nccl_is_kept_off_them_on_any_fabric(tmp_path):
+    assert nvlink_env(ethernet_b200_pair()[0].facts(tmp_path).hardware) == {
+        "NCCL_IB_HCA": "^=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
+    }
+    assert nvlink_env(gb10_pair()[0].facts(tmp_path).hardware) == {}
+
+
+DEEPEP, NIXL = {"all2all-backend": "deepep_low_latency"}, {"kv-transfer-config": {"kv_connector": "NixlConnector"}}
+
+
+@pytest.mark.parametrize(
+    ("env", "flags", "command", "added"),
+    [
+        ({}, {"all2all-backend": "allgather_reducescatter"}, None, {}),
+        ({}, DEEPEP | NIXL, None, {"NVSHMEM_HCA_LIST": RAILS[1:], "UCX_NET_DEVICES": RAILS[1:]}),
+        ({"VLLM_ALL2ALL_BACKEND": "pplx"}, {}, None, {"NVSHMEM_HCA_LIST": RAILS[1:]}),
+        ({}, {}, "serve --moe-a2a-backend deepep", {"NVSHMEM_HCA_LIST": RAILS[1:]}),
+        ({"NCCL_IB_HCA": "=mlx5_1,mlx5_2:2"}, NIXL, None, {"UCX_NET_DEVICES": "mlx5_1:1,mlx5_2:2"}),
+        ({"NCCL_IB_HCA": "=<a.rdma_ports>"}, NIXL, None, {"UCX_NET_DEVICES": "<a.rdma_ports>"}),
+        ({"NCCL_IB_HCA": "mlx5"}, DEEPEP | NIXL, None, {}),
+        ({"UCX_NET_DEVICES": "all", "NVSHMEM_HCA_PE_MAPPING": "mlx5_0:1:8"}, DEEPEP | NIXL, None, {}),
+    ],
+)
+def test_nvshmem_and_ucx_get_the_ports_of_nccl(env, flags, command, added):
+    env = {"NCCL_IB_HCA": RAILS} | env
+    assert with_port_lists(env, flags, command) == env | added
 
 
 def test_gpu_states_are_read(tmp_path):

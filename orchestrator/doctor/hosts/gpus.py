@@ -14,6 +14,7 @@ DEFAULT_UTILIZATION = 0.92
 _UNIFIED_HEADROOM = 8 << 30
 """For the system, Ray, and the engine's own processes and compilers."""
 _NOTICEABLE_MIB = 2048
+_NOTICEABLE_PERCENT = 50
 
 
 def check(given: CheckInput) -> Iterator[Finding]:
@@ -23,7 +24,8 @@ def check(given: CheckInput) -> Iterator[Finding]:
     for node in given.hardware:
         yield from _as_declared(given, node, plan.gpu)
         for gpu in given.gpus(node):
-            yield from _free_and_healthy(node, gpu)
+            yield from _free(node, gpu)
+            yield from _healthy(node, gpu)
         if gpus := given.gpus(node):
             yield from _driver(given, node, gpus[0], plan.gpu, None if plan.cuda_is_assumed else plan.cuda)
             for cell in given.servers:
@@ -49,6 +51,10 @@ def _as_declared(given: CheckInput, node: str, declared: Gpu) -> Iterator[Findin
         fact = f"{node} needs GPU {', '.join(map(str, wanted))}, but its host offers {len(found)} of them"
         yield Finding("hardware", "error", place, fact, "Correct `per_node` or the node's `gpus`")
     for gpu in found:
+        if gpu.partitioned:
+            fact = f"GPU {gpu.index} is in MIG mode, so the engine would get one slice of it at most, and no NVLink"
+            remedy = f"Choose other `gpus`, or as root: nvidia-smi -i {gpu.index} -mig 0"
+            yield Finding("hardware", "error", node, fact, remedy)
         known = find_gpu(gpu.name)
         if gpu.capability != declared.capability or (known and known.name != declared.name):
             severity: Severity = "warning" if gpu.capability == declared.capability else "error"
@@ -59,12 +65,21 @@ def _as_declared(given: CheckInput, node: str, declared: Gpu) -> Iterator[Findin
         yield Finding("hardware", "error", place, fact, "Set `gpus.platform`, or choose other hosts")
 
 
-def _free_and_healthy(node: str, gpu: GpuState) -> Iterator[Finding]:
-    if gpu.users or (gpu.used_mib or 0) > _NOTICEABLE_MIB:
-        users = ", ".join(f"pid {user.pid} ({user.name})" for user in gpu.users) or "a process that is not visible"
-        used = f", which holds {gpu.used_mib:,} MiB" if gpu.used_mib else ""
-        remedy = "Wait for it, end it if it is yours, or choose other `gpus`"
-        yield Finding("gpu-busy", "error", node, f"GPU {gpu.index} is in use by {users}{used}", remedy)
+def _free(node: str, gpu: GpuState) -> Iterator[Finding]:
+    """A desktop's small, nearly idle context is nobody's job. On unified memory, only processes have sizes."""
+    held = max(gpu.used_mib or 0, sum(user.used_mib or 0 for user in gpu.users))
+    if not gpu.users and held <= _NOTICEABLE_MIB:
+        return
+    users = ", ".join(f"pid {user.pid} ({user.name})" for user in gpu.users) or "a process that is not visible"
+    fact = f"GPU {gpu.index} is in use by {users}" + (f", which holds {held:,} MiB" if held else "")
+    measured = gpu.used_mib is not None or all(user.used_mib is not None for user in gpu.users)
+    if measured and held <= _NOTICEABLE_MIB and (gpu.utilization or 0) < _NOTICEABLE_PERCENT and not gpu.exclusive:
+        yield Finding("gpu-busy", "warning", node, fact, "That leaves room for a run, but end it for exact timings")
+    else:
+        yield Finding("gpu-busy", "error", node, fact, "Wait for it, end it if it is yours, or choose other `gpus`")
+
+
+def _healthy(node: str, gpu: GpuState) -> Iterator[Finding]:
     if gpu.ecc_errors:
         fact = f"GPU {gpu.index} has {gpu.ecc_errors} uncorrected ECC errors"
         yield Finding("gpu-health", "error", node, fact, "Have it reset or replaced, or choose other `gpus`")

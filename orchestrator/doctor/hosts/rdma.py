@@ -35,9 +35,13 @@ def _no_port(given: CheckInput, node: str) -> Finding:
         return Finding(
             "rdma", "error", node, fact + "the host has no RDMA device", "Load its driver, or set `fabric: tcp`"
         )
-    listed = ", ".join(f"{port.hca} ({port.link_layer}, {'active' if port.active else 'down'})" for port in found)
-    remedy = "Bring the link up, or set `subnet` to the RDMA network"
+    listed = ", ".join(f"{port.hca} ({_state(port)})" for port in found)
+    remedy = "Bring the link up, set `subnet` to the RDMA network, or correct `fabric`"
     return Finding("rdma", "error", node, fact + f"no active port serves {interface}. It has {listed}", remedy)
+
+
+def _state(port: RdmaPort) -> str:
+    return "NVLink management" if port.manages_nvlink else f"{port.link_layer}, {'active' if port.active else 'down'}"
 
 
 def _variables(given: CheckInput, ports: dict[str, tuple[RdmaPort, ...]]) -> Iterator[Finding]:
@@ -54,6 +58,9 @@ def _variables(given: CheckInput, ports: dict[str, tuple[RdmaPort, ...]]) -> Ite
         if not matched:
             fact = f"NCCL_IB_HCA is `{one.value}`, which matches no active device of {one.node}"
             yield Finding("rdma", "error", one.place, fact, remedy)
+        elif inward := [port.hca for port in active if port.manages_nvlink and port.hca in matched]:
+            fact = f"NCCL_IB_HCA takes {', '.join(inward)} of {one.node}, which manage NVLink and reach no other host"
+            yield Finding("rdma", "warning", one.place, fact, remedy)
         elif not one.value.startswith(("=", "^")) and 0 < len(extra) < len(matched):
             fact = f"NCCL_IB_HCA matches by prefix, so `{one.value}` takes {', '.join(extra)} of {one.node} too"
             yield Finding("rdma", "warning", one.place, fact, remedy)

@@ -6,7 +6,7 @@ import yaml
 from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.plan.commands import plan_cells
 from orchestrator.spec.playbook import load_playbook
-from tests.support.samples import b200_pair, gb10_pair
+from tests.support.samples import b200_pair, ethernet_b200_pair, gb10_pair
 
 SPARKS = {"gpus": {"model": "GB10"}, "fabric": "roce", "parallelism": {"tp": 2}}
 B200S = {"gpus": {"model": "B200", "per_node": 8}, "fabric": "infiniband", "parallelism": {"dp": 16}}
@@ -53,6 +53,10 @@ def change(path, **values):
             setattr(target, name, value)
 
     return plant
+
+
+def only_ethernet(host):
+    vars(host).update(vars(ethernet_b200_pair()[1]))
 
 
 def on_b(**node):
@@ -164,6 +168,14 @@ MISTAKES = {
         "error",
         "IBGDA",
     ),
+    "MIG": ({"machines": B200S, "plant": change("host.gpus[2]", mig="Enabled")}, "hardware", "error", "-i 2 -mig 0"),
+    "NVLink's ports as the fabric": ({"machines": B200S, "plant": only_ethernet}, "rdma", "error", "mlx5_0 (NVLink"),
+    "NVLink's ports in a list": (
+        {"machines": B200S, "plant": only_ethernet, "env": {"NCCL_IB_HCA": "mlx5"}},
+        "rdma",
+        "warning",
+        "mlx5_0, mlx5_1, mlx5_2, mlx5_3 of b",
+    ),
     "ECC errors": ({"machines": B200S, "plant": change("host.gpus[5]", ecc_errors=2)}, "gpu-health", "error", "GPU 5"),
     "a dead driver": ({"plant": change("host", driver=None)}, "hardware", "error", "couldn't communicate"),
     "no Docker": ({"plant": change("host", docker=None)}, "docker", "error", "not installed"),
@@ -177,6 +189,31 @@ def test_each_mistake_gets_its_finding(examine, mistake):
     right = [one for one in found if (one.check, one.severity) == (check, severity) and said in str(one)]
     assert right, list(map(str, found))
     assert right[0].place and right[0].remedy
+
+
+DESKTOP = (2817, "/usr/libexec/gnome-remote-desktop-daemon", 176)
+
+
+@pytest.mark.parametrize(
+    ("machines", "gpu", "severities"),
+    [
+        (SPARKS, {"users": [DESKTOP], "utilization": 4}, ["warning"]),
+        (SPARKS, {"users": [DESKTOP, (7, "python", 1000), (8, "python", 1000)]}, ["error"]),
+        (SPARKS, {"users": [(7, "python", None)]}, ["error"]),
+        (SPARKS, {"users": [(7, "gpu_burn", 600)], "utilization": 96}, ["error"]),
+        (B200S, {"users": [(7, "python", 600)], "used_mib": 620, "compute_mode": "Exclusive_Process"}, ["error"]),
+        (B200S, {"used_mib": 9000}, ["error"]),
+        (B200S, {"used_mib": 4, "mig": "Disabled"}, []),
+    ],
+)
+def test_only_a_job_makes_a_gpu_too_busy_for_a_run(examine, machines, gpu, severities):
+    found = examine(machines, change("host.gpus[0]", **gpu))
+    assert [(one.check, one.severity) for one in found] == [("gpu-busy", severity) for severity in severities]
+
+
+def test_mig_on_a_gpu_that_the_node_does_not_use(examine):
+    half = B200S | {"gpus": {"model": "B200", "per_node": 4}, "parallelism": {"dp": 8}}
+    assert examine(half, change("host.gpus[7]", mig="Enabled")) == []
 
 
 def test_findings_point_at_the_line_and_come_together(examine, tmp_path):

@@ -5,6 +5,6 @@ returns. The addresses are in the ranges reserved for documentation, and nothing
 """
 
 from tests.support.samples.host import Gpu, Hca, Interface, SampleHost
-from tests.support.samples.machines import b200_pair, gb10_pair
+from tests.support.samples.machines import b200_pair, ethernet_b200_pair, gb10_pair
 
-__all__ = ["Gpu", "Hca", "Interface", "SampleHost", "b200_pair", "gb10_pair"]
+__all__ = ["Gpu", "Hca", "Interface", "SampleHost", "b200_pair", "ethernet_b200_pair", "gb10_pair"]

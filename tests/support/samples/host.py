@@ -21,8 +21,10 @@ class Gpu:
     ecc_errors: int | None = 0
     fabric_state: str | None = None
     fabric_status: str | None = None
-    users: list[tuple[int, str, int]] = field(default_factory=list)
+    users: list[tuple[int, str, int | None]] = field(default_factory=list)
     """Each process's pid, name and MiB."""
+    mig: str | None = None
+    compute_mode: str = "Default"
 
 
 @dataclass
@@ -42,6 +44,8 @@ class Hca:
     active: bool = True
     gid_index: int | None = 3
     """Of the interface's IPv4 address as RoCE v2, with v1 just before it. None leaves v1 only."""
+    files: dict[str, str] = field(default_factory=dict)
+    """More files of its PCI device."""
 
 
 @dataclass
@@ -112,6 +116,7 @@ class SampleHost:
             "ports/1/link_layer": hca.link_layer,
             "ports/1/rate": f"{hca.gbps} Gb/sec (4X {({100: 'EDR', 200: 'HDR'}).get(hca.gbps, 'NDR')})",
         }
+        files |= {f"device/{name}": text for name, text in hca.files.items()}
         v1, v2, link_local = "IB/RoCE v1", "RoCE v2", f"fe80::200:5eff:fe00:53{number:02x}"
         gids, interface = {0: (v1, link_local)}, self.interfaces.get(hca.interface)
         if hca.link_layer == "Ethernet":
@@ -155,10 +160,11 @@ class SampleHost:
         for index, gpu in enumerate(self.gpus):
             uuid, used = f"GPU-00000000-0000-0000-0000-{index:012}", gpu.used_mib if gpu.memory_mib else None
             identity = (index, uuid, gpu.name, gpu.capability, self.driver)
-            states.append(_row(*identity, gpu.memory_mib, used, gpu.utilization, gpu.ecc_errors))
+            modes = (gpu.mig, gpu.compute_mode)
+            states.append(_row(*identity, gpu.memory_mib, used, gpu.utilization, gpu.ecc_errors, *modes))
             users += [_row(uuid, pid, memory, name) for pid, name, memory in gpu.users]
             fabric.append(_row(index, gpu.fabric_state, gpu.fabric_status))
-        answers = {"*query-compute-apps*": users, "*fabric.state*": fabric, "*index,uuid,name,compute_cap*": states}
+        answers = {"*query-compute-apps*": users, "*fabric.state*": fabric, "*index,uuid,*,mig.mode.current,*": states}
         return _cases({pattern: _say(lines) for pattern, lines in answers.items()})
 
 

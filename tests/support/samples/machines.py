@@ -16,6 +16,16 @@ def b200_pair(fabric="infiniband"):
     return [_b200("b200-a", 1, fabric), _b200("b200-b", 2, fabric)]
 
 
+def ethernet_b200_pair():
+    """Two HGX B200 hosts with one RoCE port. Their only InfiniBand devices are those that manage the NVSwitches."""
+    hosts = b200_pair("roce")
+    for host in hosts:
+        host.interfaces = {name: host.interfaces[name] for name in ("mgmt0", "rail0")}
+        host.hcas = {"mlx5_4": Hca("rail0", "0000:18:00.0")}
+        host.hcas |= {f"mlx5_{n}": Hca(f"ibp5s0f{n}", f"0000:05:00.{n}", "InfiniBand", 100) for n in range(4)}
+    return hosts
+
+
 def _spark(name, number, gid_index):
     return SampleHost(
         hostname=name,
