@@ -92,9 +92,7 @@ def find_model(
         raise
     if not cache.missing(offer.commit, offer.listing, offer.names):
         return download(offer, say)
-    if offer.gated:
-        _check_access(offer)
-    return offer
+    return _ask_about_files(offer)
 
 
 def download(offer: Offer, say: Callable[[str], None]) -> Snapshot:
@@ -230,14 +228,21 @@ def _fetch_offer(repo: str, revision: str, token: str | None) -> Offer:
     return Offer(repo, revision, info.sha, listing, blobs, api.endpoint, bool(info.gated), token)
 
 
-def _check_access(offer: Offer) -> None:
-    """The Hub lists a gated model's files to anyone."""
+def _ask_about_files(offer: Offer) -> Offer:
+    """A mirror may list no sizes or checksums, and the Hub lists a gated model's files even to strangers."""
     from huggingface_hub import get_hf_file_metadata
 
-    try:
-        get_hf_file_metadata(offer.url(offer.names[-1]), token=offer.token, timeout=_LISTING_TIMEOUT_S)
-    except Exception as error:
-        raise _explain(error, offer.repo, offer.revision) from error
+    listing, blobs = dict(offer.listing), dict(offer.blobs)
+    for name in [name for name in offer.names if name not in blobs] or (offer.names[-1:] if offer.gated else []):
+        try:
+            file = get_hf_file_metadata(offer.url(name), token=offer.token, timeout=_LISTING_TIMEOUT_S)
+        except Exception as error:
+            raise _explain(error, offer.repo, offer.revision) from error
+        if name not in blobs and file.size is not None:
+            listing[name] = file.size
+            if file.etag and _CHECKSUM.fullmatch(file.etag):
+                blobs[name] = file.etag
+    return replace(offer, listing=listing, blobs=blobs)
 
 
 def _check_room(cache: _Cache, size: int) -> None:

@@ -66,7 +66,7 @@ def _obstacle(host: Host, offer: Offer) -> str | None:
     if not host.facts.python:
         return "it has no python3"
     if any(name not in offer.blobs for name in offer.names):
-        return "the Hub lists no checksums"
+        return "the Hub gives no checksums"
     if endpoint.username or (_is_loopback(endpoint.hostname) and not _is_loopback(host.facts.ssh_address)):
         return "HF_ENDPOINT is meant for this machine"
     return None

@@ -82,6 +82,12 @@ def test_the_head_fills_its_cache_as_the_hub_s_client_would_and_serves_the_other
         assert not (folder(host) / STAGING).exists()
 
 
+def test_a_mirror_that_lists_only_names_is_asked_about_each_file(hub, hosts, provide):
+    hub.listed = {name: {"size": None} for name in hub.files}
+    provide(hosts[:1])
+    assert offline(hosts[0]).read_bytes() == hub.files[WEIGHTS]
+
+
 def test_hosts_that_share_a_cache_get_one_download_and_no_copy(hosts, provide, lines):
     provide([hosts[0], changed(hosts[1], hub=hosts[0].facts.hub)])
     assert not any("Sending" in line for line in lines.said)
