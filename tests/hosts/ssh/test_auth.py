@@ -131,6 +131,13 @@ def test_an_expired_certificate_is_named_and_leaves_the_plain_key_its_turn(site)
     assert site.log_in(NAMED)
 
 
+def test_a_locked_key_brings_its_certificate_once_unlocked(site, monkeypatch):
+    site.certified_key()
+    site.sh(LOCK)
+    monkeypatch.setenv(keys.PASSPHRASE, "sesame")
+    assert site.log_in(NAMED)
+
+
 def test_identities_only_offers_no_other_key_of_the_agent(site):
     site.certified_key()
     site.sh("ssh-add id")
