@@ -10,7 +10,7 @@ from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.imaging.software import Software
-from orchestrator.plan.rdma import choose_ports, rdma_env
+from orchestrator.plan.rdma import choose_ports, nvlink_env, rdma_env
 from orchestrator.plan.sites import memory_env, model_env
 from orchestrator.spec.topology import Mount, Topology
 
@@ -42,7 +42,8 @@ def hardware_env(topology: Topology, interface: str, facts: Facts) -> dict[str, 
     """What follows from the host's RDMA ports and kind of memory."""
     gpus = facts.hardware.gpus if facts.hardware else ()
     ports = choose_ports(topology.fabric, interface, facts.hardware)
-    return rdma_env(topology.fabric, ports) | memory_env(topology, any(gpu.memory_mib is None for gpu in gpus))
+    for_nccl = nvlink_env(facts.hardware) | rdma_env(topology.fabric, ports)
+    return for_nccl | memory_env(topology, any(gpu.memory_mib is None for gpu in gpus))
 
 
 def container_devices(topology: Topology, facts: Facts) -> tuple[str, ...]:

@@ -7,7 +7,10 @@ from typing import Any
 from orchestrator.engines.launch import Launch, flag_argv
 
 # Variables that hold one node's value, which vLLM must not copy from the head to Ray's workers.
-PER_NODE_VARIABLES = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_RAS_ADDR")
+PER_NODE_VARIABLES = (
+    *("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_RAS_ADDR"),
+    *("NVSHMEM_HCA_LIST", "UCX_NET_DEVICES"),
+)
 
 # vLLM reads these secrets from the environment too, which keeps them out of argv.
 SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}

@@ -12,6 +12,7 @@ from orchestrator.plan.checks_and_faults import fault_problems, with_references
 from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan, NodePlan, RayHead
 from orchestrator.plan.gpu_evidence import evidence_env
 from orchestrator.plan.images import cell_problems
+from orchestrator.plan.rdma import with_port_lists
 from orchestrator.plan.sites import Site, assumed_sites
 from orchestrator.plan.tools import tool_problems
 from orchestrator.secrets import is_secret
@@ -94,6 +95,7 @@ def plan_server(cell: Cell, sites: Sites) -> Deployment:
         else:
             argv = vllm.command(launch) if rank < cell.layout.nodes else None
         envs[name] = _node_env(topology, name, sites, _engine_env(cell, launch), settings.env)
+        envs[name] = with_port_lists(envs[name], settings.serve, settings.command)
         entry = Endpoint("127.0.0.1" if launch.host in ("0.0.0.0", "::") else launch.host, launch.ports["api"])
         if argv:
             jobs.append(JobPlan("serve", name, argv, envs[name], sites[name].gpus, None if rank else entry))

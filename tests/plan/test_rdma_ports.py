@@ -6,10 +6,11 @@ import pytest
 
 from orchestrator.cluster.place import container_devices, hardware_env
 from orchestrator.engines.vllm import per_node_variables
-from orchestrator.plan.commands import plan_cluster
+from orchestrator.plan.commands import plan_cells, plan_cluster, plan_server
 from orchestrator.plan.network import choose_addresses
 from orchestrator.plan.rdma import choose_ports, nvlink_env, with_port_lists
 from orchestrator.plan.sites import assumed_sites
+from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import Topology
 from tests.support.samples import Gpu, Hca, Interface, b200_pair, ethernet_b200_pair, gb10_pair
 
@@ -107,7 +108,7 @@ def test_ports_that_manage_nvlink_are_no_fabric(tmp_path, capability, hcas, usab
 
 
 def test_nccl_is_kept_off_them_on_any_fabric(tmp_path):
-    assert nvlink_env(ethernet_b200_pair()[0].facts(tmp_path).hardware) == {
+    assert hardware_env(topology("tcp", "B200"), "mgmt0", ethernet_b200_pair()[0].facts(tmp_path)) == {
         "NCCL_IB_HCA": "^=mlx5_0:1,mlx5_1:1,mlx5_2:1,mlx5_3:1"
     }
     assert nvlink_env(gb10_pair()[0].facts(tmp_path).hardware) == {}
@@ -132,6 +133,14 @@ DEEPEP, NIXL = {"all2all-backend": "deepep_low_latency"}, {"kv-transfer-config":
 def test_nvshmem_and_ucx_get_the_ports_of_nccl(env, flags, command, added):
     env = {"NCCL_IB_HCA": RAILS} | env
     assert with_port_lists(env, flags, command) == env | added
+
+
+def test_a_plan_shows_each_node_its_own_list_for_deepep(tmp_path):
+    text = "{version: 1, topology: b200x16-dp-ep, model: /m, serve: {all2all-backend: deepep_low_latency}}"
+    (tmp_path / "p.yaml").write_text(text)
+    [cell] = plan_cells(load_playbook(str(tmp_path / "p.yaml")))
+    for node in plan_server(cell, assumed_sites(cell.topology)).nodes:
+        assert node.env["NVSHMEM_HCA_LIST"] == f"<{node.name}.rdma_ports>"
 
 
 def test_gpu_states_are_read(tmp_path):
