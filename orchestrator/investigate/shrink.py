@@ -88,6 +88,8 @@ class Shrinker:
     def _concurrency(self) -> None:
         bench = self.best.cell.settings.bench
         width = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts)
+        if self._reuse and self._passes[_COUNT] >= width - 1 > 1:
+            return  # One server has passed more requests than these, with fewer at once.
         if width > 1 and self._take({_WIDTH: width - 1}, fresh=False):
             self._lowest(_WIDTH, exact=True)
 
