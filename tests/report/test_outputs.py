@@ -73,10 +73,11 @@ def test_a_causes_place_cannot_lead_out_of_its_attempt(tmp_path):
 def test_hostile_text_stays_text_in_chromium(tmp_path):
     a, b = tmp_path / "a", tmp_path / "b"
     finished(a, [measured(a, "x", [20, 20.1, 19.9])], lock={"driver": HOSTILE})
-    bad = crashed(b, HOSTILE, HOSTILE, folder="cells/a #?/1", axes={HOSTILE: HOSTILE}, advice=[HOSTILE])
+    bad = crashed(b, "y", HOSTILE, folder="cells/a #?/1", axes={HOSTILE: HOSTILE}, advice=[HOSTILE])
     cells = [measured(b, "x", [30, 30.1, 29.9], axes={HOSTILE: {"k": 1}}), bad]
     summary = finished(b, cells, playbook=HOSTILE, problems=[HOSTILE])
-    write_reports(b, summary | {"comparison": compare_runs(a, b).to_json()})
+    summary.comparison, summary.cells[1].id = compare_runs(a, b).to_json(), HOSTILE
+    write_reports(b, summary)
     script = """
         const baseline = texts("#cell h3")[0];
         all("#grid button")[1].click();

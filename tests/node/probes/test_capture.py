@@ -66,9 +66,9 @@ def test_a_frozen_rank_is_captured_left_frozen_and_named(tmp_path):
     assert {title: (entries[pid]["role"], len(entries[pid]["files"])) for title, pid in here.items()} == {
         "serve": ("api", 3),
         "VLLM::Worker_TP0": ("worker", 3),
-        "key-hunter2": ("other", 3),
+        "key-*******": ("other", 3),
     }
-    assert entries[here["key-hunter2"]]["cpu_percent"] > entries[here["serve"]]["cpu_percent"]
+    assert entries[here["key-*******"]]["cpu_percent"] > entries[here["serve"]]["cpu_percent"]
     assert list(index(tmp_path / "nodes/b")) == [frozen]
     assert not [path for path in (tmp_path / "nodes").rglob("*.*") if "hunter2" in path.read_text()]
     (tmp_path / "nodes/b/serve.log").write_text(f"(Worker_TP1 pid={frozen}) INFO loading\n")
