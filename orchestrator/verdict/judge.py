@@ -96,7 +96,7 @@ def _with_gpu_evidence(verdict: Verdict, folder: Path) -> Verdict:
     found = blame(folder)
     if not (facts := "; ".join(filter(None, [found.words, missed_collective(folder)]))):
         return verdict
-    reason = f"{verdict.reason}; {facts}"
+    reason = f"{verdict.reason.removesuffix('.')}; {facts}"
     cause = reason if verdict.root_cause == verdict.reason else f"{verdict.root_cause}\n{facts[0].upper()}{facts[1:]}."
     verdict = replace(verdict, reason=reason, root_cause=cause)
     if not (found.kernel and verdict.signature):

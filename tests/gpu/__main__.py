@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +50,8 @@ def is_right(case, options):
     command = [sys.executable, "-m", "orchestrator", "matrix", "run", str(options.out / f"{case}.yaml"), "--json"]
     command += ["--out", str(options.out / case), *(f"--set={one}" for one in options.set)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode == 130:
+        sys.exit(130)
     if done.returncode not in (0, 1):
         print(f"{case}: WRONG: the run ended with status {done.returncode}")
         return False
@@ -74,6 +77,7 @@ def main():
         write_inputs(options)
     except (FileNotFoundError, subprocess.CalledProcessError):
         parser.error("nvidia-smi finds no GPU on this machine.")
+    signal.signal(signal.SIGINT, lambda *_: None)  # The run gets Ctrl-C too, and must be left to clean up.
     wrong = [case for case in options.only or CASES if not is_right(case, options)]
     sys.exit(bool(wrong))
 

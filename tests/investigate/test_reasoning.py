@@ -6,14 +6,17 @@ import pytest
 
 from orchestrator.investigate.bisection import Bisection
 from orchestrator.investigate.chance import MOST_PASSES, Rate
-from orchestrator.investigate.controls import controls_for
+from orchestrator.investigate.controls import controls_for, took_effect
 from orchestrator.investigate.history import History
+from orchestrator.investigate.removals import is_named, removals
+from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import shown
 from orchestrator.plan.commands import plan_cells
 from orchestrator.spec.playbook import load_playbook
 from orchestrator.verdict.judge import Verdict
 from tests.imaging.source.repo import Repo
 from tests.investigate.simulate import simulate
+from tests.support.planning import cells
 
 
 def test_each_of_64_commits_is_found_in_8_trials():
@@ -85,3 +88,64 @@ def test_controls_suit_the_category_and_the_version():
     ]
     assert "serve.gpu-memory-utilization=0.68" in changes("gb10-cudagraph-hang", "crash", "gpu_oom", None)
     assert changes("gb10-cudagraph-hang", "start_failure", "model_access", None) == []
+
+
+@pytest.mark.parametrize("version", ["0.1.dev15830+g4d51588", "0.0.0", "0.20.1.dev7"])
+def test_a_build_without_tags_counts_as_new(version):
+    found = changes("gb10-cudagraph-hang", "hang", "engine_stall", version)
+    assert {"serve.compilation-config.cudagraph_mode=PIECEWISE", "serve.attention-backend=TRITON_MLA"} <= set(found)
+
+
+SPARSE = "INFO [cuda.py:290] Using Sparse MLA backend on V1 engine.\n"
+MOE = "INFO Using FLASHINFER_TRTLLM Fp8 MoE backend out of potential backends\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "effect"),
+    [
+        (SPARSE, SPARSE, False),
+        (SPARSE, "INFO Using Triton MLA backend on V1 engine.\n", True),
+        ("Using FLASH_ATTN attention backend out of", "Using AttentionBackendEnum.TRITON_ATTN backend.", True),
+        (MOE, MOE, None),
+    ],
+)
+def test_a_control_that_the_engine_ignored_is_found_out(tmp_path, before, after, effect):
+    cell = plan_cells(load_playbook("flashmla-crash"))[0]
+    controls = controls_for(cell, Verdict("crash", category="cuda_launch_config"), {})
+    (control,) = [one for one in controls if one.title == "another attention-backend"]
+    for name, text in (("before", before), ("after", after)):
+        (tmp_path / name / "nodes/a").mkdir(parents=True)
+        (tmp_path / name / "nodes/a/serve.log").write_text(text)
+    assert took_effect(control, tmp_path / "before", tmp_path / "after") is effect
+
+
+@pytest.mark.parametrize(
+    ("width", "completed", "failed", "index", "onset"), [(1, 0, 3, 1, 1), (1, 5, 9, 6, 6), (8, 10, 90, 3, 18)]
+)
+def test_requests_to_a_dead_server_are_not_needed(tmp_path, width, completed, failed, index, onset):
+    (cell,) = cells(tmp_path, f"bench: {{num-prompts: 100, max-concurrency: {width}}}\n")
+    metrics = {"completed": completed, "failed": failed, "first_error": {"index": index}}
+    assert Trial(cell, tmp_path, Verdict("crash", metrics=metrics), True).onset == onset
+
+
+def test_flags_that_start_only_together_are_dropped_together(tmp_path):
+    serve = "--enable-auto-tool-choice --seed 1 --tool-call-parser hermes --tokenizer-mode deepseek_v4"
+    (cell,) = cells(tmp_path, f"serve: {serve} --load-format dummy\n")
+    assert list(map(shown, removals(cell))) == [
+        "no serve.enable-auto-tool-choice, no serve.tool-call-parser",
+        "no serve.seed",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("path", "error", "named"),
+    [
+        (("env", "VLLM_USE_FLASHINFER_SAMPLER"), "ModuleNotFoundError: No module named 'flashinfer'", True),
+        (("env", "VLLM_USE_DEEP_GEMM"), "RuntimeError: DeepGEMM backend is not available", True),
+        (("serve", "kv-cache-dtype"), "AssertionError: only supports kv_cache_dtype fp8", True),
+        (("serve", "max-num-seqs"), "ValueError: the model's max seq len is too large", False),
+        (("serve", "seed"), "", False),
+    ],
+)
+def test_a_failed_start_names_the_setting_that_it_needs(path, error, named):
+    assert is_named({path: None}, error) == named
