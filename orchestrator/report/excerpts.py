@@ -24,38 +24,52 @@ def stacks(folder: Path) -> str:
         return ""
 
 
+def place(where: str | None) -> tuple[str, int] | None:
+    """Return the file and line that a verdict names, if the file is a node's."""
+    match = re.fullmatch(r"(nodes(?:/[^/.][^/]*)+):(\d+)", where or "")
+    return (match[1], int(match[2])) if match else None
+
+
 def logs(folder: Path, where: str | None, failed: bool) -> list[dict[str, Any]]:
     """The lines around the cause, then the last lines of each other node. Nodes past the first few get a link only."""
-    match = re.fullmatch(r"(nodes(?:/[^/.][^/]*)+):(\d+)", where or "")
+    file, cause = place(where) or ("", 0)
     names = [str(path.relative_to(folder)) for path in sorted(folder.glob("nodes/*/serve.log"))]
     found = []
-    for number, name in enumerate(dict.fromkeys([match[1], *names] if match else names)):
-        entry: dict[str, Any] = {"file": name, "lines": []}
-        try:
-            with (folder / name).open("rb") as file:
-                if match and name == match[1]:
-                    cause = int(match[2])
-                    first = max(1, cause - _BEFORE)
-                    lines = list(itertools.islice(_lines(file), first - 1, cause + _AFTER))
-                    entry |= {"first": first, "cause": cause}
-                else:
-                    lines = _tail(file, 30 if failed else 8) if number < _MOST_NODES else []
-        except OSError:
+    for number, name in enumerate(dict.fromkeys([file, *names] if file else names)):
+        if not (path := folder / name).is_file():
             continue
-        text = scrub("".join(line.decode(errors="replace").rstrip() + "\n" for line in lines))
+        entry: dict[str, Any] = {"file": name}
+        if name == file:
+            entry |= {"first": max(1, cause - _BEFORE), "cause": cause}
+            raw = lines(path, entry["first"], cause + _AFTER, _LINE)
+        else:
+            raw = tail(path, 30 if failed else 8) if number < _MOST_NODES else []
+        text = scrub("".join(line.decode(errors="replace").rstrip() + "\n" for line in raw))
         found.append(entry | {"lines": [plain(line, _LINE) for line in text.split("\n")[:-1]]})
     return found
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """The start of each line, however long it is."""
-    while start := file.readline(4 * _LINE):
+def lines(path: Path, first: int, last: int, characters: int) -> list[bytes]:
+    """Return the lines from `first` to `last`, each with enough bytes for that many characters."""
+    try:
+        with path.open("rb") as file:
+            return list(itertools.islice(_starts(file, 4 * characters), max(first - 1, 0), last))
+    except OSError:
+        return []
+
+
+def _starts(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while start := file.readline(size):
         rest = start
         while rest and not rest.endswith(b"\n"):
             rest = file.readline(1 << 20)
         yield start
 
 
-def _tail(file: BinaryIO, count: int) -> list[bytes]:
-    file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
-    return file.read(_TAIL_BYTES).splitlines()[-count:]
+def tail(path: Path, count: int) -> list[bytes]:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, 2) - _TAIL_BYTES))
+            return file.read(_TAIL_BYTES).splitlines()[-count:]
+    except OSError:
+        return []

@@ -364,6 +364,7 @@ class Row(Part):
     category: str | None = None
     root_cause: str | None = None
     signature: str | None = None
+    kernel: str | None = None
     where: str | None = None
     ranks: list[str] = []
     odd_ranks: list[dict[str, object]] = []
@@ -415,6 +416,7 @@ class Findings(Part):
     tables: list[Table]
     repeats: int = 1
     subject: str | None = None
+    matters: list[str] = []
 
 
 class Summary(Record):

@@ -9,10 +9,13 @@ from typing import Any
 
 from orchestrator.plan.commands import plan_cells
 from orchestrator.report.bug import issue
-from orchestrator.report.bug.evidence import SharedFiles, files_in
+from orchestrator.report.bug.case import Case
+from orchestrator.report.bug.evidence import CORES, SharedFiles, files_in
+from orchestrator.report.bug.onset import onset_of
 from orchestrator.report.bug.prompts import prompt_filter, shared
 from orchestrator.report.bug.scripts import write_scripts
 from orchestrator.report.bug.subject import Subject, choose_subject
+from orchestrator.report.bug.title import separating_axes, title
 from orchestrator.report.markdown import findings
 from orchestrator.secrets import HIDDEN, scrub_code, secrets_in
 from orchestrator.spec import yamlwrite
@@ -20,7 +23,7 @@ from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import write_json, write_text
 from orchestrator.store.originals import originals_of
-from orchestrator.store.records import REPRO, SENT, Environment, Load
+from orchestrator.store.records import REPRO, SENT, Environment, Load, Row
 from orchestrator.store.redact import Known, Redactor
 from orchestrator.store.sent import read_requests
 
@@ -31,6 +34,7 @@ _OF_THE_FAILURE = (
     "category",
     "root_cause",
     "signature",
+    "kernel",
     "where",
     "ranks",
     "odd_ranks",
@@ -48,6 +52,8 @@ def write_bug_report(run: Path, cell: str | None, with_prompts: bool, out: Path 
         manifest = _Bundle(subject, source, Path(scratch), private).write()
         write_archive(out / "repro.tar.gz", Path(scratch))
         write_text(out / "issue.md", Path(scratch, "issue.md").read_text(encoding="utf-8"))
+    for cores in sorted({path.parent for path in files_in(subject.attempt, CORES)}):
+        manifest["notes"].append(f"The core dumps in {cores} cannot be redacted, so they are not in the bundle.")
     return manifest | {"cell": subject.row.id, "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
 
 
@@ -59,6 +65,7 @@ class _Bundle:
         self.evidence = SharedFiles(source, subject.row.where, private)
         inputs = [path for path in files_in(subject.run, "inputs/**/*.yaml") if ".before-" not in path.name]
         self.inputs = {path.relative_to(subject.run): path.read_text(encoding="utf-8") for path in inputs}
+        self.onset = onset_of(source)
         self.known = _known(subject)
         self.redactor = Redactor(self.known)
         self.without_prompts = prompt_filter(source) if private else str
@@ -80,10 +87,14 @@ class _Bundle:
         write_json(folder / "lock.json", lock | kept.lock.model_dump(include={"packages"}, exclude_unset=True))
         manifest = redactor.data(self._manifest())
         cells = plan_cells(load_playbook(str(folder / "playbook.yaml"), published=True))
-        manifest |= {"title": issue.title(manifest["failure"], playbook, topology), "redacted": self._replaced(hidden)}
+        failure = Row(id="failure", **manifest["failure"])
+        found = self.subject.summary.findings
+        told = redactor.text(issue.findings_for_a_reader(found)) if found else ""
+        manifest |= {"title": title(failure, cells[-1], manifest["matters"]), "redacted": self._replaced(hidden)}
         write_json(folder / "bundle.json", manifest)
         write_scripts(folder, cells, manifest)
-        write_text(folder / "issue.md", issue.issue(folder, manifest, playbook, topology))
+        case = Case(folder, cells, failure, self.onset, self.private)
+        write_text(folder / "issue.md", issue.issue(case, manifest, told))
         return dict(manifest)
 
     def _learn(self) -> int:
@@ -137,8 +148,7 @@ class _Bundle:
         subject, row = self.subject, self.subject.row
         failure = {key: getattr(row, key) for key in _OF_THE_FAILURE}
         failure |= {key: self.without_prompts(failure[key] or "") for key in ("reason", "root_cause")}
-        failure["request"] = (row.metrics.get("first_error") or {}).get("index")
-        failure["answered"] = row.metrics.get("completed", 0)
+        failure |= {"request": self.onset.request, "answered": self.onset.answered, "open": self.onset.open}
         notes = [*subject.repro.notes, *self.evidence.notes]
         if self.private:
             notes.append("The reporter's prompts and the answers to them are left out. Common words stand in for them.")
@@ -146,6 +156,7 @@ class _Bundle:
         return {
             "format": FORMAT,
             "failure": failure,
+            "matters": (found and found.matters) or separating_axes(row, subject.summary.cells),
             "controls": [issue.control(one, row) for one in subject.summary.cells if one.outcome != "skipped"],
             "findings": found and findings(found, most=20_000),
             "notes": notes,

@@ -1,61 +1,73 @@
 """issue.md, in the shape of vLLM's bug template. It is made from a bundle's folder, which is already redacted."""
 
-import json
 import re
-import shlex
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.report import excerpts
+from orchestrator.report.bug import setting, tracebacks
+from orchestrator.report.bug.case import Case
+from orchestrator.report.bug.load import load_lines
 from orchestrator.report.bug.render import render
-from orchestrator.report.words import figure, plain
+from orchestrator.report.bug.steps import server_steps
+from orchestrator.report.markdown import findings
+from orchestrator.report.words import figure
 from orchestrator.store.files import read_json
-from orchestrator.store.records import Commands, Environment, NodeCommands, Row
+from orchestrator.store.records import Commands, Findings, ReproLock, Row
 
 MAX_CHARACTERS = 65_536
 """GitHub's limit for the text of an issue."""
-_TITLE = 200
-_WORDS = {
-    "start_failure": "The server does not start",
-    "crash": "Crash",
-    "hang": "Hang",
-    "request_errors": "Requests fail",
-    "wrong_output": "Wrong output",
-}
+_KERNEL_LINES = 5
+# Our own words have backticks only around our files and options. The issue's commands show what was shrunk.
+_ABOUT_THE_SEARCH = re.compile(r"`|^It still fails with|^Nothing smaller")
 
 
-def title(failure: dict[str, Any], playbook: dict[str, Any], topology: dict[str, Any]) -> str:
-    sizes = playbook["parallelism"]
-    layout = [f"{key.upper()} {sizes[key]}" for key in ("tp", "pp", "dp", "dcp") if sizes[key] > 1]
-    model, gpu = str(playbook.get("model") or "").rstrip("/").rpartition("/")[2], topology.get("gpus", {}).get("model")
-    setting = ", ".join(filter(None, [model, *layout, "EP" * sizes["expert_parallel"], gpu or "CPU"]))
-    lines = (failure["root_cause"] or failure["reason"]).splitlines()
-    cause = re.sub(r"(?:/[\w.+@~-]+)+/(?=[\w.+-])", "", " ".join(" ".join(lines).split()))
-    return plain(f"[Bug]: {_WORDS[failure['outcome']]} ({plain(setting, 90)}): {cause}", _TITLE)
-
-
-def issue(folder: Path, manifest: dict[str, Any], playbook: dict[str, Any], topology: dict[str, Any]) -> str:
+def issue(case: Case, manifest: Mapping[str, Any], found: str) -> str:
     """Each part gets less room until the whole fits. The bundle has all of it."""
-    evidence, failure = folder / "evidence", manifest["failure"]
-    nodes = [path.parent for path in sorted(evidence.glob("nodes/*/environment.json"))]
-    environments = {node.name: Environment.read_if_whole(node) or Environment() for node in nodes}
-    logs = excerpts.logs(evidence, failure["where"], failed=True)
+    evidence, failure = case.evidence, case.failure
+    lock = ReproLock.model_validate(read_json(case.folder / "lock.json"))
+    nodes = (Commands.read(evidence) or Commands()).nodes
+    cause = tracebacks.error_at(evidence, failure.where)
+    logs = sorted(evidence.glob("nodes/*/serve.log"))
+    ends = {} if cause else {path.parent.name: text for path in logs if (text := tracebacks.log_end(path))}
+    stalled = failure.outcome == "hang" or failure.category == "engine_stall"
     values = {
         **manifest,
-        "playbook": playbook,
-        "topology": topology,
-        "lock": read_json(folder / "lock.json"),
-        "environments": list(_environments(environments)),
-        "commands": list(_commands((Commands.read(evidence) or Commands()).nodes)),
-        "load": _load(playbook["bench"]),
-        "logs": [log for log in logs if "cause" in log] or [log for log in logs if log["lines"]][:2],
-        "stacks": excerpts.stacks(evidence) if failure["outcome"] == "hang" or failure["odd_ranks"] else "",
+        "failure": failure,
+        "findings": found,
+        "onset": case.onset,
+        "settings": case.cell.settings,
+        "topology": case.cell.topology,
+        "nodes": nodes,
+        "names": {node.env.get("VLLM_HOST_IP"): node.name for node in nodes},
+        "build": list(setting.build(case, lock)),
+        "machines": setting.machines(lock),
+        "environments": list(setting.environments(case)),
+        "steps": server_steps(case),
+        "load": load_lines(case),
+        "cause": cause,
+        "near": tracebacks.log_near(evidence, cause) if cause else "",
+        "ends": list(ends.items())[:2],
+        "others": tracebacks.other_errors(evidence, cause),
+        "kernel_log": [
+            line.decode(errors="replace")
+            for path in sorted(evidence.glob("nodes/*/kernel.txt"))
+            for line in excerpts.tail(path, _KERNEL_LINES)
+        ],
+        "stacks": excerpts.stacks(evidence) if stalled or failure.odd_ranks else "",
     }
     room = 24_000
-    while len(text := render("issue.md", room=room, **values)) > MAX_CHARACTERS - 500 and room > 100:
+    while len(text := render("issue.md", room=room, placeholders=[], **values)) > MAX_CHARACTERS - 2000 and room > 100:
         room = room * 2 // 3
-    return text
+    placeholders = [one["placeholder"] for one in manifest["redacted"]]
+    shown = [one for one in placeholders if re.search(rf"(?<!\w){re.escape(one)}(?!\w)", text)]
+    shown = [one for one in shown if f"/home/{one}" not in shown]
+    return render("issue.md", room=room, placeholders=shown[:20], **values)
+
+
+def findings_for_a_reader(found: Findings) -> str:
+    lines = [line for line in found.lines if not _ABOUT_THE_SEARCH.search(line[0])]
+    return findings(found.model_copy(update={"lines": lines}), most=20_000).strip()
 
 
 def control(row: Row, subject: Row) -> dict[str, object]:
@@ -69,30 +81,3 @@ def control(row: Row, subject: Row) -> dict[str, object]:
         "requests": f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "",
         "output_throughput": "" if rate is None else f"{rate:.1f}",
     }
-
-
-def _environments(found: dict[str, Environment]) -> Iterator[tuple[str, str]]:
-    """The first node's whole, and of the others what differs from it."""
-    first: list[str] = []
-    for node, one in found.items():
-        lines = (one.collect_env or f"Not collected: {one.missing}").splitlines()
-        own = [line for line in lines if line not in first]
-        yield (f"{node}, where it differs" if first else node), "\n".join(own if first else lines) or "Nothing differs."
-        first = first or (lines if one.collect_env else [])
-
-
-def _commands(nodes: list[NodeCommands]) -> Iterator[tuple[str, str]]:
-    for node in nodes:
-        env = {name: value for name, value in node.env.items() if node is nodes[0] or nodes[0].env.get(name) != value}
-        lines = [] if node is nodes[0] else [f"# The environment of {nodes[0].name}, with:"]
-        lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
-        lines += [shlex.join(node.ray) + " &"] if node.ray else []
-        yield node.name, "\n".join(lines + ([shlex.join(node.serve)] if node.serve else []))
-
-
-def _load(bench: dict[str, Any]) -> str:
-    if command := bench.get("command"):
-        return str(command)
-    flags = {name: value for name, value in bench.items() if name not in ("tool", "flags")} | bench.get("flags", {})
-    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in flags.items()}
-    return " ".join(f"--{name} {shlex.quote(text)}" for name, text in texts.items()) or "the defaults"

@@ -16,8 +16,11 @@ def render(template: str, **values: Any) -> str:
 
 
 def block(text: str, language: str = "text", most: int = 10**9) -> str:
-    """A fenced block that no text can end early."""
-    text = plain(text.strip("\n"), most)
+    """A fenced block that no text can end early. A long one loses its middle, since an error is told last."""
+    text = plain(text.strip("\n"), 10**9)
+    if len(text) > most:
+        start, end = text[: most // 3], text[-(2 * most // 3) :]
+        text = "\n".join([start.rpartition("\n")[0] or start, "[cut to fit]", end.partition("\n")[2] or end])
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text}\n{fence}"
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -67,8 +68,8 @@ def test_the_issue_follows_the_template_and_says_what_happened(reported):
     assert reported.manifest["title"].startswith("[Bug]: Crash (CPU): RuntimeError: fake crash in the model")
     for heading in ("Your current environment", "🐛 Describe the bug", "Before submitting a new issue..."):
         assert f"\n### {heading}\n" in issue
-    assert "Python version: 3" in issue and "on b, where it differs" in issue
-    assert "**crash** at request 3, after answering 2" in issue
+    assert "Python version: 3" in issue
+    assert "The server crashes at request 3." in issue
     assert "| `bench.seed=1` | pass | 4/4 |" in issue and "| `bench.seed=2` | crash (this report) | 2/4 |" in issue
     assert issue.count("--fake-crash-after 6") >= 2
     assert "\n````text\n" in issue  # The log's own fence cannot end the block.
@@ -114,7 +115,7 @@ def test_own_prompts_are_left_out_unless_asked_for(user):
     user.run("report", "run")
     files = unpack(user)
     assert [name for name, text in files.items() if "Initech" in text or "Summ" in text] == []
-    assert "other line" in files["evidence/nodes/a/serve.log"] and "prompts and the answers" in files["issue.md"]
+    assert "other line" in files["evidence/nodes/a/serve.log"] and "My own prompts" in files["issue.md"]
     assert user.json("replay", "run/report/repro.tar.gz", "--yes")["result"] == "same"
 
     user.run("report", "run", "--include-prompts")
@@ -132,7 +133,7 @@ def test_a_flood_and_many_cells_fit_into_an_issue(user):
 
     assert "is blank" in user.json("report", "run")["notes"][0]
     issue = (user.folder / "run/report/issue.md").read_text()
-    assert len(issue) < MAX_CHARACTERS and issue.count("RuntimeError: fake crash") >= 3
+    assert len(issue) < MAX_CHARACTERS and issue.count("RuntimeError: fake crash") == 2
     assert "Before submitting a new issue" in issue
 
 
@@ -154,6 +155,17 @@ def test_the_scripts_reproduce_it_without_the_tool(user, launcher):
     assert user.json("diagnose", "repro/logs/node-1.log")["signature"] == original
     assert not list(user.folder.rglob("pwned"))
     eventually(lambda: user.processes() == {})
+
+
+@pytest.mark.slow
+def test_the_issues_own_commands_reproduce_it(user):
+    user.matrix(user.playbook(topology=user.topology(nodes={"a": {}}), serve=CRASH), status=1)
+    issue = Path(user.json("report", "run")["issue"]).read_text()
+    serve, load = re.findall(r"```sh\n(.*?)\n```", issue, re.S)
+    health = re.search(r"http://[\d.:]+", load)[0] + "/health"
+    script = f"({serve}) >log 2>&1 &\nuntil curl -sf {health}; do sleep 0.1; done\n{load}\nwait"
+    subprocess.run(["timeout", "60", "sh", "-c", script], cwd=user.folder, capture_output=True, check=True)
+    assert user.json("diagnose", "log")["signature"] == user.json("diagnose", "run")["signature"]
 
 
 @pytest.mark.parametrize("word", ["", "a b", "$(x) `y` $Z \\", "'\"", "a\nb", "*", "<$lower>", "~"])

@@ -86,8 +86,9 @@ def test_a_flood_and_many_cells_fit_into_an_issue(run, attempt, monkeypatch):
 
     files = shared(run)
     issue = files["issue.md"]
-    assert "The middle of nodes/a/serve.log is blank" in issue and "\n" * 50 in files["evidence/nodes/a/serve.log"]
-    assert len(issue) < MAX_CHARACTERS and issue.count("RuntimeError: fake crash") >= 3
+    assert "The middle of nodes/a/serve.log is blank" in files["bundle.json"]
+    assert "\n" * 50 in files["evidence/nodes/a/serve.log"]
+    assert len(issue) < MAX_CHARACTERS and issue.count("RuntimeError: fake crash") == 2
     assert "Before submitting a new issue" in issue
 
 

@@ -1,0 +1,29 @@
+"""What an issue is written from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.plan.cells import Cell
+from orchestrator.report.bug.onset import Onset
+from orchestrator.store.records import Row
+
+
+@dataclass(frozen=True)
+class Case:
+    """A failure as its bundle tells it, so all of it is redacted."""
+
+    folder: Path
+    cells: list[Cell]
+    """Those of the bundle's playbook. The last one failed."""
+    failure: Row
+    onset: Onset
+    stand_ins: bool
+    """Whether common words have taken the place of the reporter's prompts."""
+
+    @property
+    def cell(self) -> Cell:
+        return self.cells[-1]
+
+    @property
+    def evidence(self) -> Path:
+        return self.folder / "evidence"

@@ -1,0 +1,87 @@
+"""An issue's title: the failure, what it takes to bring it on, and its cause."""
+
+import re
+from collections.abc import Sequence
+
+from orchestrator.plan.cells import Cell
+from orchestrator.report.words import plain
+from orchestrator.store.records import Row
+
+_TITLE, _CONDITIONS, _SETTING = 200, 90, 70
+_NAMES = {
+    "start_failure": "The server does not start",
+    "crash": "Crash",
+    "hang": "Hang",
+    "request_errors": "Requests fail",
+    "wrong_output": "Wrong output",
+}
+_NO_CONDITIONS = ("bench.seed", "bench.num-prompts", "repeats")
+_SIZES = ("tp", "pp", "dp", "dcp")
+
+
+def title(failure: Row, cell: Cell, matters: Sequence[str]) -> str:
+    """`matters` has the best phrase first. Without any, the layout stands in."""
+    name = _NAMES[failure.outcome] + (f" in {plain(_bare(failure.kernel), 60)}" if failure.kernel else "")
+    conditions = list(matters)
+    while len(", ".join(conditions)) > _CONDITIONS and conditions[1:]:
+        conditions.pop()
+    sizes, gpus = cell.topology.parallelism, cell.topology.gpus
+    layout = [f"{key.upper()} {size}" for key in _SIZES if (size := getattr(sizes, key)) > 1]
+    layout += ["EP"] * sizes.expert_parallel
+    model = (cell.settings.model or "").rstrip("/").rpartition("/")[2]
+    setting = ", ".join(filter(None, [model, *(() if matters else layout), (gpus.model or "GPU") if gpus else "CPU"]))
+    head = ", ".join([name, *(plain(one, _CONDITIONS) for one in conditions)])
+    return plain(f"[Bug]: {head} ({plain(setting, _SETTING)}): {_cause(failure)}".removesuffix(": "), _TITLE)
+
+
+def _bare(kernel: str) -> str:
+    """Return a kernel's name without its return type, template arguments and parameters."""
+    return re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))[0] or kernel
+
+
+def _cause(failure: Row) -> str:
+    text = failure.root_cause or failure.reason
+    if text == failure.reason and failure.category == "engine_stall":
+        # The seconds of silence and the ranks' pids belong to one run. Where the ranks stand belongs to the bug.
+        place = re.search(r"; .*? (?:is|are) ((?:(?:waiting|running)[\w ]*? )?in [^\s,;]+|stopped)", text)
+        return "" if failure.kernel or not place else f"a process is {place[1]}"
+    if failure.outcome == "wrong_output":
+        return re.sub(r"(?<=['\"].{30})[^'\"]{10,}(?=['\"])", "…", re.sub(r"^check \d+: ", "", text), count=1)
+    first, *rest = text.splitlines() or [""]
+    if re.search(r"\w: \S+ \S", first):  # The message says enough without the frame.
+        rest = []
+    cause = " ".join(" ".join([first, *rest]).split())
+    cause = re.sub(r"(?:/[\w.+@~-]+)+/(?=[\w.+-])|^(?:\w+\.)+(?=[A-Z]\w+:)", "", cause)
+    return re.sub(r"(?<=.{30})(?<!\.)\.(?: [A-Z].*|$)", "", cause, count=1)
+
+
+def separating_axes(failed: Row, rows: Sequence[Row]) -> list[str]:
+    """Return phrases for the fewest of a cell's axes that tell the cells which fail like it from those which pass."""
+    alike = [row for row in rows if row.signature == failed.signature] or [failed]
+    passed = [row for row in rows if row.outcome == "pass" and not row.trial]
+
+    def tells_apart(key: str, row: Row) -> bool:
+        if key not in row.axes:  # An `include` entry names only its own keys.
+            return all(key in one.axes for one in alike) and not any(key in one.axes for one in passed)
+        return all(row.axes[key] != one.axes.get(key) for one in alike)
+
+    told = {
+        key: {row.id for row in passed if tells_apart(key, row)} for key in failed.axes if key not in _NO_CONDITIONS
+    }
+    phrases = []
+    while any(told.values()):
+        best = max(told, key=lambda key: len(told[key]))
+        phrases.append(_phrase(best, failed.axes[best]))
+        told = {key: ids - told[best] for key, ids in told.items()}
+    return phrases
+
+
+def _phrase(key: str, value: object) -> str:
+    section, _, name = key.partition(".")
+    is_flag = section in ("serve", "bench") and bool(name) and "." not in name
+    name = f"--{name.replace('_', '-')}" if is_flag else key.rpartition(".")[2]
+    if value is None or isinstance(value, bool):
+        return f"{'with' if value else 'without'} {name}"
+    if section == "parallelism" and name in _SIZES:
+        return f"with {name.upper()} {value}"
+    return f"with {name}{' ' if is_flag else '='}{plain(value)}"
