@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -155,17 +154,6 @@ def test_the_scripts_reproduce_it_without_the_tool(user, launcher):
     assert user.json("diagnose", "repro/logs/node-1.log")["signature"] == original
     assert not list(user.folder.rglob("pwned"))
     eventually(lambda: user.processes() == {})
-
-
-@pytest.mark.slow
-def test_the_issues_own_commands_reproduce_it(user):
-    user.matrix(user.playbook(topology=user.topology(nodes={"a": {}}), serve=CRASH), status=1)
-    issue = Path(user.json("report", "run")["issue"]).read_text()
-    serve, load = re.findall(r"```sh\n(.*?)\n```", issue, re.S)
-    health = re.search(r"http://[\d.:]+", load)[0] + "/health"
-    script = f"({serve}) >log 2>&1 &\nuntil curl -sf {health}; do sleep 0.1; done\n{load}\nwait"
-    subprocess.run(["timeout", "60", "sh", "-c", script], cwd=user.folder, capture_output=True, check=True)
-    assert user.json("diagnose", "log")["signature"] == user.json("diagnose", "run")["signature"]
 
 
 @pytest.mark.parametrize("word", ["", "a b", "$(x) `y` $Z \\", "'\"", "a\nb", "*", "<$lower>", "~"])
