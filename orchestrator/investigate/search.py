@@ -17,9 +17,9 @@ from orchestrator.plan.secrets import secret_values
 from orchestrator.progress import Progress
 from orchestrator.run.options import Options
 from orchestrator.run.run import Run, open_run
-from orchestrator.run.summary import write_summary
+from orchestrator.run.summary import row_of, write_summary
 from orchestrator.spec.playbook import Playbook
-from orchestrator.store.records import FORMAT, Findings, Phrase
+from orchestrator.store.records import FORMAT, Findings, Phrase, Row
 from orchestrator.verdict.logs import load_rules
 
 _FAILURES_IF_FLAKY = 3
@@ -141,6 +141,14 @@ def investigate(search: Search, pool: Pool, progress: Progress) -> dict[str, Any
             return _conclude(search, run, finished)
 
 
+def _as_a_trial(row: Row, subject: Trial | None, run: Run) -> Row:
+    """In a search, a cell that fails is no surprise. The subject's row shows that very attempt of its cell."""
+    if subject and subject.cell.id == row.id:
+        own = row_of(subject.cell, [(subject.folder, subject.verdict)], run.folder, None)
+        row = own.model_copy(update=row.model_dump(include={"folders", "attempts", "log_bytes", "seconds"}))
+    return row.model_copy(update={"expected": row.outcome, "unmet": [], "trial": True})
+
+
 def _conclude(search: Search, run: Run, finished: bool) -> dict[str, Any]:
     answer, ledger, folder, history = search.answer(finished), run.ledger, run.folder, search.trials.history
     if not finished:
@@ -149,11 +157,7 @@ def _conclude(search: Search, run: Run, finished: bool) -> dict[str, Any]:
     findings = {"answer": answer.words, "lines": answer.lines, "tables": answer.tables, "repeats": answer.repeats}
     findings = folder.hide(findings | {"subject": answer.subject and answer.subject.cell.id, "matters": answer.matters})
     summary = ledger.final_summary()
-    summary.cells = [  # In a search, a cell that fails is no surprise.
-        row.model_copy(update={"expected": row.outcome, "unmet": [], "trial": True})
-        for row in summary.cells
-        if row.folder
-    ]
+    summary.cells = [_as_a_trial(row, answer.subject, run) for row in summary.cells if row.folder]
     summary.exit_status = 130 if ledger.interrupted else 3 if ledger.problems else answer.exit_status
     summary.findings = Findings.model_validate(findings)
     write_summary(folder.path, summary)

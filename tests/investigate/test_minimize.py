@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 import yaml
@@ -54,6 +55,20 @@ def test_a_failure_that_counts_requests_is_not_shrunk_past_its_onset_and_resumes
     assert (minimal(user)["serve"], minimal(user).get("env")) == ({"fake-crash-after": 5}, None)
     assert (minimal(user)["bench"]["num-prompts"], minimal(user)["bench"]["max-concurrency"]) == (6, 1)
     assert user.events().count("cell_finished") == result["runs"] > finished
+    user.assert_nothing_left()
+
+
+def test_a_search_that_is_cut_short_reports_the_run_on_a_new_server(user):
+    bench = {"num-prompts": 600, "random-input-len": 16, "random-output-len": 64}
+    playbook = engine.shipped(user, "flashmla-crash", bench=bench, matrix={}, expect=[])
+    child = user.start("minimize", playbook, "--out", "run")
+    eventually(lambda: user.events().count("server_started") >= 4, 100)
+    child.send_signal(signal.SIGINT)
+    user.finish(child, status=130)
+
+    summary = json.loads((user.folder / "run/summary.json").read_text())
+    (row,) = [row for row in summary["cells"] if row["id"] == summary["findings"]["subject"]]
+    assert row["folder"] == row["folders"][1] and row["metrics"]["num_prompts"] == 256
     user.assert_nothing_left()
 
 

@@ -24,7 +24,8 @@ _PAUSE = 0.1
 def gather(context: CaptureContext, pids: Collection[int], ask: bool) -> list[GpuProcess]:
     """Read the dumps of the attempt's processes. With `ask`, each one that uses a GPU first makes one."""
     members = {one.process.pid: one for one in engine.members(context.jobs)}
-    waiting = {pid for pid in {*pids, *members} if _files(context, "CUDA_COREDUMP_FILE", pid)}
+    unseen = [int(path.rpartition(".")[2]) for path in _own_dumps(context.jobs.folder)]  # A short life escapes `pids`.
+    waiting = {pid for pid in {*pids, *members, *unseen} if _files(context, "CUDA_COREDUMP_FILE", pid)}
     for pid in members.keys() - waiting if ask else ():
         if processes.state(pid) != "T" and any(map(dump_files.ask, _files(context, "CUDA_COREDUMP_PIPE", pid))):
             waiting.add(pid)
@@ -34,11 +35,20 @@ def gather(context: CaptureContext, pids: Collection[int], ask: bool) -> list[Gp
             found[pid] = _describe(context, pid, members[pid].rank if pid in members else None)
         waiting = {pid for pid in waiting if found[pid]["error"] and processes.state(pid) and context.left() > _PAUSE}
         time.sleep(_PAUSE if waiting else 0)
-    # Each takes 100 MB or more. Dumps that the user has directed elsewhere stay.
-    for path in glob.glob(os.path.join(glob.escape(context.jobs.folder), f"{dump_files.CORE}*")):
+    discard_dumps(context.jobs.folder)
+    return list(found.values())
+
+
+def discard_dumps(folder: str) -> None:
+    """Each takes 100 MB or more. Dumps that the user has directed elsewhere stay."""
+    for path in _own_dumps(folder):
         with contextlib.suppress(OSError):
             os.unlink(path)
-    return list(found.values())
+
+
+def _own_dumps(folder: str) -> list[str]:
+    paths = glob.glob(os.path.join(glob.escape(folder), f"{dump_files.CORE}*"))
+    return [path for path in paths if path.rpartition(".")[2].isdigit()]
 
 
 def _files(context: CaptureContext, variable: str, pid: int) -> list[str]:

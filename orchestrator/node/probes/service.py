@@ -46,6 +46,7 @@ class ProbeService:
             watch.stop()
 
     def forget_server(self) -> None:
+        gpu_kernels.discard_dumps(self._jobs.folder)
         self.roster = Roster(self._jobs)
 
     def activity(self) -> Activity:

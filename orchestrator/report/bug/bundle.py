@@ -10,7 +10,7 @@ from typing import Any
 from orchestrator.plan.commands import plan_cells
 from orchestrator.report.bug import issue
 from orchestrator.report.bug.case import Case
-from orchestrator.report.bug.evidence import CORES, SharedFiles, files_in
+from orchestrator.report.bug.evidence import SharedFiles, files_in
 from orchestrator.report.bug.onset import onset_of
 from orchestrator.report.bug.prompts import prompt_filter, shared
 from orchestrator.report.bug.scripts import write_scripts
@@ -52,8 +52,6 @@ def write_bug_report(run: Path, cell: str | None, with_prompts: bool, out: Path 
         manifest = _Bundle(subject, source, Path(scratch), private).write()
         write_archive(out / "repro.tar.gz", Path(scratch))
         write_text(out / "issue.md", Path(scratch, "issue.md").read_text(encoding="utf-8"))
-    for cores in sorted({path.parent for path in files_in(subject.attempt, CORES)}):
-        manifest["notes"].append(f"The core dumps in {cores} cannot be redacted, so they are not in the bundle.")
     return manifest | {"cell": subject.row.id, "issue": str(out / "issue.md"), "bundle": str(out / "repro.tar.gz")}
 
 

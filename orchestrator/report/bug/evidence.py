@@ -14,7 +14,6 @@ _HEAD_BYTES, _TAIL_BYTES, _AROUND_CAUSE = 4 << 20, 12 << 20, 500
 _TOTAL_BYTES = 512 << 20
 _MOST_FILES = 20_000
 _LINE_BYTES = 1 << 20
-CORES = "nodes/*/cores/*.core"
 
 
 def files_in(folder: Path, pattern: str) -> list[Path]:
@@ -33,8 +32,7 @@ class SharedFiles:
         self._names = list(self._choose())
 
     def _choose(self) -> Iterator[str]:
-        paths = [path for path in files_in(self._attempt, "**/*") if not path.match(CORES)]
-        names = [path.relative_to(self._attempt).as_posix() for path in paths]
+        names = [path.relative_to(self._attempt).as_posix() for path in files_in(self._attempt, "**/*")]
         withheld = (f"{REPRO}/", NOTICE, *PROMPT_FILES, *(("out/", "bench.log") if self._private else ()))
         room, left_out = _TOTAL_BYTES, 0
         for number, name in enumerate(sorted(names, key=lambda name: ("/ray/" in name, name))):

@@ -14,6 +14,7 @@ from orchestrator.report.markdown import findings
 from orchestrator.report.words import figure
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Commands, Findings, ReproLock, Row
+from orchestrator.verdict.logs.signature import same_failure
 
 MAX_CHARACTERS = 65_536
 """GitHub's limit for the text of an issue."""
@@ -73,7 +74,7 @@ def findings_for_a_reader(found: Findings) -> str:
 def control(row: Row, subject: Row) -> dict[str, object]:
     """A line of the control matrix."""
     metrics, rate = row.metrics, figure(row, "output_throughput")
-    alike = row.signature == subject.signature
+    alike = same_failure(row.signature, subject.signature)
     kind = " (this report)" if row.id == subject.id else " (same cause)" if alike else " (another cause)"
     return {
         "settings": row.axes,

@@ -260,13 +260,15 @@ def test_only_the_placeholders_in_its_text_are_listed(run):
     assert "are replaced by `host1`.\n" in run.issue()
 
 
-def test_core_dumps_stay_out_and_only_the_command_says_so(run):
-    for name, data in {"cores/7.core": b"\x7fELF\0", "kernels.json": b"{}", "collectives/0.json": b"{}"}.items():
+def test_the_bundle_has_the_gpus_evidence_but_no_core_dump(run):
+    for name, data in {
+        "cuda-core.7": b"\x7fELF\0",
+        "kernels.json": b'{"spinning": false, "asked": false}',
+        "collectives/0.json": b'{"rank": 0}',
+    }.items():
         (path := run.attempt / "nodes/a" / name).parent.mkdir(exist_ok=True)
         path.write_bytes(data)
     assert "core dump" not in run.issue()
-    assert str(run.attempt / "nodes/a/cores") in run.report["notes"][-1] and "binary" not in str(run.report["notes"])
     with tarfile.open(run.report["bundle"]) as archive:
         names = {name.rpartition("/")[2] for name in archive.getnames()}
-        assert b"cores" not in archive.extractfile("repro/bundle.json").read()
-    assert {"kernels.json", "0.json"} <= names and "7.core" not in names
+    assert {"kernels.json", "0.json"} <= names and "cuda-core.7" not in names
