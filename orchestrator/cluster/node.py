@@ -19,6 +19,9 @@ from orchestrator.hosts.shell import Command
 from orchestrator.hosts.supervisor import Supervisor
 from orchestrator.node.protocol import Holder, NodeRecord
 
+# An image's start-up scripts come first, and NVIDIA's wait until the driver has woken every GPU.
+_START_TIMEOUT = 120
+
 
 def new_holder(lease: float, origin: Origin, run: str | None = None) -> Holder:
     owner, since = f"{login_name()}@{socket.gethostname()}", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
@@ -56,13 +59,13 @@ class Node:
         self.supervisor = Supervisor(self.link)
 
     def _attach(self) -> Command:
-        return self.runtime.open("attach", "15" if self._starting else "0")
+        return self.runtime.open("attach", str(_START_TIMEOUT if self._starting else 0))
 
     def await_supervisor(self) -> None:
         """A container runs before its supervisor listens."""
         self._starting = True
         try:
-            self.supervisor.hello()
+            self.supervisor.hello(_START_TIMEOUT)
         finally:
             self._starting = False
 

@@ -1,18 +1,21 @@
 """Put one node on its host, in either runtime, and learn its site."""
 
 import os
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
 from orchestrator.hosts.facts import Facts
+from orchestrator.hosts.folder import LOCAL
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.process import ProcessRuntime
 from orchestrator.imaging.software import Software
+from orchestrator.plan.cells import Cell
 from orchestrator.plan.rdma import choose_ports, rdma_env
 from orchestrator.plan.sites import memory_env, model_env
-from orchestrator.spec.topology import Mount, Topology
+from orchestrator.spec.topology import Topology
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class Placement:
     env: dict[str, str]
 
 
-def place(node: Node, topology: Topology, software: Software, say: Callable[[str], None]) -> Placement:
+def place(
+    node: Node, topology: Topology, software: Software, cells: Sequence[Cell], say: Callable[[str], None]
+) -> Placement:
+    if not isinstance(node.runtime, ProcessRuntime):
+        return _in_container(node, topology, software, cells, say)
     facts = node.host.facts
     home = f"{node.folder.path if topology.guarded else facts.root}/home"
-    present = node.folder.create(home, facts.hub, software.model_paths)
-    if not isinstance(node.runtime, ProcessRuntime):
-        return _in_container(node, topology, software, home, present, say)
+    node.folder.create(home, facts.hub, ())
     node.runtime.start()
     gpus = _host_gpus(topology, node.name, node.supervisor.hello()["visible_gpus"])
     env = ({} if topology.guarded else {"HF_HOME": facts.hf_home}) | model_env(facts.hub, software.offline)
@@ -53,28 +58,26 @@ def container_devices(topology: Topology, facts: Facts) -> tuple[str, ...]:
 
 
 def _in_container(
-    node: Node, topology: Topology, software: Software, home: str, models: list[str], say: Callable[[str], None]
+    node: Node, topology: Topology, software: Software, cells: Sequence[Cell], say: Callable[[str], None]
 ) -> Placement:
+    from orchestrator.cluster.mounts import node_mounts, with_models
     from orchestrator.hosts import container
 
     facts = node.host.facts
     if topology.fabric != "tcp" and not facts.rdma_devices:
         say(f"{node.name}: the host has no /dev/infiniband, so the container gets no RDMA device")
-    mounts = {
-        mount.target: mount.model_copy(update={"source": facts.expand(mount.source)})
-        for mount in (
-            *(Mount(source=path, target=path, read_only=True) for path in models),
-            *topology.mounts,
-            *topology.nodes[node.name].mounts,
-            Mount(source=node.folder.path, target=container.NODE_FOLDER),
-            Mount(source=home, target=container.HOME),
-            Mount(source=facts.hub, target=container.MODELS, read_only=topology.guarded),
-        )
-    }
+    disk = f"{LOCAL}{facts.uid}" if facts.root_is_shared else ""
+    folder = f"{disk}/{posixpath.basename(node.folder.path)}" if disk else node.folder.path
+    home = f"{folder if topology.guarded else disk or facts.root}/home"
+    models = node.folder.create(home, facts.hub, software.model_paths, disk)
+    mounts = with_models(node, node_mounts(node, topology, folder, home, say), models, cells)
     gpus = list(map(str, topology.gpu_indexes(node.name)))
     devices = container_devices(topology, facts)
     assert software.image and isinstance(node.runtime, container.ContainerRuntime)
-    node.runtime.start(container.ContainerSpec(software.image, list(mounts.values()), gpus, devices, facts.uid), say)
+    spec = container.ContainerSpec(
+        software.image, mounts, gpus, devices, facts.uid, facts.groups, topology.root_access, topology.guarded
+    )
+    node.runtime.start(spec, say)
     try:
         node.await_supervisor()
     except SupervisorGoneError:

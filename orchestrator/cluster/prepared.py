@@ -6,6 +6,7 @@ from typing import Protocol
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.contents import Contents, read_contents
+from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software, provide
 from orchestrator.plan.cells import Cell
@@ -43,5 +44,9 @@ def prepare(
     """Check the hosts, and put the software for the cells of one cluster on them."""
     if gate:
         gate.before_start(hosts)
+    if topology.runtime == "docker":
+        from orchestrator.cluster.mounts import check_mounts  # It loads the Docker SDK.
+
+        fan_out(hosts, lambda name: check_mounts(name, hosts[name], topology, cells)).unwrap()
     token = secret_env(topology, *cells[:1]).get("HF_TOKEN")
     return Prepared(hosts, provide(topology, hosts, cells, token, progress), gate)

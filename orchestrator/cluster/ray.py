@@ -6,6 +6,7 @@ from typing import cast
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node, answer_in
+from orchestrator.cluster.ray_token import require_token
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.protocol import RayState
@@ -20,6 +21,7 @@ _PROBE = "ray-state"
 def start(cluster: Cluster, jobs: Mapping[str, JobPlan], head: RayHead, key: str, token: str) -> None:
     began, log = time.monotonic(), f"jobs/{cluster.new_name('ray')}.log"
     cluster.progress.status("starting Ray")
+    cluster.each(lambda node: require_token(node, cluster.topology, jobs[node.name].env))
 
     def start_on(node: Node) -> None:
         node.supervisor.remove("ray/session_2*")

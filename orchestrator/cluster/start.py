@@ -54,9 +54,9 @@ def start_cluster(cluster: Cluster, request: Request) -> None:
     addresses = choose_addresses(topology, {name: host.facts for name, host in hosts.items()})
     note_use(origin_of(topology))
     with interrupt.shielded():  # Otherwise a node could come up after clean-up has passed it.
-        for rank, (name, host) in enumerate(hosts.items()):
+        for name, host in hosts.items():
             path = f"{host.facts.clusters_folder(topology.name)}/{cluster.id}.{name}"
-            record = _record(request, cluster.holder, name, rank)
+            record = _record(request, cluster.holder, name)
             cluster.nodes[name] = Node(host, path, record, cluster.holder, request.timeouts.link)
         cluster.progress.status(f"starting {len(cluster.nodes)} nodes")
         gpus = cluster.each(lambda node: _start_node(cluster, node, request, *addresses[node.name]))
@@ -67,7 +67,7 @@ def start_cluster(cluster: Cluster, request: Request) -> None:
         gate.once_claimed(cluster, request.cells)
 
 
-def _record(request: Request, holder: Holder, name: str, rank: int) -> NodeRecord:
+def _record(request: Request, holder: Holder, name: str) -> NodeRecord:
     software = request.prepared.software
     return {
         "format": RECORD_FORMAT,
@@ -83,8 +83,7 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> NodeRecor
         "holder": holder,
         "origin": holder["origin"],
         "destinations": {name: node.ssh for name, node in request.topology.nodes.items()},
-        # A link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
-        "ray_temp": f"/tmp/orchestrator-{holder['id']}-{rank}",
+        "ray_temp": _ray_temp(request, holder["id"], name),
         "software": software.key,
         "uses": [software.image, software.overlays.get(name)],
         "model_paths": software.model_paths,
@@ -92,9 +91,19 @@ def _record(request: Request, holder: Holder, name: str, rank: int) -> NodeRecor
     }
 
 
+def _ray_temp(request: Request, cluster: str, name: str) -> str:
+    """Return the path of a link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
+
+    Older Ray gives a worker the head's path whatever it is told, so paths differ only between nodes that share a /tmp.
+    """
+    hostnames = {other: host.facts.hostname for other, host in request.hosts.items()}
+    beside = [other for other in hostnames if hostnames[other] == hostnames[name]]
+    return f"/tmp/orchestrator-{cluster}-{beside.index(name) if request.topology.runtime == 'process' else 0}"
+
+
 def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
     """Returns the host's names for the node's GPUs."""
-    placed = place(node, request.topology, request.prepared.software, cluster.progress.say)
+    placed = place(node, request.topology, request.prepared.software, request.cells, cluster.progress.say)
     env = placed.env | hardware_env(request.topology, interface, node.host.facts)
     cluster.sites[node.name] = Site(
         address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
@@ -15,6 +15,7 @@ from orchestrator.errors import BedError
 from orchestrator.hosts.docker_api import DockerClient, EngineRefusalError
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.runtime import Runtime
+from orchestrator.node.identity import GROUPS, ROOT_ACCESS
 from orchestrator.node.protocol import NodeRecord
 from orchestrator.spec.topology import Mount
 
@@ -25,14 +26,19 @@ _LABEL = "orchestrator."
 # Private, so that it goes with the container. Only what is written takes memory.
 _SHARED_MEMORY = 64 << 30
 _REMOVAL_TIMEOUT = 60.0
+_NO_IMAGE = "sha256:" + "0" * 64
+_CLOSED = re.compile(r"(?i)\bstat .*permission denied|mount source path.*permission denied")
+_NO_CAPABILITY = r"\bcaps\b|capabilit(y|ies)(?!: \[)"
+CLOSED_REMEDY = (
+    "It acts as root, who is a stranger on NFS with root squash. Let others pass through the folders on the way, "
+    "with `chmod o+x`, or use a local disk."
+)
 
 # What a host may refuse, how the refusal reads, and what it costs.
 _OPTIONAL = {
     "memlock": (r"rlimit|ulimit", "unlimited memlock, so RDMA may fail to register memory"),
-    "capabilities": (
-        r"\bcaps\b|capabilit(y|ies)(?!: \[)",
-        "SYS_PTRACE, IPC_LOCK or SYS_NICE, so stacks may be missing",
-    ),
+    "syslog": (_NO_CAPABILITY, "SYSLOG, so the kernel's Xid lines will be missing"),
+    "capabilities": (_NO_CAPABILITY, "SYS_PTRACE, IPC_LOCK or SYS_NICE, so stacks may be missing"),
 }
 
 
@@ -43,6 +49,9 @@ class ContainerSpec:
     gpus: Sequence[str]
     devices: Sequence[str]
     uid: int
+    groups: Sequence[int] = ()
+    root_access: bool = False
+    guarded: bool = False
 
 
 def container_options(spec: ContainerSpec, refused: set[str], cdi: bool) -> dict[str, Any]:
@@ -52,11 +61,14 @@ def container_options(spec: ContainerSpec, refused: set[str], cdi: bool) -> dict
         requests = [DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={gpu}" for gpu in spec.gpus])]
     elif spec.gpus:
         requests = [DeviceRequest(device_ids=list(spec.gpus), capabilities=[["gpu"]])]
+    capabilities = [] if "capabilities" in refused else ["IPC_LOCK", "SYS_NICE", "SYS_PTRACE"]
+    if "syslog" not in refused and not spec.guarded:  # A stranger's code could trace the supervisor, which holds it.
+        capabilities.append("SYSLOG")
     return {
         "network_mode": "host",
         "auto_remove": True,  # A supervisor whose lease ran out leaves no container behind.
         "shm_size": _SHARED_MEMORY,
-        "cap_add": [] if "capabilities" in refused else ["IPC_LOCK", "SYS_NICE", "SYS_PTRACE"],
+        "cap_add": capabilities,
         "ulimits": [] if "memlock" in refused else [Ulimit(name="memlock", soft=-1, hard=-1)],
         "device_requests": requests,
         "devices": [f"{device}:{device}:rwm" for device in spec.devices],
@@ -64,6 +76,37 @@ def container_options(spec: ContainerSpec, refused: set[str], cdi: bool) -> dict
         "mounts": [DockerMount(one.target, one.source, type="bind", read_only=one.read_only) for one in spec.mounts],
         "log_config": LogConfig(type="none"),
     }
+
+
+def container_env(spec: ContainerSpec) -> dict[str, str]:
+    """The groups go this way, since rootless Docker would refuse `--group-add` for one that it has not mapped."""
+    env = {GROUPS: " ".join(map(str, spec.groups)), ROOT_ACCESS: "1" * (spec.root_access and not spec.guarded)}
+    return env | ({} if spec.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"})
+
+
+def start_up(config: Mapping[str, list[str] | None]) -> list[str]:
+    """Return the command that runs an image's own set-up and then its arguments.
+
+    NVIDIA's images turn on CUDA's forward compatibility and add library paths that way. Any other entrypoint may be
+    the server itself, so only what a shell would have read is kept of it.
+    """
+    entrypoint = config.get("Entrypoint") or []
+    if len(entrypoint) == 1 and entrypoint[0].endswith("/nvidia_entrypoint.sh"):
+        return entrypoint
+    if any(re.match("BASH_ENV=.", variable) for variable in config.get("Env") or []):
+        return ["bash", "-c", 'exec "$@"', "bash"]
+    return []
+
+
+def is_closed(engine: DockerClient, path: str) -> bool:
+    """Whether the engine may not reach a path. It looks at a container's mounts before it misses its image."""
+    try:
+        with engine.api(f"look at {path}") as api:
+            mounts = [DockerMount("/probe", path, type="bind")]
+            api.create_container(_NO_IMAGE, host_config=api.create_host_config(mounts=mounts), use_config_proxy=False)
+    except EngineRefusalError as error:
+        return bool(_CLOSED.search(error.explanation))
+    return False
 
 
 class ContainerRuntime(Runtime):
@@ -107,6 +150,8 @@ class ContainerRuntime(Runtime):
                     raise BedError(
                         f"{node}: {error.explanation}. Create it on the host, or correct `mounts`."
                     ) from None
+                elif _CLOSED.search(error.explanation):
+                    raise BedError(f"{node}: {error.explanation}. {CLOSED_REMEDY}") from None
                 else:
                     raise
         for key in sorted(refused):
@@ -116,14 +161,15 @@ class ContainerRuntime(Runtime):
         labels = {key: json.dumps(value) if key == "origin" else str(value) for key, value in self.folder.label.items()}
         labels |= {"uid": str(spec.uid), "folder": self.folder.path}
         with self.engine.api("start the container") as api:
+            config = api.inspect_image(spec.image).get("Config") or {}  # type: ignore[no-untyped-call]
             api.create_container(
                 spec.image,
                 name=self.name,
                 entrypoint=["sh", "-c", f'exec "$@" >>{NODE_FOLDER}/supervisor.log 2>&1', "sh"],
-                command=self.program("supervise", write_bytecode=False),
+                command=[*start_up(config), *self.program("supervise", write_bytecode=False)],
                 user="0",  # The supervisor turns into the owner of its folder, keeping its capabilities.
                 labels={_LABEL + key: value for key, value in labels.items()},
-                environment={"NVIDIA_VISIBLE_DEVICES": "void"} if not spec.gpus else None,
+                environment=container_env(spec),
                 healthcheck={"test": ["NONE"]},
                 host_config=api.create_host_config(**options),
                 use_config_proxy=False,

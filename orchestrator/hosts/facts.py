@@ -21,6 +21,10 @@ fact hf_home printf %s "$hf"
 fact hub printf %s "${HF_HUB_CACHE:-$hf/hub}"
 fact uname uname -nm
 fact uid id -u
+fact groups id -G
+existing=$root
+while [ ! -d "$existing/" ] && [ "$existing" != "${existing%/*}" ]; do existing=${existing%/*}; done
+fact file_system stat -f -c %T "$existing/"
 fact python command -v python3
 fact addresses ip -o -4 address show up
 fact routes cat /proc/net/route
@@ -28,9 +32,11 @@ fact rdma_devices find /dev/infiniband -type c
 fact visible_gpus printf %s "$CUDA_VISIBLE_DEVICES"
 fact ssh_connection printf %s "$SSH_CONNECTION"
 for folder in "$root/clusters/$(uname -n)/$1"/????????.*; do
-    [ -d "$folder" ] && fact "record $folder" cat "$folder/node.json"
+    { [ -d "$folder" ] || [ -L "$folder" ]; } && fact "record $folder" cat "$folder/node.json"
 done
 """
+# File systems that may treat root as a stranger, by `stat`'s names. It has none for WEKA.
+_SHARED = re.compile(r"nfs|lustre|gpfs|cifs|smb|ceph|fhgfs|panfs|k?-?afs|fuse|UNKNOWN")
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,9 @@ class Facts:
     visible_gpus: str | None = None
     stubs: tuple[str, ...] = ()
     """Folders of the topology that have no whole record, since making or deleting them was cut short."""
+    groups: tuple[int, ...] = ()
+    root_is_shared: bool = False
+    """Whether our folder is on a network file system, where Docker may be unable to mount it."""
 
     def expand(self, path: str) -> str:
         return self.home + path[1:] if path.startswith("~/") else path
@@ -114,6 +123,8 @@ def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = Fa
         rdma_devices=tuple(sorted(found["rdma_devices"].split())),
         records=records,
         stubs=tuple(stubs),
+        groups=tuple(map(int, found["groups"].split())),
+        root_is_shared=bool(_SHARED.match(found["file_system"])),
         visible_gpus=found["visible_gpus"] or None,
         hardware=hardware.parse(found) if with_hardware else None,
     )

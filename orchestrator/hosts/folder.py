@@ -28,13 +28,26 @@ from orchestrator.secrets import MIN_LENGTH, is_secret, secrets_in
 RECORD_FORMAT = 1
 _LABELLED = ("format", "topology", "cluster", "node", "kind", "owner", "since", "origin", "python", "ray_temp")
 
+LOCAL = "/var/tmp/orchestrator-"
+"""With the account's uid, this is our folder on a local disk. A node's folder in it has a link at the usual place."""
+
 _CREATE = """set -e
-folder=$1 home=$2 hub=$3
-shift 3
+folder=$1 home=$2 hub=$3 disk=$4
+shift 4
+real=$folder
+if [ "$disk" ]; then
+    real=$disk/${folder##*/}
+    mkdir -m 700 "$disk" 2>/dev/null || true
+    if [ -L "$disk" ] || [ ! -d "$disk" ] || [ ! -O "$disk" ]; then
+        echo "$disk is not a folder of this account. Remove it, or set ORCHESTRATOR_HOME to a local disk." >&2
+        exit 1
+    fi
+fi
 mkdir -p "$hub" "$home"
 umask 077
-trap '[ -s "$folder/node.json" ] || rm -rf "$folder"' EXIT
-mkdir -p "$folder"
+trap '[ -s "$folder/node.json" ] || rm -rf "$folder" "$real"' EXIT
+mkdir -p "${folder%/*}" "$real"
+[ -z "$disk" ] || ln -s "$real" "$folder"
 chmod 700 "$folder"
 tar -xmof - -C "$folder"
 : >"$folder/supervisor.log"
@@ -48,10 +61,12 @@ for path in masks.json supervisor.log jobs ray/session_2*/logs; do [ -e "$path" 
 tar -cf - "$@" || [ $? = 1 ]  # GNU tar gives 1 for a log that grew while it was read.
 """
 
-_DELETE = """set -e
+_DELETE = f"""set -e
 [ "$(readlink "$2" || true)" != "$1/ray" ] || rm -f "$2"
+disk={LOCAL}$(id -u)
+[ -L "$disk" ] || [ ! -O "$disk" ] || rm -rf "$disk/$(basename "$1")"
 rm -rf "$1"
-rmdir "${1%/*}" 2>/dev/null || true
+rmdir "${{1%/*}}" 2>/dev/null || true
 """
 
 
@@ -61,9 +76,12 @@ class NodeFolder:
     path: str
     record: NodeRecord
 
-    def create(self, home: str, hub: str, look_for: Sequence[str]) -> list[str]:
-        """Also makes the lasting folders. Returns those of the paths in `look_for` that exist on the host."""
-        args = (self.path, home, hub, *look_for)
+    def create(self, home: str, hub: str, look_for: Sequence[str], disk: str = "") -> list[str]:
+        """Also makes the lasting folders. Returns those of the paths in `look_for` that exist on the host.
+
+        With `disk`, the folder is made in there, and its path is a link to it.
+        """
+        args = (self.path, home, hub, disk, *look_for)
         return self.shell.script(f"create {self.path}", _CREATE, *args, stdin=self.archive()).splitlines()
 
     def archive(self) -> bytes:

@@ -34,8 +34,8 @@ class Supervisor:
     def __init__(self, link: Link) -> None:
         self.link = link
 
-    def hello(self) -> Hello:
-        reply = self.link.call("hello")
+    def hello(self, takes: float = 0) -> Hello:
+        reply = self.link.call("hello", takes)
         # A cluster from the first release must still be shown by `status` and ended by `down`.
         return cast(Hello, {"protocol": 1, "silent_s": 0, "handover": reply.get("memo"), **reply})
 

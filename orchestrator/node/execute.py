@@ -22,6 +22,7 @@ def execute(folder: str, terminal: str, argv: list[str]) -> int:
         connection.sendall(b'{"op": "environment"}\n')
         env = json.loads(replies.readline())["env"]
     os.chdir(start)
+    identity.raise_file_limit()
     identity.become_owner_of(folder)
     os.environ.clear()
     os.environ.update(env, **{MARKER: f"{os.path.basename(folder)}/exec"})

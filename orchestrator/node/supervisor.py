@@ -24,8 +24,9 @@ _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 def supervise(folder: str, detach: bool) -> int:
     os.chdir(folder)
+    identity.raise_file_limit()
     if not detach:
-        identity.become_owner_of(folder)
+        identity.become_owner_of(folder, first=True)
     with open("node.json") as file:
         record = json.load(file)
     listener = socket.socket(socket.AF_UNIX)

@@ -63,6 +63,8 @@ class Cell:
 def cluster_description(topology: Topology) -> dict[str, Any]:
     """Return what is fixed once a cluster's nodes have started."""
     ignored = {"description": True, "launcher": True, "parallelism": True, "ssh": True, "waive": True}
+    if not topology.root_access:  # The keys of stored runs were made without it.
+        ignored["root_access"] = True
     described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
     for holder in (described, *described["nodes"].values()):
         holder["env"] = secrets.hide_env(holder["env"])

@@ -18,18 +18,27 @@ def named_models(cell: Cell) -> dict[tuple[str, ...], str]:
     return {key: name for key, name in named.items() if isinstance(name, str)}
 
 
-def model_paths(cell: Cell, on_hosts: bool = False) -> list[str]:
-    """A model given by its path is mounted at that path. `on_hosts` adds the sources of those that `mounts` covers."""
-    topology = cell.topology
-    # The files of a Hub snapshot are links into its repository's folder.
-    paths = [
+def cache_folders(cell: Cell) -> list[str]:
+    """Return the folders in the Hub's cache of the models that are given by their ids."""
+    names = [name for name in named_models(cell).values() if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)]
+    return [f"models--{name.replace('/', '--')}" for name in names]
+
+
+def model_folders(cell: Cell) -> list[str]:
+    """Return the models that are given by their paths. A Hub snapshot's files are links into its repository."""
+    return [
         re.sub(r"(/models--[^/]+)/snapshots/.*", r"\1", posixpath.normpath(name))
         for name in named_models(cell).values()
         if name.startswith("/") and name.strip("/")
     ]
+
+
+def model_paths(cell: Cell, on_hosts: bool = False) -> list[str]:
+    """A model given by its path is mounted at that path. `on_hosts` adds the sources of those that `mounts` covers."""
+    topology = cell.topology
     mounts = topology.all_mounts
     found = []
-    for path in paths:
+    for path in model_folders(cell):
         covering = [mount for mount in mounts if f"{path}/".startswith(f"{mount.target.rstrip('/')}/")]
         if not covering or topology.runtime == "process":
             found.append(path)

@@ -163,6 +163,8 @@ class Topology(Model):
     mounts: Annotated[tuple[Mount, ...], OneOrMany] = ()
     guarded: bool = False
     """For a stranger's code: nodes get no secret that the playbook does not name, and no lasting folder to write."""
+    root_access: bool = False
+    """Whether a container's processes may read and write every file, as root may. What they create stays yours."""
     ssh: SshOptions = Field(default_factory=SshOptions)
     _source: TopologySource = PrivateAttr(default_factory=TopologySource)
 

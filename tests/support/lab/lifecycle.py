@@ -21,7 +21,7 @@ _LABEL = "orchestrator-lab"
 _SUBNETS = ("198.51.100.0/25", "198.51.100.128/25")
 # What an engine inside a container needs, short of --privileged.
 _NESTING = (
-    *(f"--cap-add={name}" for name in ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK", "SYS_NICE")),
+    *(f"--cap-add={name}" for name in ("SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK", "SYS_NICE", "SYSLOG")),
     *(f"--security-opt={name}=unconfined" for name in ("seccomp", "apparmor", "systempaths")),
 )
 
