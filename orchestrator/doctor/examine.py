@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.cluster.acquire import acquire
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.deploy import configure_without_ray
+from orchestrator.cluster.mounts import check_mounts
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.cluster.start import Request
 from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
@@ -47,7 +48,7 @@ class Doctor:
         found += check_hosts(case, skip)
         if topology.runtime == "docker":
             installed = [name for name, hardware in case.hardware.items() if hardware.docker]
-            engines = fan_out(installed, lambda name: _ping(reached.values[name]))
+            engines = fan_out(installed, lambda name: _ask_docker(name, reached.values[name], topology, cells))
             found += [_from_error("docker", name, error) for name, error in engines.errors.items()]
         if not case.addresses or any(one.check == "docker" and one.severity == "error" for one in found):
             found.append(Finding("reach", "not_checked", topology.name, f"{_INSIDE} need the errors above mended"))
@@ -91,9 +92,10 @@ class Doctor:
         return found
 
 
-def _ping(host: Host) -> None:
+def _ask_docker(name: str, host: Host, topology: Topology, cells: Sequence[Cell]) -> None:
     with host.docker.api("answer") as api:
         api.ping()
+    check_mounts(name, host, topology, cells)
 
 
 def _from_error(check: str, place: str, error: OrchestratorError) -> Finding:

@@ -137,6 +137,9 @@ rules:
                ": error: argument", "error: unrecognized arguments", "error: the following arguments are required",
                is greater than the derived max_model_len]
   - category: exception
+    advice: A process ran out of file descriptors. Raise `ulimit -n`, or give `docker run` a larger `--ulimit nofile`.
+    contains: [Too many open files]
+  - category: exception
     id: missing-tool           # which makes a cell inconclusive
     advice: >-
       The engine compiles code as it runs, and the node lacks a tool for that. Install it on the host, or with
