@@ -2,7 +2,11 @@
 # There is no exception and the GPUs stay at 100 %. Piecewise graphs and eager mode work.
 version: 1
 topology: gb10x2-tp-roce
-image: {ref: 4d51588, prs: [40923], cuda: "13.0"}
+# The reporter ran vLLM 4d51588 with PR 40923, the image vllm/vllm-openai:deepseekv4-cu130, torch 2.10 and a third
+# party's shim. Without that shim the commit cannot run this model here: FlashMLA and DeepGEMM lack SM 12.1.
+# Replace `unavailable` with `from: NAME`, an image that serves the model on your Sparks.
+image:
+  unavailable: The report's stack is not public, and its vLLM commit alone cannot run DeepSeek V4 on a GB10
 model: /models/DeepSeek-V4-Flash
 serve:
   max-model-len: 32768

@@ -109,10 +109,13 @@ class ImageMaker:
             self.progress.say(f"{self.head}: pulling {name}")
             pulled = self.head.shell.run(["docker", "pull", name], timeout=1800, on_stdout=self._show)
             if pulled.status or not (held := self._find(name)):
-                raise BuildError(
-                    f"{self.head}: no node has {name}, and it cannot be pulled: {pulled.stderr}. "
-                    "Check the name and `docker login`, or load the image on one node."
-                )
+                remedy = "Check the name and `docker login`, or load the image on one node."
+                if layers.other_cuda(self.topology, self.image):
+                    remedy = (
+                        f"If that release has no image for CUDA {self.image.cuda}, choose another `version`, "
+                        "name an image in `from`, or compile one with `ref`."
+                    )
+                raise BuildError(f"{self.head}: no node has {name}, and it cannot be pulled: {pulled.stderr}. {remedy}")
         if held.info.platform != self.platform:
             raise InputError(
                 f"image: {name} is for {held.info.platform}, but the hosts are {self.platform}. Name another."
@@ -167,14 +170,14 @@ class ImageMaker:
 
     def _compile(self, source: Source) -> tuple[HostImage, Edits]:
         cpus, kilobytes = map(int, self.head.shell.script("read its memory", _RESOURCES).split())
-        build, notes = source_build(source, self.image, self.plan, self.platform, kilobytes << 10, cpus)
+        planned = source_build(source, self.image, self.plan, self.platform, kilobytes << 10, cpus)
 
         def context() -> Iterable[bytes]:
-            for note in notes:
+            for note in planned.notes:
                 self.progress.say(note)
-            return source.context()
+            return source.context(planned.files)
 
-        held = self._build_once(build, self.head, context)
+        held = self._build_once(planned.build, self.head, context)
         tree = held.info.labels.get(TREE_LABEL, "")
         if tree == source.tree:
             return held, Edits()

@@ -1,11 +1,14 @@
 """Which layers an `image` stands for, and their Dockerfiles. Touches no host."""
 
+import re
 from dataclasses import dataclass
 
 from orchestrator.imaging.builder import REPOSITORY, Build, render
 from orchestrator.imaging.recipe import Recipe, Step, make_recipe, tool_requirements
 from orchestrator.imaging.survey import Survey
+from orchestrator.plan.archs import numbers
 from orchestrator.plan.cells import digest
+from orchestrator.plan.gpus import release_cuda
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
 
@@ -23,12 +26,23 @@ def installs_engine(topology: Topology, image: Image) -> bool:
     return bool(image.wheel or (image.version and topology.gpus is None))
 
 
+def other_cuda(topology: Topology, image: Image) -> tuple[int, ...] | None:
+    """Return `cuda` as (major, minor), if it asks for a release's image with another CUDA than its usual one."""
+    usual = release_cuda(image.version or "")
+    if installs_engine(topology, image) or not usual or not image.cuda or numbers(image.cuda)[:2] == numbers(usual):
+        return None
+    return numbers(image.cuda)[:2]
+
+
 def base_name(topology: Topology, image: Image) -> str:
     """The image to start from, unless the source is compiled."""
     if image.from_:
         return image.from_
     if image.version and not installs_engine(topology, image):
-        return f"{RELEASES}:v{image.version.removeprefix('v')}"
+        tag = f"v{image.version.removeprefix('v')}"
+        if cuda := other_cuda(topology, image):
+            tag = re.sub(r"(-cu[0-9]+)?(-ubuntu[0-9]+)?$", rf"-cu{cuda[0]}{cuda[1]}\2", tag, count=1)
+        return f"{RELEASES}:{tag}"
     return topology.base_image or PYTHON_IMAGE
 
 

@@ -8,10 +8,13 @@ from typing import TypedDict
 from orchestrator.imaging import layers
 from orchestrator.imaging.builder import REPOSITORY, Build
 from orchestrator.imaging.changes import code_of
-from orchestrator.imaging.compile import source_build
+from orchestrator.imaging.compile import check_source, source_build
+from orchestrator.imaging.dating import CUTOFF
 from orchestrator.imaging.images import PLATFORMS
+from orchestrator.imaging.software import check_image
 from orchestrator.imaging.source import build_arguments
-from orchestrator.plan.images import ImagePlan, plan_image
+from orchestrator.plan.gpus import release_cuda
+from orchestrator.plan.images import ImagePlan, plan_image, stated_cuda
 from orchestrator.progress import Progress
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
@@ -20,6 +23,7 @@ _ASSUMED_MEMORY, _ASSUMED_CPUS = 100 << 30, 20
 _ASSUMED = "max_jobs assumes 100 GiB free and 20 CPUs; a build reads both from its node"
 _USUAL_DOCKERFILE = (
     "ARG CUDA_VERSION\nFROM base AS vllm-openai\nARG torch_cuda_arch_list\nARG max_jobs\nARG nvcc_threads\n"
+    "ARG RUN_WHEEL_CHECK\n"
 )
 
 
@@ -32,6 +36,7 @@ class BuildStep(TypedDict):
 def preview(topology: Topology, progress: Progress) -> list[BuildStep]:
     """Return the builds that the image needs. What only a host can tell stands in angle brackets."""
     image, steps = topology.image or Image(), []
+    check_image(topology)
     if topology.runtime == "process":
         return []
     parent = layers.base_name(topology, image)
@@ -62,10 +67,19 @@ def _compile_step(image: Image, plan: ImagePlan, progress: Progress) -> BuildSte
     where = _platform(plan)
     is_local = os.path.isdir((image.repo or "").removeprefix("file://")) or (image.source and not image.prs)
     if is_local and (source := code_of(image, progress.say).source):
-        build, notes = source_build(source, image, plan, where, _ASSUMED_MEMORY, _ASSUMED_CPUS)
-        return _step(build, source.text(build.dockerfile), [*notes, _ASSUMED])
+        check_source(source, image, plan)
+        planned = source_build(source, image, plan, where, _ASSUMED_MEMORY, _ASSUMED_CPUS)
+        return _step(planned.build, planned.dockerfile, [*planned.notes, _ASSUMED])
     unread = f"{image.label()} was not fetched. A {where} node builds it, with the arguments that it declares"
-    return _step(assumed_build(image, plan, f"{REPOSITORY}vllm:<key>"), "", [unread, _ASSUMED])
+    notes = [unread]
+    if plan.gpu and not stated_cuda(image):
+        notes.append(
+            "It keeps its Dockerfile's CUDA" + (f", if that is {plan.least_cuda} or later" if plan.least_cuda else "")
+        )
+    if CUTOFF not in image.build_args:
+        notes.append(f"It takes the packages of its commit's date, through {CUTOFF}")
+    notes.append("To see the exact command and Dockerfile, name a local clone in `image.repo`")
+    return _step(assumed_build(image, plan, f"{REPOSITORY}vllm:<key>"), "", [*notes, _ASSUMED])
 
 
 def assumed_build(image: Image, plan: ImagePlan, tag: str) -> Build:
@@ -73,7 +87,7 @@ def assumed_build(image: Image, plan: ImagePlan, tag: str) -> Build:
     chosen = build_arguments(
         _USUAL_DOCKERFILE,
         platform=_platform(plan),
-        cuda=plan.cuda,
+        cuda=image.cuda or (None if stated_cuda(image) or plan.cuda == release_cuda(image.ref or "") else plan.cuda),
         cuda_archs=plan.cuda_archs,
         memory_bytes=_ASSUMED_MEMORY,
         cpus=_ASSUMED_CPUS,

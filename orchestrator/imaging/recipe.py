@@ -32,6 +32,8 @@ class Step:
     excludes: str = ""
     cpu_torch: bool = False
     """Whether it needs a `+cpu` build of torch, which the usual index lacks."""
+    release: str = ""
+    """The vLLM version whose date the packages are to have."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Recipe:
     def digest(self) -> str:
         """Equal for recipes that install the same things."""
         steps = [
-            {**asdict(step), "title": "", "requirements": [item.identity for item in step.requirements]}
+            {key: value for key, value in asdict(step).items() if key != "release" or value}
+            | {"title": "", "requirements": [item.identity for item in step.requirements]}
             for step in self.steps
         ]
         return digest(steps, 64)
@@ -58,12 +61,12 @@ def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip
     if wheel is not None:
         recipe = _from_wheel(wheel, version, cpu)
     elif version is None:
-        recipe = Recipe("Ray", (Step("Ray and py-spy", (_shipped("tools.txt"),)),))
+        recipe = Recipe("Ray", (_tools(),))
     elif cpu:
         recipe = _community_build(version)
     else:
         vllm = parse_requirement(f"vllm=={version}", "image.version")
-        recipe = Recipe(f"vLLM {version}", (Step("vLLM, Ray and py-spy", (vllm, _shipped("tools.txt"))),))
+        recipe = Recipe(f"vLLM {version}", (Step(f"vLLM {version}", (vllm,), release=version), _tools()))
     if not extras:
         return recipe
     # vLLM's kernels are linked against one torch: an extra that wants another must fail, not replace it.
@@ -107,15 +110,19 @@ def _from_wheel(wheel: str, version: str | None, cpu: bool) -> Recipe:
         raise InputError(
             f"image.wheel: {filename} is vLLM {found}, but image.version is {version}. Remove the version."
         )
-    vllm, tools = parse_requirement(wheel, "image.wheel"), _shipped("tools.txt")
+    vllm = parse_requirement(wheel, "image.wheel")
     if not cpu:
-        return Recipe(f"vLLM {found}", (Step(f"{filename}, Ray and py-spy", (vllm, tools)),))
+        return Recipe(f"vLLM {found}", (Step(filename, (vllm,), release=found), _tools()))
     if found == cpu_version():
         steps = [*_pinned_dependencies(), Step(filename, (vllm,), resolve=False)]
     else:
         excludes = _shipped("cpu/excludes.txt").line
-        steps = [Step(f"{filename}, Ray and py-spy", (vllm, tools), excludes=excludes, cpu_torch=True)]
+        steps = [Step(filename, (vllm,), excludes=excludes, cpu_torch=True, release=found), _tools()]
     return Recipe(f"vLLM {found} for CPU", (*steps, _cpu_additions(parts["name"], found)))
+
+
+def _tools() -> Step:
+    return Step("Ray and py-spy", (_shipped("tools.txt"),))
 
 
 def _pinned_dependencies() -> tuple[Step, Step]:

@@ -7,14 +7,16 @@ from orchestrator.errors import InputError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.changes import Code, code_of
+from orchestrator.imaging.compile import check_source
 from orchestrator.imaging.images import ImageMaker
-from orchestrator.imaging.layers import compiles
+from orchestrator.imaging.layers import compiles, other_cuda
 from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.prune import mark_used
 from orchestrator.imaging.pythons import Python, provide_python
 from orchestrator.imaging.ship import provide_models
-from orchestrator.imaging.source import check_archs
+from orchestrator.plan.archs import numbers
 from orchestrator.plan.cells import Cell, digest
+from orchestrator.plan.gpus import release_cuda
 from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.mounts import model_paths
@@ -45,8 +47,29 @@ class Software:
 
 def check(topology: Topology, progress: Progress) -> Code:
     """All that can be checked without a host: refs exist, patches apply, and the runtime can do what is asked."""
+    check_image(topology)
     image = topology.image
+    code = code_of(image, progress.say)
+    if image and code.source and compiles(image):
+        check_source(code.source, image, plan_image(topology))
+    return code
+
+
+def check_image(topology: Topology) -> None:
+    """The part of `check` that needs no network."""
+    image = topology.image
+    if image and image.awaited:
+        raise InputError(
+            f"image: {str(image.unavailable).strip().rstrip('.')}. "
+            "Name an image of your own in `image.from`, in the playbook or with `--set image.from=NAME`."
+        )
     if image and topology.runtime == "process":
+        if (cuda := other_cuda(topology, image)) and cuda[:1] != numbers(release_cuda(str(image.version)) or "")[:1]:
+            raise InputError(
+                f"image.cuda: the package index has vLLM {image.version} only for CUDA "
+                f"{release_cuda(str(image.version))}. Name the release's wheel for CUDA {image.cuda} in `wheel`, "
+                "or use `runtime: docker`."
+            )
         refused = {
             "`from` names a container image": image.from_,
             "compiling a source needs Docker": compiles(image),
@@ -59,10 +82,6 @@ def check(topology: Topology, progress: Progress) -> Code:
                 "environment of your own in `python`, with changes in `patches` or `source` and `built_from`."
                 for text in problems
             )
-    code = code_of(image, progress.say)
-    if image and code.source and compiles(image):
-        check_archs(code.source, plan_image(topology).cuda_archs)
-    return code
 
 
 def provide(

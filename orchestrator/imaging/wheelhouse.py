@@ -10,8 +10,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -21,9 +22,11 @@ import filelock
 import uv
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import VERSION_PATTERN
 
 from orchestrator import paths
 from orchestrator.errors import BuildError
+from orchestrator.imaging.dating import CUTOFF, UNDATED, cutoff_after
 from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Recipe, Step
 from orchestrator.imaging.requirement import hide_credentials
@@ -32,6 +35,10 @@ from orchestrator.plan.cells import digest
 
 # vLLM's kernels are linked against these builds, so only a requirement that names one may replace it.
 _PROTECTED = re.compile(r"vllm|torch|triton|nvidia-|flashinfer")
+_REMEDY = "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
+_DATED_REMEDY = (
+    f"Use a Python of that release's time. Or set {CUTOFF} to a later date, or to `false` for the newest packages."
+)
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ def fetch(recipe: Recipe, target: Target, say: Callable[[str], None]) -> Path:
             scratch = folder.with_suffix(".draft")
             shutil.rmtree(scratch, ignore_errors=True)
             try:
-                fetcher = _Fetcher(target, scratch)
+                fetcher = _Fetcher(target, scratch, say)
                 for step in recipe.steps:
                     say(f"Fetching {step.title} for Python {target.python} on {target.machine}")
                     fetcher.add(step)
@@ -89,7 +96,8 @@ def fetch(recipe: Recipe, target: Target, say: Callable[[str], None]) -> Path:
 
 
 class _Fetcher:
-    def __init__(self, target: Target, scratch: Path) -> None:
+    def __init__(self, target: Target, scratch: Path, say: Callable[[str], None]) -> None:
+        self.say = say
         self.target = target
         self.scratch = scratch
         self.house = scratch / "house"
@@ -133,16 +141,65 @@ class _Fetcher:
         """Pins for what is missing. What is installed stays at its version wherever that satisfies the rest."""
         named = {canonicalize_name(found) for found in re.findall(r"(?m)^[\w.-]+", f"{text}\n{step.constraints}")}
         kept = [name for name in self.versions if _PROTECTED.match(name) and name not in named]
-        pins = {f"{name}=={version}" for name, version in self.versions.items()}
-        files = {"wanted.txt": text, "excludes.txt": "\n".join([step.excludes, *kept]), "pins.txt": "\n".join(pins)}
-        files["constraints.txt"] = step.constraints
+        installed = {name: f"{name}=={version}" for name, version in self.versions.items() if _is_version(version)}
+        self._write({"wanted.txt": text, "excludes.txt": "\n".join([step.excludes, *kept])})
+        dated = self._date_flags(step)
+
+        def solve(held: Iterable[str]) -> dict[str, str]:
+            constraints = "\n".join([step.constraints, *(installed[name] for name in held)])
+            self._write({"constraints.txt": constraints, "pins.txt": "\n".join(installed.values())})
+            files = ["--excludes=excludes.txt", "--constraints=constraints.txt", "--output-file=pins.txt"]
+            self._compile(step, ["wanted.txt", *files, *dated], _DATED_REMEDY if dated else _REMEDY)
+            lines = (self.scratch / "pins.txt").read_text().splitlines()
+            return {re.split(r"[\s=;@]", line)[0]: line for line in lines if line}
+
+        # As mere preferences, the installed versions would lose to newer ones as soon as there are two indexes.
+        held = set(installed)
+        try:
+            pins = solve(held)
+        except BuildError:
+            if not held:
+                raise
+            pins = solve(())
+            moved = sorted(name for name in held if pins.get(name, installed[name]) != installed[name])
+            held -= set(moved)
+            for name in moved:
+                with suppress(BuildError):
+                    pins = solve([*held, name])
+                    held.add(name)
+        new = {name: line for name, line in pins.items() if line != installed.get(name)}
+        for name in sorted(new.keys() & installed.keys() - named):
+            self.say(f"For {step.title}, {hide_credentials(new[name])} replaces {name} {self.versions[name]}")
+        return "\n".join(new.values())
+
+    def _date_flags(self, step: Step) -> list[str]:
+        """Return the flags that hide what came after the step's release. The user's own cutoff wins."""
+        if not step.release:
+            return []
+        flags = [f"--exclude-newer-package={name}=false" for name in ("vllm", *UNDATED)]
+        if CUTOFF in os.environ:
+            return flags
+        self._write({"release.txt": f"vllm=={step.release}"})
+        files = []
+        with suppress(BuildError):  # A wheel of the user's own may be of no release.
+            self._compile(Step("vLLM"), ["release.txt", "--no-deps", "--output-file=pylock.toml"], _REMEDY)
+            (package,) = tomllib.loads((self.scratch / "pylock.toml").read_text())["packages"]
+            files = [package.get("sdist", {}), *package.get("wheels", [])]
+        if not (dates := [file["upload-time"] for file in files if "upload-time" in file]):
+            self.say(f"warning: pip's index has no date for vLLM {step.release}, so it gets the newest dependencies")
+            return []
+        cutoff = cutoff_after(min(dates))
+        self.say(f"Taking its dependencies from before {cutoff}, as at its release")
+        return [f"--exclude-newer={cutoff}", *flags]
+
+    def _write(self, files: dict[str, str]) -> None:
         for name, content in files.items():
             (self.scratch / name).write_text(content + "\n")
-        argv = [uv.find_uv_bin(), "pip", "compile", "wanted.txt", "--excludes=excludes.txt", "--output-file=pins.txt"]
-        argv += ["--constraints=constraints.txt", "--no-header", "--no-annotate", f"--python={sys.executable}"]
-        argv += [] if self.target.native else self.target.uv_flags()
-        self._run(step, [*argv, *self.settings.uv_flags()], self.settings.uv_environment(os.environ))
-        return "\n".join(line for line in (self.scratch / "pins.txt").read_text().splitlines() if line not in pins)
+
+    def _compile(self, step: Step, arguments: list[str], remedy: str) -> None:
+        argv = [uv.find_uv_bin(), "pip", "compile", *arguments, "--no-header", "--no-annotate"]
+        argv += [f"--python={sys.executable}", *([] if self.target.native else self.target.uv_flags())]
+        self._run(step, [*argv, *self.settings.uv_flags()], self.settings.uv_environment(os.environ), remedy)
 
     def _for_target(self, text: str) -> Iterator[str]:
         """pip would judge the markers by the controller's Python."""
@@ -158,7 +215,7 @@ class _Fetcher:
             argv = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-input", "--quiet", "-r", "fetch.txt"]
             self._run(step, argv, dict(os.environ))
 
-    def _run(self, step: Step, argv: list[str], env: dict[str, str]) -> None:
+    def _run(self, step: Step, argv: list[str], env: dict[str, str], remedy: str = _REMEDY) -> None:
         # PyTorch's index has old copies of other packages, so it is added only for a second try, and must not win.
         with_torch = {
             "UV_INDEX": f"{os.environ.get('UV_INDEX', '')} {TORCH_CPU_INDEX}".strip(),
@@ -172,8 +229,13 @@ class _Fetcher:
         tail = "\n".join(f"    {line[:300]}" for line in hide_credentials(errors).strip().splitlines()[-8:])
         raise BuildError(
             f"image: no wheels of {step.title} for Python {self.target.python} on {self.target.machine}:\n{tail}\n"
-            "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
+            + remedy
         )
+
+
+def _is_version(text: str) -> bool:
+    """A distribution's own packages may have versions such as `0.23ubuntu1`."""
+    return bool(re.fullmatch(VERSION_PATTERN, text, re.VERBOSE | re.IGNORECASE))
 
 
 def _run_to_the_end(argv: list[str], folder: Path, env: dict[str, str]) -> tuple[int, str]:

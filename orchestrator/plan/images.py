@@ -23,15 +23,21 @@ class ImagePlan:
     platform: str | None
     """None without GPUs, where the host decides."""
     cuda: str | None
+    """None without GPUs, and for a compile whose own Dockerfile decides."""
     cuda_archs: tuple[str, ...]
 
     @property
     def cuda_is_assumed(self) -> bool:
-        """Whether the engine arrives built with a CUDA that no file states, so that only a node can tell."""
+        """Whether no file states the engine's CUDA, so that only its source or a node can tell."""
         image = self.image
-        if image is None:
+        if image is None or self.cuda is None or image.awaited:
             return True
         return image.prebuilt and not image.cuda and not release_cuda(image.version or "")
+
+    @property
+    def least_cuda(self) -> str | None:
+        """The oldest CUDA that compiles vLLM for the GPU, if that is known."""
+        return _least_cuda(self.gpu) if self.gpu else None
 
 
 def plan_image(topology: Topology) -> ImagePlan:
@@ -44,17 +50,37 @@ def plan_image(topology: Topology) -> ImagePlan:
     return ImagePlan(topology.image, gpu, gpu.platform, _cuda(topology.image, gpu), gpu.archs)
 
 
-def _cuda(image: Image | None, gpu: Gpu) -> str:
+def stated_cuda(image: Image) -> str | None:
+    """Return the CUDA that the user asked for."""
+    argument = "" if image.prebuilt else image.build_args.get("CUDA_VERSION", "")
+    return argument if numbers(argument) else image.cuda
+
+
+def _cuda(image: Image | None, gpu: Gpu) -> str | None:
     if image is None:
         return DEFAULT_CUDA
-    if stated := image.cuda or release_cuda(image.version or ""):
+    if stated := stated_cuda(image) or release_cuda(image.version or ""):
         return stated
-    # A release's tag builds best with the CUDA that it was released with, unless that is too old for the GPU.
-    if not image.prebuilt and re.fullmatch(r"v[0-9]+\.[0-9]+\.[\w.]+", image.ref or ""):
-        released = str(release_cuda(str(image.ref)))
-        if numbers(released) >= numbers(gpu.min_cuda or ""):
-            return released
-    return DEFAULT_CUDA
+    if image.prebuilt or not (image.ref or image.source):
+        return DEFAULT_CUDA
+    if re.fullmatch(r"v[0-9]+\.[0-9]+\.[\w.]+", image.ref or ""):
+        return max(str(release_cuda(str(image.ref))), _least_cuda(gpu) or "", key=numbers)
+    return None
+
+
+def _least_cuda(gpu: Gpu) -> str | None:
+    needs = [gpu.min_cuda, *map(_first_cuda, gpu.archs), "13.0" if _needs_family_targets(gpu) else None]
+    return max(filter(None, needs), key=numbers, default=None)
+
+
+def _first_cuda(arch: str) -> str | None:
+    added = nvcc_range(capability_of(arch))[0]
+    return max(added or "", "12.9", key=numbers) if "f" in arch else added
+
+
+def _needs_family_targets(gpu: Gpu) -> bool:
+    exact = any(capability_of(arch) == gpu.capability or "f" in arch for arch in gpu.archs)
+    return not exact and numbers(gpu.capability) >= (10, 0)
 
 
 def check_topology(file: TopologyFile) -> None:
@@ -90,10 +116,10 @@ def _problems(topology: Topology, place: Place) -> list[str]:
     plan = plan_image(topology)
     if plan.image is None or plan.cuda_is_assumed:
         return []
-    return list(_cuda_problems(plan.image, gpu, str(plan.cuda), place))
+    return list(cuda_problems(plan.image, gpu, str(plan.cuda), place))
 
 
-def _cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[str]:
+def cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[str]:
     implied = bool(image.version and not image.cuda)
     at = place("image", "version" if implied else "cuda")
     subject = f"vLLM {image.version} is built with CUDA {cuda}" if implied else f"the image has CUDA {cuda}"
@@ -105,9 +131,7 @@ def _cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[
         yield f"{at}: {subject}, but {gpu.name} needs {gpu.min_cuda}. {remedy(f'`cuda` {gpu.min_cuda} or later')}."
         return
     for arch in gpu.archs:
-        added, removed = nvcc_range(capability_of(arch))
-        if "f" in arch:
-            added = max(added or "", "12.9", key=numbers)
+        added, removed = _first_cuda(arch), nvcc_range(capability_of(arch))[1]
         if added and numbers(cuda) < numbers(added):
             yield f"{at}: {subject}, but arch {arch} needs {added}. {remedy(f'`cuda` {added} or later')}."
         elif removed and numbers(cuda) >= numbers(removed):
@@ -115,8 +139,7 @@ def _cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[
                 f"{at}: {subject}, whose nvcc no longer builds arch {arch} for {gpu.name}. "
                 f"{remedy(f'`cuda` below {removed}')}."
             )
-    exact = any(capability_of(arch) == gpu.capability or "f" in arch for arch in gpu.archs)
-    if not exact and not image.prebuilt and numbers(gpu.capability) >= (10, 0) and numbers(cuda) < (13, 0):
+    if _needs_family_targets(gpu) and not image.prebuilt and numbers(cuda) < (13, 0):
         yield (
             f"{place('gpus', 'archs')}: under CUDA {cuda}, vLLM builds its specialised kernels for exactly "
             f"{', '.join(gpu.archs)}, so they would not run on {gpu.name}. Add {gpu.capability}, or use CUDA 13."

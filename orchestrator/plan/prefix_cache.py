@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.tools import takes_extra_body
 
 Isolation = Literal["none", "salt", "words", "restart"]
 
@@ -29,6 +30,6 @@ def isolation(cell: Cell) -> Isolation:
     )
     if not repeats_prompts or switched_off or "cache_salt" in bench.extra_body:
         return "none"
-    if settings.engine == "vllm" and not bench.command:
+    if settings.engine == "vllm" and not bench.command and takes_extra_body(cell):
         return "salt"
     return "words" if bench.tool == "builtin" else "restart"

@@ -1,10 +1,12 @@
 """The commands of the bench tools other than the built-in one, and the prompts that the head is sent."""
 
 import json
+import re
 from itertools import cycle, islice
 
 from orchestrator.engines.custom import render
 from orchestrator.engines.launch import flag_argv
+from orchestrator.plan.archs import numbers
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.settings import BENCH_IGNORED, Bench
@@ -17,10 +19,38 @@ _SHARED = {"backend", "dataset_name", "num_prompts", "request_rate", "max_concur
 _RANDOM = {"random_input_len", "random_output_len", "random_range_ratio", "random_prefix_len"}
 _FREE = {"dataset_name", "dataset_path", "tokenizer", "trust_remote_code", "percentile_metrics", "save_detailed"}
 _SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FREE
+_NO_READY_CHECK = (0, 11, 0)
+"""From this release on, `vllm bench serve` can start without a request of its own."""
+_FULL = (0, 11, 1)
+"""From this one on, it has every flag that we pass."""
+_NEW_KEYS = ("num_warmups", "extra_body")
 
 
-def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | None:
-    """Return what the head runs, or None for the built-in generator. Raises ValueError for a bad `command`."""
+def named_version(cell: Cell) -> str:
+    """Return the vLLM version that the cell's image names, which is empty if only the built engine can tell."""
+    image = cell.topology.image
+    if image is None:
+        return ""
+    name = image.ref or image.version or image.from_ or image.wheel or ""
+    found = re.fullmatch(r"(?:vllm/vllm-openai:|(?:.*/)?vllm-)?v?([0-9]+\.[0-9]+\.[0-9]+[\w.]*)(?:[-+%].*)?", name)
+    return found[1] if found else ""
+
+
+def _predates(version: str, release: tuple[int, ...]) -> bool:
+    """A build without tags calls itself 0.1.dev or 0.0, and is taken to be current."""
+    found = (*numbers(version), 0, 0)[:3]
+    return found >= (0, 2, 0) and (found < release or (found == release and bool(re.search("rc|dev", version))))
+
+
+def takes_extra_body(cell: Cell) -> bool:
+    return cell.settings.bench.tool != "vllm" or not _predates(named_version(cell), _FULL)
+
+
+def tool_argv(cell: Cell, salt: str = "", salted: bool = False, version: str = "") -> list[str] | None:
+    """Return what the head runs, or None for the built-in generator. Raises ValueError for a bad `command`.
+
+    `version` is the installed vLLM's, where that is known.
+    """
     bench, served = cell.settings.bench, cell.settings.serve.get("served-model-name")
     model = (served[0] if isinstance(served, list) and served else served) or cell.settings.model
     seed = int(digest([bench.seed, salt], 7), 16) if salt else "<bench.seed>"
@@ -37,8 +67,18 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False) -> list[str] | N
     if salted:
         flags["extra-body"] = bench.extra_body | {"cache_salt": salt}
     flags |= {"percentile-metrics": "ttft,tpot,itl,e2el", "ready-check-timeout-sec": 0, "disable-tqdm": True}
-    flags |= {"save-result": True, "result-dir": OUT, "result-filename": "result.json"} | bench.flags
+    flags |= {"save-result": True, "result-dir": OUT, "result-filename": "result.json"}
+    flags = _for_version(flags, version or named_version(cell)) | bench.flags
     return ["vllm", "bench", "serve", *flag_argv({name: value for name, value in flags.items() if value is not False})]
+
+
+def _for_version(flags: dict[str, object], version: str) -> dict[str, object]:
+    if _predates(version, _FULL):
+        flags = flags | {"custom-skip-chat-template": flags.get("skip-chat-template", False)}
+        flags |= {"skip-chat-template": False, "disable-shuffle": False}
+    if _predates(version, _NO_READY_CHECK):  # There a timeout of 0 fails at once.
+        flags = flags | {"ready-check-timeout-sec": False}
+    return flags
 
 
 def _load_flags(cell: Cell) -> dict[str, object]:
@@ -90,6 +130,10 @@ def tool_problems(playbook: Playbook, cell: Cell) -> list[str]:
 
     if cell.settings.faults:
         refuse(f"tool `{bench.tool}` cannot pause for a fault. Use the built-in tool, or remove them", "faults")
+    for name in () if takes_extra_body(cell) else _NEW_KEYS:
+        if getattr(bench, name):
+            fact = f"`vllm bench serve` of {named_version(cell)} lacks this"
+            refuse(f"{fact}. Use the built-in tool, or vLLM 0.11.1 or later", "bench", name)
     for name in bench.flags:
         if name.replace("-", "_") in _SETTLED:
             refuse("the run sets this flag. Remove it", "bench", "flags", name)

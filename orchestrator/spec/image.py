@@ -39,6 +39,11 @@ class Image(Model):
     """With both kinds: the commit of the built one, over which the source's Python changes are laid."""
     prs: Annotated[tuple[PullRequest, ...], OneOrMany] = ()
     patches: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
+    unavailable: Text | None = Field(
+        default=None,
+        exclude=True,
+        description="Why the playbook names no engine. Nothing is built or run until `from` or another key names one.",
+    )
     # How to build.
     cuda: Annotated[str, AfterValidator(_cuda_version)] | None = None
     build_args: Env = Field(default_factory=dict)
@@ -54,6 +59,11 @@ class Image(Model):
     @property
     def prebuilt(self) -> bool:
         return bool(self.from_ or self.version or self.wheel or self.python)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the user has yet to name the engine."""
+        return bool(self.unavailable) and not (self.prebuilt or self.ref or self.source)
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -75,5 +85,7 @@ class Image(Model):
         return self
 
     def label(self) -> str:
+        if self.awaited:
+            return "<image.from>"
         origin = self.ref or self.source or self.from_ or self.version or self.python or self.wheel or "base"
         return origin + "".join(f"+pr{number}" for number in self.prs) + ("+patches" if self.patches else "")

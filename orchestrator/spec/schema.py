@@ -86,6 +86,8 @@ class _Builder:
             schema["properties"][key] = (
                 value if field.is_required() and model is not Topology else _any_of(value, _NULL)
             )
+            if field.description:
+                schema["properties"][key] = schema["properties"][key] | {"description": field.description}
             schema["patternProperties"][f"^-*{_spelt(key)}$"] = _property(model.__name__, key)
             if field.is_required() and key.isalpha():
                 schema.setdefault("required", []).append(key)

@@ -19,9 +19,9 @@ def pins(path: Path) -> set[str]:
 
 
 def test_the_gpu_recipe() -> None:
-    (step,) = make_recipe(version="v0.11.0", cpu=False).steps
-    assert step.resolve
-    assert {pin for item in step.requirements for pin in item.line.split()} == {
+    steps = make_recipe(version="v0.11.0", cpu=False).steps
+    assert [(step.resolve, step.release) for step in steps] == [(True, "0.11.0"), (True, "")]
+    assert {pin for step in steps for item in step.requirements for pin in item.line.split()} == {
         "vllm==0.11.0",
         *pins(IMAGES / "tools.txt"),
     }

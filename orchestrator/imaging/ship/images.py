@@ -14,6 +14,7 @@ from orchestrator.hosts.fanout import Results, fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.ship.image_info import ImageInfo, all_images, history, inspect_image
 from orchestrator.imaging.ship.shipment import Delivery, Shipment, amount, arrival
+from orchestrator.imaging.ship.store import archived_layers, image_folder
 from orchestrator.imaging.ship.transfer import Cargo, Consumer, Outcome, transfer
 from orchestrator.node.transfer.archive import omissible
 from orchestrator.node.transfer.lanes import SILENCE_S
@@ -25,7 +26,8 @@ _REGISTRY = re.compile(r"[A-Za-z0-9\[][\w.:\[\]-]*(/[a-z0-9][a-z0-9._-]*)*")
 @dataclass(frozen=True)
 class _Need:
     size: int
-    omit: Sequence[str] = ()
+    shared: int = 0
+    """How many of the lowest layers the host has."""
 
 
 def ship_image(
@@ -74,17 +76,23 @@ class _Job:
         first = self._attempt(needs, relay_only=False)
         for error in first.errors.values():
             self.progress.say(f"{str(error).rpartition('. ')[0]}. Sending the whole image")
-        roomy = fan_out(first.errors, lambda host: _check_space(host, self.name, self.image.size))
+        size = _unpacked_size(self.source, self.image) if first.errors else 0
+        roomy = fan_out(first.errors, lambda host: _check_space(host, self.name, size))
         if not roomy.values:
             return roomy
         # A link between the hosts that delivered nothing usable is not trusted again.
-        whole = {host: _Need(self.image.size) for host in roomy.values}
-        second = self._attempt(whole, relay_only=not any(needs[host].omit for host in whole))
+        whole = {host: _Need(size) for host in roomy.values}
+        second = self._attempt(whole, relay_only=not any(needs[host].shared for host in whole))
         return Results({}, roomy.errors | second.errors)
 
     def _attempt(self, needs: dict[Host, _Need], relay_only: bool) -> Results[Host, None]:
-        cargo = Cargo(self.name, f"exec docker save {shlex.quote(self.image.id)}", self.image.layers)
-        consumers = {host: Consumer(["docker", "load"], need.size, need.omit) for host, need in needs.items()}
+        partial = any(need.shared for need in needs.values())
+        layers = archived_layers(self.source, self.image) if partial else self.image.layers
+        cargo = Cargo(self.name, f"exec docker save {shlex.quote(self.image.id)}", layers)
+        consumers = {
+            host: Consumer(["docker", "load"], need.size, omissible(layers, need.shared))
+            for host, need in needs.items()
+        }
         outcomes = transfer(self.source, cargo, consumers, self.progress, relay_only=relay_only)
         return fan_out(needs, lambda host: self._accept(host, outcomes[host]))
 
@@ -159,13 +167,18 @@ def _survey(host: Host, source: Host, image: ImageInfo, name: str) -> _Need | No
         return None
     nearest = max(present, key=lambda other: _common(other.layers, image.layers), default=None)
     if nearest is None or not (shared := _common(nearest.layers, image.layers)):
-        return _Need(image.size)
+        return _Need(_unpacked_size(source, image))
     ours, theirs = history(source, image), history(host, nearest)
     steps = _common([step for step, _ in ours], [step for step, _ in theirs])
     size = sum(size for _, size in ours[steps:])
     if shared == len(nearest.layers):
-        size = min(size, abs(image.size - nearest.size))
-    return _Need(size, omissible(image.layers, shared))
+        size = min(size, abs(sum(size for _, size in ours) - sum(size for _, size in theirs)))
+    return _Need(size, shared)
+
+
+def _unpacked_size(host: Host, image: ImageInfo) -> int:
+    """containerd's store gives an image's compressed size, but its history has the unpacked ones."""
+    return max(image.size, sum(size for _, size in history(host, image)))
 
 
 def _common(one: Sequence[object], other: Sequence[object]) -> int:
@@ -173,8 +186,7 @@ def _common(one: Sequence[object], other: Sequence[object]) -> int:
 
 
 def _check_space(host: Host, name: str, size: int) -> None:
-    with host.docker.api("find its folder") as api:
-        root = api.info().get("DockerRootDir", "")
+    root = image_folder(host)
     # An engine in a virtual machine has a folder that we cannot see.
     found = re.search(r"\d+\s+\d+\s+(\d+)\s+\d+%", host.shell.run(["df", "-Pk", root]).text)
     # Docker keeps the archive until it has unpacked it.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.dockerfile import read_declarations
 from orchestrator.imaging.source.tree import Source
+from orchestrator.plan.archs import numbers
 
 TARGET = "vllm-openai"
 
@@ -17,7 +18,7 @@ _CUDA_JOB_BYTES, _CPU_JOB_BYTES, _RESERVED_BYTES = 6 * _GIB, 2 * _GIB, 2 * _GIB
 # nvidia/cuda images are tagged only with full versions.
 _CUDA_RELEASES = (
     *("11.8.0", "12.0.1", "12.1.1", "12.2.2", "12.3.2", "12.4.1", "12.5.1", "12.6.3", "12.8.1", "12.9.1"),
-    *("13.0.2", "13.1.0"),
+    *("13.0.2", "13.1.0", "13.2.1"),
 )
 _ARCH_ARGS = ("torch_cuda_arch_list", "TORCH_CUDA_ARCH_LIST")
 _PROXY_ARGS = {"http_proxy", "https_proxy", "ftp_proxy", "no_proxy", "all_proxy"}
@@ -140,6 +141,8 @@ def _base_image(declared: Mapping[str, str], version: str | None, platform: str,
                 f"image.cuda: the Dockerfile builds on {default}, whose match for CUDA {version} is not known. "
                 "Set BUILD_BASE_IMAGE in `build_args`."
             )
+    if version and numbers(version) >= (13,):  # CUDA 13 has no image for Ubuntu 20.04.
+        image = image.replace("-ubuntu20.04", "-ubuntu22.04")
     if re.search(r"arm64|aarch64", platform):
         image = re.sub(r"pytorch/manylinux[\d_]*-builder([^@]*).*", r"pytorch/manylinuxaarch64-builder\1", image)
     if image == default:

@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.imaging.context import END, header, member
@@ -17,7 +17,7 @@ from orchestrator.imaging.source.remote import Remote
 _STAND_IN_TAG = "v0.0.0"
 
 
-def stream_context(origin: Remote, commit: str, tree: str) -> Iterator[bytes]:
+def stream_context(origin: Remote, commit: str, tree: str, ours: Mapping[str, str]) -> Iterator[bytes]:
     mirror = origin.mirror
     head = commit if mirror.tree_of(commit) == tree else mirror.commit(tree, commit)
     # Not a fixed time: tools that cache by size and time would miss an edit.
@@ -43,6 +43,8 @@ def stream_context(origin: Remote, commit: str, tree: str) -> Iterator[bytes]:
             yield header(name, now, tarfile.SYMTYPE, 0o777, link=os.fsdecode(data))
         else:
             yield from member(name, now, data, mode == EXECUTABLE)
+    for name, text in ours.items():
+        yield from member(name, now, text.encode())
     yield END
 
 

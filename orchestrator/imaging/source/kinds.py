@@ -46,6 +46,10 @@ def kind_of(path: str) -> Kind:
     return Kind.NATIVE
 
 
+def lists_requirements(path: str) -> bool:
+    return path.startswith("requirements")
+
+
 def stays_inside(path: str) -> bool:
     return "\0" not in path and not {"", ".", "..", ".git"} & set(path.lower().split("/"))
 

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,13 @@ class Mirror:
 
     def tree_of(self, commit: str) -> str:
         return self.git.text("rev-parse", f"{commit}^{{tree}}")
+
+    def date_of(self, commit: str) -> datetime:
+        return datetime.fromtimestamp(int(self.git.text("log", "-1", "--format=%ct", commit)), UTC)
+
+    def changed(self, old: str, new: str) -> list[str]:
+        """Return the paths in which two trees differ."""
+        return os.fsdecode(self.git.run("diff-tree", "-r", "-z", "--name-only", old, new)).split("\0")[:-1]
 
     def merge_base(self, one: str, other: str) -> str | None:
         return self.git.ask("merge-base", one, other)

@@ -2,6 +2,7 @@
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.checkout import Checkout
+from orchestrator.imaging.source.kinds import lists_requirements
 from orchestrator.imaging.source.mirror import Mirror, Say
 from orchestrator.imaging.source.patch import read_patches
 from orchestrator.imaging.source.patching import apply_patch
@@ -25,10 +26,16 @@ def resolve(image: Image, say: Say) -> Source:
         raise InputError("image: it names no source code. Add `ref` or `source`.")
     dirty = tree != mirror.tree_of(commit)
     pulls = fetch_pulls(remote, image.prs)
+    # A change moves the date only if it needs to, so that a fix is compared with the same packages around it.
+    date, local = mirror.date_of(commit), _edits_requirements(mirror, commit, tree)
     for pull in pulls:
-        tree = apply_pull(mirror, pull, commit, tree)
+        before, tree = tree, apply_pull(mirror, pull, commit, tree)
+        if _edits_requirements(mirror, before, tree):
+            date = max(date, mirror.date_of(pull.head))
+    before = tree
     for patch in patches:
         tree = apply_patch(mirror, tree, patch, image.ref or commit[:9])
+    local = local or _edits_requirements(mirror, before, tree)
     lock: SourceLock = {
         "repo": remote.url if pulls or not checkout else None,
         "ref": image.ref,
@@ -39,4 +46,8 @@ def resolve(image: Image, say: Say) -> Source:
         "patches": [patch.lock for patch in patches],
         "tree": tree,
     }
-    return Source(tree, commit, lock, remote, checkout)
+    return Source(tree, commit, None if local else date, lock, remote, checkout)
+
+
+def _edits_requirements(mirror: Mirror, old: str, new: str) -> bool:
+    return old != new and any(map(lists_requirements, mirror.changed(old, new)))

@@ -1,15 +1,16 @@
 """Resolved source code, and what can be made of it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import TypedDict
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.checkout import Checkout
 from orchestrator.imaging.source.context import stream_context
-from orchestrator.imaging.source.kinds import PACKAGE, Kind, kind_of, listing
+from orchestrator.imaging.source.kinds import PACKAGE, Kind, kind_of, listing, lists_requirements
 from orchestrator.imaging.source.mirror import SUBMODULE, Entry
 from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import Remote
@@ -34,6 +35,8 @@ class Source:
     """The id of the git tree with every change applied."""
     commit: str
     """The commit under those changes: what `ref` names, or the checkout's HEAD."""
+    date: datetime | None
+    """When its requirements were in use. None if uncommitted changes or patches edit them."""
     lock: SourceLock = field(compare=False)
     _remote: Remote = field(compare=False, repr=False)
     _checkout: Checkout | None = field(compare=False, repr=False)
@@ -59,10 +62,15 @@ class Source:
                 return path
         raise InputError(f"{self.name}: it has no {' or '.join(paths)} to build with. Check that it is the engine's.")
 
-    def context(self) -> Iterator[bytes]:
-        """A tar of a clean checkout, whose `.git` has the history back to the nearest tag."""
+    def requirements(self) -> list[str]:
+        """The text of each requirements file."""
+        entries = {path: entry for path, entry in self._entries.items() if lists_requirements(path)}
+        return [decode(file.data, path, "replace") for path, file in self._remote.mirror.files(entries)]
+
+    def context(self, ours: Mapping[str, str] | None = None) -> Iterator[bytes]:
+        """A tar of a clean checkout, whose `.git` has the history back to the nearest tag, and `ours` beside it."""
         origin = self._checkout.remote if self._checkout else self._remote
-        return stream_context(origin, self.commit, self.tree)
+        return stream_context(origin, self.commit, self.tree, ours or {})
 
     def knows(self, tree: str) -> bool:
         """Whether `overlay_since` can compare with this tree or commit id, without the network."""
