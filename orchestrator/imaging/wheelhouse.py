@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -31,6 +31,7 @@ from orchestrator.imaging.pip_settings import read_pip_settings
 from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Recipe, Step
 from orchestrator.imaging.requirement import hide_credentials
 from orchestrator.imaging.survey import Survey
+from orchestrator.imaging.wheels import Wheel
 from orchestrator.plan.cells import digest
 
 # vLLM's kernels are linked against these builds, so only a requirement that names one may replace it.
@@ -145,32 +146,42 @@ class _Fetcher:
         self._write({"wanted.txt": text, "excludes.txt": "\n".join([step.excludes, *kept])})
         dated = self._date_flags(step)
 
-        def solve(held: Iterable[str]) -> dict[str, str]:
-            constraints = "\n".join([step.constraints, *(installed[name] for name in held)])
-            self._write({"constraints.txt": constraints, "pins.txt": "\n".join(installed.values())})
+        def solve(held: dict[str, str]) -> dict[str, str]:
+            self._write({"constraints.txt": "\n".join([step.constraints, *held.values()])})
+            # uv would take old pins as preferences, which tie a package to the first index, whatever wheels it has.
+            self._write({"pins.txt": ""})
             files = ["--excludes=excludes.txt", "--constraints=constraints.txt", "--output-file=pins.txt"]
             self._compile(step, ["wanted.txt", *files, *dated], _DATED_REMEDY if dated else _REMEDY)
             lines = (self.scratch / "pins.txt").read_text().splitlines()
             return {re.split(r"[\s=;@]", line)[0]: line for line in lines if line}
 
-        # As mere preferences, the installed versions would lose to newer ones as soon as there are two indexes.
-        held = set(installed)
         try:
-            pins = solve(held)
+            pins = solve(installed)
         except BuildError:
-            if not held:
+            if not installed:
                 raise
-            pins = solve(())
-            moved = sorted(name for name in held if pins.get(name, installed[name]) != installed[name])
-            held -= set(moved)
-            for name in moved:
+            # Let all go, then hold again each one that can stay.
+            pins = solve({})
+            held = {name: pin for name, pin in installed.items() if pins.get(name, pin) == pin}
+            for name in sorted(installed.keys() - held.keys()):
                 with suppress(BuildError):
-                    pins = solve([*held, name])
-                    held.add(name)
-        new = {name: line for name, line in pins.items() if line != installed.get(name)}
+                    attempt = held | {name: self._as_installed(name)}
+                    pins, held = solve(attempt), attempt
+        stand_ins = (self.scratch / "installed").as_uri()
+        new = {name: line for name, line in pins.items() if line != installed.get(name) and stand_ins not in line}
         for name in sorted(new.keys() & installed.keys() - named):
             self.say(f"For {step.title}, {hide_credentials(new[name])} replaces {name} {self.versions[name]}")
         return "\n".join(new.values())
+
+    def _as_installed(self, name: str) -> str:
+        """Return a constraint that keeps a package. An empty wheel stands in for a version that no index has."""
+        pin = f"{name}=={self.versions[name]}"
+        self._write({"one.txt": pin})
+        try:
+            self._compile(Step(name), ["one.txt", "--no-deps"], _REMEDY)
+        except BuildError:
+            return f"{name} @ {Wheel(name, self.versions[name]).write(self.scratch / 'installed').as_uri()}"
+        return pin
 
     def _date_flags(self, step: Step) -> list[str]:
         """Return the flags that hide what came after the step's release. The user's own cutoff wins."""

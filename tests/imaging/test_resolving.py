@@ -27,7 +27,7 @@ PUBLISHED = [
     *((Wheel("protobuf", version), THEN) for version in ("6.33.6", "7.37.1")),
     *((Wheel("msgpack", version), THEN) for version in ("0.6", "1.2")),
 ]
-UNDATED = [(Wheel("torch", "2.8.0+cu128"), None), (Wheel("protobuf", "7.37.1"), None)]
+UNDATED = [(Wheel("torch", "2.8.0+cu128"), None), (Wheel("protobuf", "6.33.6"), None)]
 
 
 @pytest.fixture
@@ -36,6 +36,8 @@ def resolved(sources, serve, tmp_path, monkeypatch):
 
     def link(wheel, date):
         name = wheel.write(tmp_path).name
+        if wheel.name == "protobuf" and not date:  # A partial mirror, for another platform.
+            name = name.replace("py3-none-any", "cp39-abi3-manylinux2014_s390x")
         return {"filename": name, "url": f"/files/{name}", "hashes": {}} | ({"upload-time": date} if date else {})
 
     class Index(BaseHTTPRequestHandler):
@@ -90,7 +92,7 @@ def test_a_date_that_leaves_no_solution_is_an_error_with_its_remedy(resolved):
         resolved(make_recipe(version="0.12.0", cpu=False))
 
 
-@pytest.mark.parametrize(("msgpack", "replaced"), [("1.2", {}), ("0.6", {"msgpack": "1.2"})])
+@pytest.mark.parametrize(("msgpack", "replaced"), [("1.2", {}), ("1.1+own", {}), ("0.6", {"msgpack": "1.2"})])
 def test_an_images_packages_are_replaced_only_where_they_conflict(resolved, msgpack, replaced):
     installed = {"protobuf": "6.33.6", "msgpack": msgpack, "distro-info": "0.23ubuntu1"}
     assert resolved(make_recipe(version=None, cpu=False), installed) == {"ray": "1.0", "py-spy": "1.0"} | replaced

@@ -5,8 +5,11 @@ import pytest
 
 from orchestrator.errors import InputError
 from orchestrator.imaging.source import check_archs
+from orchestrator.imaging.source.dockerfile import read_declarations
+from orchestrator.plan.gpus import release_cuda
 from tests.imaging.source.sdists import sdist_files
 from tests.imaging.source.test_arguments import build
+from tests.imaging.source.test_compile import compile_of
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +40,20 @@ def test_0_33_for_gb10():
     assert re.fullmatch(r"pytorch/manylinuxaarch64-builder:cuda13\.0-\w{40}", found.args.pop("BUILD_BASE_IMAGE"))
     assert found.args == ALWAYS | {"torch_cuda_arch_list": "12.0", "VLLM_BUILD_COMMIT": "4d51588"}
     assert found.target == "vllm-openai"
+
+
+def test_0_11_gets_a_builder_that_cuda_13_has():
+    assert build(dockerfile("0.11.0"), cuda="13.0").args["BUILD_BASE_IMAGE"] == "nvidia/cuda:13.0.2-devel-ubuntu22.04"
+
+
+@pytest.mark.parametrize(("version", "cuda"), [("0.11.0", "12.8.1"), ("0.33.0", "13.0.3")])
+def test_a_release_keeps_its_cuda_and_gets_a_date_in_every_stage(repo, source_of, version, cuda):
+    source = source_of(repo.commit(files(version)))
+    planned = compile_of(source)
+    assert read_declarations(planned.dockerfile).args["CUDA_VERSION"] == cuda
+    assert cuda.startswith(release_cuda(version))
+    assert planned.build.args.keys() & {"CUDA_VERSION", "BUILD_BASE_IMAGE", "UV_EXCLUDE_NEWER"} == {"UV_EXCLUDE_NEWER"}
+    assert planned.dockerfile.count("\nARG UV_EXCLUDE_NEWER\n") == dockerfile(version).count("\nFROM ")
 
 
 def test_0_33_with_an_older_cuda():
