@@ -9,8 +9,8 @@ from orchestrator.node.transfer.lanes import SILENCE_S
 
 _SYSTEM_SOCKET = "/run/containerd/containerd.sock"
 # Docker uses the system's containerd if that runs, and older engines do not say which they use.
-_SYSTEM_ROOT = """[ -S "$1" ] || exit 0
-root=$(containerd config dump 2>/dev/null | sed -n "s/^root *= *[\"']\\(.*\\)[\"']$/\\1/p")
+_SYSTEM_ROOT = r"""[ -S "$1" ] || exit 0
+root=$(containerd config dump 2>/dev/null | sed -n 's/^root = .\(.*\).$/\1/p')
 echo "${root:-/var/lib/containerd}"
 """
 
