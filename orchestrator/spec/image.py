@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from orchestrator.spec.model import LocalPath, Model, PathOrName, Requirement
 from orchestrator.spec.scalars import Env, OneOrMany, Text, matching
@@ -41,7 +49,6 @@ class Image(Model):
     patches: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
     unavailable: Text | None = Field(
         default=None,
-        exclude=True,
         description="Why the playbook names no engine. Nothing is built or run until `from` or another key names one.",
     )
     # How to build.
@@ -83,6 +90,11 @@ class Image(Model):
         if (self.prs or self.patches) and not any(given):
             raise ValueError("there is nothing to apply the changes to. Add `ref`, `source`, `version` or `from`")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_an_answered_request(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """`unavailable` is no part of an engine, so it must not change an engine's keys or reach its bundle."""
+        return {key: value for key, value in dump(self).items() if key != "unavailable" or self.awaited}
 
     def label(self) -> str:
         if self.awaited:
