@@ -11,6 +11,7 @@ from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.facts import describe_host
 from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.software import check_image
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.run.ledger import Ledger
@@ -47,6 +48,7 @@ class Run:
     def prepare(self, cells: list[Cell]) -> Prepared:
         """Make the hosts ready for the cells of one cluster, and add what they hold to the lock."""
         topology, folder = cells[0].topology, self.folder
+        check_image(topology)
         hosts = self.pool.reach(topology, hardware=True).unwrap()
         folder.has_own_prompts |= any(map(has_own_prompts, cells))
         if folder.resumed:
