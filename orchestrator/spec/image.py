@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from orchestrator.spec.model import LocalPath, Model, PathOrName, Requirement
 from orchestrator.spec.scalars import Env, OneOrMany, Text, matching
@@ -39,6 +47,10 @@ class Image(Model):
     """With both kinds: the commit of the built one, over which the source's Python changes are laid."""
     prs: Annotated[tuple[PullRequest, ...], OneOrMany] = ()
     patches: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
+    unavailable: Text | None = Field(
+        default=None,
+        description="Why the playbook names no engine. Nothing is built or run until `from` or another key names one.",
+    )
     # How to build.
     cuda: Annotated[str, AfterValidator(_cuda_version)] | None = None
     build_args: Env = Field(default_factory=dict)
@@ -54,6 +66,11 @@ class Image(Model):
     @property
     def prebuilt(self) -> bool:
         return bool(self.from_ or self.version or self.wheel or self.python)
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the user has yet to name the engine."""
+        return bool(self.unavailable) and not (self.prebuilt or self.ref or self.source)
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -74,6 +91,13 @@ class Image(Model):
             raise ValueError("there is nothing to apply the changes to. Add `ref`, `source`, `version` or `from`")
         return self
 
+    @model_serializer(mode="wrap")
+    def _without_an_answered_request(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        """`unavailable` is no part of an engine, so it must not change an engine's keys or reach its bundle."""
+        return {key: value for key, value in dump(self).items() if key != "unavailable" or self.awaited}
+
     def label(self) -> str:
+        if self.awaited:
+            return "<image.from>"
         origin = self.ref or self.source or self.from_ or self.version or self.python or self.wheel or "base"
         return origin + "".join(f"+pr{number}" for number in self.prs) + ("+patches" if self.patches else "")
