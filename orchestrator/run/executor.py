@@ -98,7 +98,7 @@ class Executor:
         run, previous = self._run, self._server
         cluster = previous.cluster if previous else self._acquire([cell, *later], prepared)
         self._server = Server(cluster, run.folder.secrets, run.deadline, previous, run.options.keep)
-        self._loads = Loads()
+        self._loads = Loads(prepared.software.lock.get("packages", {}).get("vllm", ""))
         return self._server
 
     def _acquire(self, cells: Sequence[Cell], prepared: Prepared) -> Cluster:

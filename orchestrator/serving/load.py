@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from collections.abc import Callable
 
 from orchestrator.errors import BedError
 from orchestrator.node.bench.records import LoadProgress
@@ -25,9 +26,10 @@ _NO_TEXT = re.compile(r"load[-_]format\W+dummy|skip[-_]tokenizer[-_]init")
 
 
 class Loads:
-    """The benches of one server, in order."""
+    """The benches of one server, in order. `version` is the installed vLLM's, whose bench tool a cell may use."""
 
-    def __init__(self) -> None:
+    def __init__(self, version: str = "") -> None:
+        self._version = version
         self.cells: list[Cell] = []
         self._served: list[Served] = []
         self._digests: list[str] = []
@@ -44,23 +46,22 @@ class Loads:
         self._digests.append(bench := digest(cell.values["bench"]))
         salt = f"{bench}-{self._digests.count(bench)}" + ("" if server.owned else f"-{server.cluster.id}")
         try:
-            ending = _watch(
-                server, salt, warm, StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
-            )
+            rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
+            ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
             self._served.append(Served(cell.settings.bench, server.evidence.progress.get("longest_silence_s", 0)))
             return ending
         finally:
             server.evidence.seconds["bench"] = round(time.monotonic() - began, 3)
 
 
-def _watch(server: Server, salt: str, warm: bool, rule: StallRule) -> Ending:
+def _watch(server: Server, rule: StallRule, start: Callable[[], str]) -> Ending:
     cell, evidence, inquiry = server.cell, server.evidence, Inquiry(server)
     monitor = server.monitor(cell.settings.timeouts.stall)
     server.activity.forget_compiles()
     before = monitor.look(wait=0, verify=True)
     if exits := before.exits():
         return Ending(kind="exit", exits=exits)
-    report = f"{_start(server, salt, warm)}/progress.json"
+    report = f"{start()}/progress.json"
     began = reported = time.monotonic()
     progress: LoadProgress | None = None
     while True:
@@ -97,7 +98,7 @@ def _watch(server: Server, salt: str, warm: bool, rule: StallRule) -> Ending:
         server.cluster.progress.status(f"{cell.id}: {_describe(progress)}")
 
 
-def _start(server: Server, salt: str, warm: bool) -> str:
+def _start(server: Server, salt: str, warm: bool, version: str) -> str:
     """Start the load generator, and return its folder on the head. `warm` says that the server may know the prompts."""
     cell, head, name = server.cell, server.cluster.head, f"{server.logs.on_node}/bench"
     assert server.record
@@ -115,7 +116,7 @@ def _start(server: Server, salt: str, warm: bool) -> str:
         "pause_after": [fault.after for fault in cell.settings.faults],
     }
     inside = f"{head.runtime.inside}/{name}"
-    if tool := tool_argv(cell, salt, salted=warm and spec["isolation"] == "salt"):
+    if tool := tool_argv(cell, salt, salted=warm and spec["isolation"] == "salt", version=version):
         spec |= {"argv": tool, "patience": cell.settings.timeouts.work}
     if dataset := dataset_file(cell.settings.bench):
         spec["dataset_file"] = f"{inside}/{dataset[0]}"

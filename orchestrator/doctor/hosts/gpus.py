@@ -99,9 +99,8 @@ def _driver(given: CheckInput, node: str, gpu: GpuState, declared: Gpu, cuda: st
     if branch.isdecimal() and cuda and (needed := driver_for(cuda)) and int(branch) < needed:
         bridged = any(one.value == "1" for one in given.variable("VLLM_ENABLE_CUDA_COMPATIBILITY"))
         fact = f"the image has CUDA {cuda}, which needs driver {needed}, but the host has {gpu.driver}"
-        yield Finding(
-            "driver", "warning" if bridged else "error", node, fact, "Upgrade the driver, or lower `image.cuda`"
-        )
+        remedy = "Upgrade the driver, or lower `image.cuda` if the release or source has an older one"
+        yield Finding("driver", "warning" if bridged else "error", node, fact, remedy)
 
 
 def _budget(given: CheckInput, node: str, gpus: list[GpuState], cell: Cell) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from orchestrator.hosts.fanout import Results, fan_out
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.ship.image_info import ImageInfo, all_images, history, inspect_image
 from orchestrator.imaging.ship.shipment import Delivery, Shipment, amount, arrival
-from orchestrator.imaging.ship.store import archived_layers, image_folder
+from orchestrator.imaging.ship.store import archived_layers, image_folder, store_of
 from orchestrator.imaging.ship.transfer import Cargo, Consumer, Outcome, transfer
 from orchestrator.node.transfer.archive import omissible
 from orchestrator.node.transfer.lanes import SILENCE_S
@@ -167,6 +167,9 @@ def _survey(host: Host, source: Host, image: ImageInfo, name: str) -> _Need | No
         return None
     nearest = max(present, key=lambda other: _common(other.layers, image.layers), default=None)
     if nearest is None or not (shared := _common(nearest.layers, image.layers)):
+        return _Need(_unpacked_size(source, image))
+    if store_of(host).containerd and not store_of(source).containerd:
+        # It would load the image without the lower layers' blobs, and could then not pass it on.
         return _Need(_unpacked_size(source, image))
     ours, theirs = history(source, image), history(host, nearest)
     steps = _common([step for step, _ in ours], [step for step, _ in theirs])

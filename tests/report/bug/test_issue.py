@@ -177,7 +177,7 @@ def test_native_nodes_keep_their_addresses_and_lose_our_ports(run):
     run.planned(TWO_ON_CPU, "serve.enforce-eager=true")
     for block in run.shell()[:2]:
         assert exported(block)[:3] == ["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "VLLM_HOST_IP"]
-        assert set(exported(block)[3:]) == set(CPU_VARIABLES)
+        assert set(exported(block)[3:]) == {*CPU_VARIABLES, "VLLM_ENGINE_READY_TIMEOUT_S"}
         assert "--data-parallel-address 127.0.0.11" in block and "port" not in " ".join(words(block))
 
 
