@@ -1,6 +1,9 @@
 """A bundle's setup.sh and its inputs, which make the engine's environment or image with pip and Docker alone."""
 
+import re
 import shlex
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import InputError
@@ -32,12 +35,15 @@ def write_setup(folder: Path, cell: Cell) -> str:
             steps = make_recipe(version=image.version, cpu=not topology.gpus, wheel=image.wheel, pip=image.pip).steps
     except InputError:  # The version of a user's own environment, which no recipe has.
         steps, missing = (), [*missing, f"vLLM {image.version} for the CPU"]
+    lock = read_json(folder / "lock.json") or {}
+    # pip cannot resolve as of a date, so a release is held to the packages that the run had.
+    steps = tuple(replace(step, constraints=_pins(lock)) if step.release else step for step in steps)
     installs = [_install(folder / "setup", number, step) for number, step in enumerate(steps, 1)]
     values = {
         "docker": docker,
         "image": image,
         "repo": image.repo or DEFAULT_REPO,
-        "pulls": (read_json(folder / "lock.json") or {}).get("source", {}).get("prs", []) if image.prs else [],
+        "pulls": lock.get("source", {}).get("prs", []) if image.prs else [],
         "patches": [Path(patch).name for patch in image.patches],
         "build": compiles
         and shlex.join([*assumed_build(image, plan_image(topology), "repro-engine").argv()[:-1], "."]),
@@ -48,6 +54,13 @@ def write_setup(folder: Path, cell: Cell) -> str:
         parent = "repro-engine" if compiles else layers.base_name(topology, image)
         write_text(folder / "setup" / "Dockerfile", render("Dockerfile", parent=parent, system=system, **values))
     return render("setup.sh", **values)
+
+
+def _pins(lock: Mapping[str, object]) -> str:
+    """A version with a local part, such as torch's `+cu128`, is on no default index."""
+    packages = found if isinstance(found := lock.get("packages"), dict) else {}
+    lines = (f"{name}=={version}" for name, version in packages.items() if name != "vllm")
+    return "\n".join(line for line in lines if re.fullmatch(r"\w[\w.-]*==[\w.!]+", line))
 
 
 def _is_remote(requirement: str | None) -> bool:

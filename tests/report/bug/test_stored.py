@@ -113,3 +113,14 @@ def test_the_scripts_write_the_files_that_a_run_does(run):
     assert '>"${WORK}"/home/ray_bootstrap_config.yaml' in script
     (line,) = [line for line in script.splitlines() if line.startswith("printf") and "ray_non_carry_over" in line]
     assert '"NCCL_IB_HCA"' in line
+
+
+def test_an_old_release_is_installed_with_the_packages_that_the_run_had(run, attempt):
+    case = json.loads((attempt / "repro/case.json").read_text())
+    case["topology"] |= {"runtime": "process", "gpus": {"model": "H100", "per_node": 1}}
+    case["playbook"]["image"] = {"version": "0.11.0"}
+    case["lock"]["packages"] = {"vllm": "0.11.0", "transformers": "4.56.2", "torch": "2.8.0+cu128"}
+    edit(attempt / "repro/case.json", **case)
+    files = shared(run)
+    assert files["setup/constraints-1.txt"] == "transformers==4.56.2\n"
+    assert "--constraint constraints-1.txt" in files["setup/install.sh"]
