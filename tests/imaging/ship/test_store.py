@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.imaging.ship import store
+from orchestrator.imaging.ship import images, store
 from orchestrator.imaging.ship.store import Store
 from tests.imaging.ship.test_layers_and_routes import oci, sha, tar
 
@@ -60,3 +60,17 @@ def test_compressed_layers_are_found_through_the_manifest(pool, tmp_path, monkey
     image = SimpleNamespace(id=sha(b"id"), layers=(sha(b"base"), sha(b"top")))
     expected = tuple(map(sha, blobs)) if containerd and saves else image.layers
     assert store.archived_layers(SimpleNamespace(shell=pool.local), image) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "shared"), [(False, False, 1), (True, True, 1), (True, False, 1), (False, True, 0)]
+)
+def test_containerd_gets_whole_images_from_the_classic_store(monkeypatch, source, target, shared):
+    def image(*layers):
+        return SimpleNamespace(content=layers, layers=layers, size=0)
+
+    monkeypatch.setattr(images, "store_of", lambda containerd: Store(containerd, "", ""))
+    monkeypatch.setattr(images, "all_images", lambda _: [image("base")])
+    monkeypatch.setattr(images, "history", lambda _, one: [(layer, 10) for layer in one.layers])
+    need = images._survey(target, source, image("base", "top"), "name")
+    assert (need.shared, need.size) == (shared, 20 - 10 * shared)
