@@ -251,12 +251,10 @@ def _row(one: Tried) -> list[Phrase]:
         "different": ["fails differently: {}", one.runs[-1].cause[:160]],
     }[one.result]
     if one.result == "same" and one.control.sign and not one.took_effect:
-        doubt = (
-            "did not take effect"
-            if one.took_effect is False
-            else "may not have taken effect, since the log does not say"
-        )
-        result = [f"{facts['outcome']}, but the change {doubt}"]
+        ignored = one.took_effect is False
+        result = [
+            f"{facts['outcome']}, but the change took no effect" if ignored else f"{result[0]} (change not in the log)"
+        ]
     rate = facts["output_throughput"]
     speed = "" if rate is None else f"{rate:.1f}" + ("" if one.cost is None else f" ({one.cost:+.0f} %)")
     return [[one.control.title], ["{}", facts["change"]], result, [str(facts["requests"])], [speed]]
