@@ -25,7 +25,7 @@ def numbers(text: str) -> list[int]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.campaign", description="Inject faults on the lab.")
-    parser.add_argument("--injections", type=int, default=213, metavar="N", help="run 1 to N (default: 213)")
+    parser.add_argument("--injections", type=int, default=104, metavar="N", help="run 1 to N (default: 104)")
     parser.add_argument("--seed", type=int, default=1, metavar="S")
     parser.add_argument("--only", type=numbers, metavar="LIST", help="run these, such as 7 or 1-50,60, even if done")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep results here, and go on from those it holds")
