@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.investigate.vary import Changes
+from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell
 from orchestrator.verdict.judge import Verdict
 from orchestrator.verdict.logs.source import blocks
@@ -46,7 +47,7 @@ def controls_for(cell: Cell, verdict: Verdict, packages: Mapping[str, str]) -> I
     category = "wrong_output" if verdict.outcome == "wrong_output" else verdict.category
     serve, sizes, vllm = cell.settings.serve, cell.topology.parallelism, cell.settings.engine == "vllm"
     if vllm or _VLLMS_OWN & serve.keys() or re.search(r"\bvllm\b", str(cell.settings.command)):
-        yield from _of_the_engine(cell, verdict, category, _release(packages.get("vllm", "")))
+        yield from _of_the_engine(cell, verdict, category, release_of(packages.get("vllm", "")))
     if not vllm:
         return
     if sizes.expert_parallel and category in _KERNELS | _STUCK | _CODE | _LINKS:
@@ -78,12 +79,6 @@ def took_effect(control: Control, before: Path, after: Path) -> bool | None:
 
     old, new = (said(before), said(after)) if control.sign else (set(), set())
     return old != new if old and new else None
-
-
-def _release(version: str) -> tuple[int, ...]:
-    """A build without tags calls itself 0.1.dev or 0.0, which says nothing of its age."""
-    numbers = tuple(map(int, re.findall(r"\d+", re.split(r"\+|dev", version)[0])[:3]))
-    return numbers if numbers >= (0, 2) else ()
 
 
 def _of_the_engine(cell: Cell, verdict: Verdict, category: str | None, release: tuple[int, ...]) -> Iterator[Control]:

@@ -138,20 +138,13 @@ class Minimize(Search):
         if runs[0].passed:
             self.estimate(failure, failures=2)
             runs += self.until_sure(cell, failure, done=1)
+        effect = took_effect(control, failure.first.folder, runs[-1].folder)
         if not runs[-1].passed:
-            effect = took_effect(control, failure.first.folder, runs[-1].folder)
             return Tried(control, runs, "same" if failure.is_in(runs[-1]) else "different", None, None, effect)
         count = failure.first.verdict.metrics.get("completed", 0)
         before, after = _early_throughput(failure.first, count), _early_throughput(runs[-1], count)
         cost = 100 * (after / before - 1) if before and after else None
-        return Tried(
-            control,
-            runs,
-            "pass",
-            failure.rate.confidence(len(runs)),
-            cost,
-            took_effect(control, failure.first.folder, runs[-1].folder),
-        )
+        return Tried(control, runs, "pass", failure.rate.confidence(len(runs)), cost, effect)
 
     def _confirm(self, shrinker: Shrinker, failure: Failure) -> None:
         """A last run on a new server. A step that does not hold is taken back."""

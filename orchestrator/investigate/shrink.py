@@ -4,7 +4,6 @@ A pass costs a bench and a failure costs a start, so loads are tried from small 
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from orchestrator.investigate.removals import is_named, layouts, removals
@@ -19,6 +18,8 @@ _SHORTEST_OVERLAPPING = 64
 """Shorter replies would overlap only by luck."""
 _CHEAP_BENCH = 8
 """When a start takes as long as this many benches, loads grow by a fifth instead of doubling."""
+_SMALL_GAP = 8
+"""So few values are tried one by one, since a stride that fails costs a start."""
 
 
 @dataclass
@@ -124,15 +125,14 @@ class Shrinker:
     def _climb(self, path: tuple[str, str], exact: bool) -> Trial | None:
         """Go up from the highest value that passed: by a factor, and if `exact`, then in strides and one by one."""
         high, found = getattr(self.best.cell.settings.bench, path[1]), None
-        stages: list[Callable[[int], int]] = [self._grown, lambda low: low + stride, lambda low: low + 1]
-        for following in stages if exact else stages[:1]:
-            gap = high - self._passes[path]
-            stride = math.isqrt(gap) + 1 if gap > _CHEAP_BENCH else 1
-            while (value := following(self._passes[path])) < high:
+        for stage in ("factor", "strides", "ones") if exact else ("factor",):
+            low = self._passes[path]
+            stride = math.isqrt(high - low) + 1 if stage == "strides" and high - low > _SMALL_GAP else 1
+            while (value := self._grown(low) if stage == "factor" else low + stride) < high:
                 if trial := self._fails({path: value}, fresh=False):
                     high, found = value, trial
                 else:
-                    self._passes[path] = value
+                    low = self._passes[path] = value
         return found
 
     def _grown(self, value: int) -> int:
@@ -165,11 +165,12 @@ class Shrinker:
     def _lengths(self) -> None:
         """Shorten prompts and replies to within a factor of four."""
         bench = self.best.cell.settings.bench
+        if bench.dataset:
+            return
         overlapping = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts) > 1
         floors = {_INPUT: _SHORTEST, _OUTPUT: _SHORTEST_OVERLAPPING if overlapping else _SHORTEST}
-        floors = {path: floor for path, floor in floors.items() if floor < getattr(bench, path[1])}
         floors = {
-            path: floor for path, floor in floors.items() if floor != self._floors.get(path) and not bench.dataset
+            path: to for path, to in floors.items() if to < getattr(bench, path[1]) and to != self._floors.get(path)
         }
         self._floors |= floors
         if len(floors) > 1 and self._take(floors, fresh=False):

@@ -14,6 +14,11 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, found[1].split("."))) if found else ()
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """Return a vLLM version's numbers, or none for a build without tags, which calls itself 0.1.dev or 0.0."""
+    return found if (found := numbers(version)[:3]) >= (0, 2) else ()
+
+
 def runs_on(target: str, capability: str) -> bool:
     """Whether a GPU of this compute capability can run code built for the target."""
     if not (found := re.fullmatch(r"(sm|compute)_([0-9]+)([0-9])([af]?)", target)):

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from orchestrator.engines.custom import render
 from orchestrator.engines.launch import flag_argv
-from orchestrator.plan.archs import numbers
+from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.settings import BENCH_IGNORED, Bench
@@ -37,9 +37,9 @@ def named_version(cell: Cell) -> str:
 
 
 def _predates(version: str, release: tuple[int, ...]) -> bool:
-    """A build without tags calls itself 0.1.dev or 0.0, and is taken to be current."""
-    found = (*numbers(version), 0, 0)[:3]
-    return found >= (0, 2, 0) and (found < release or (found == release and bool(re.search("rc|dev", version))))
+    """A version that tells no release is taken to be current."""
+    found = (*release_of(version), 0, 0)[:3]
+    return any(found) and (found < release or (found == release and bool(re.search("rc|dev", version))))
 
 
 def takes_extra_body(cell: Cell) -> bool:

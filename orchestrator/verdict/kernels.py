@@ -34,9 +34,7 @@ def blame(attempt: Path) -> Blame:
         return Blame(f"{waiting} of {_workers(attempt)} GPUs wait for the others in {short_name(running[0][0].name)}")
     if errors := [f"{one.error}, on {node}" for node, one in processes if one.error]:
         return Blame(f"the kernel is not known: {errors[0]}")
-    if any(found.spinning and not found.asked for found in nodes.values()):
-        return Blame()
-    if any(found.spinning and not found.processes for found in nodes.values()):
+    if any(found.spinning and found.asked and not found.processes for found in nodes.values()):
         return Blame("the kernel is not known, since no process listens on CUDA_COREDUMP_PIPE")
     return Blame()
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from orchestrator.plan.cells import Cell
 from orchestrator.report.words import plain
 from orchestrator.store.records import Row
+from orchestrator.verdict.kernels import short_name
 
 _TITLE, _CONDITIONS, _SETTING = 200, 90, 70
 _NAMES = {
@@ -36,7 +37,7 @@ def title(failure: Row, cell: Cell, matters: Sequence[str]) -> str:
 
 def _bare(kernel: str) -> str:
     """Return a kernel's name without its return type, template arguments and parameters."""
-    return re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))[0] or kernel
+    return short_name(kernel).partition("<")[0] or kernel
 
 
 def _cause(failure: Row) -> str:
