@@ -27,6 +27,10 @@ class NoPromptsError(Exception):
     """No entry of the file can be used."""
 
 
+def mark_words(mark: str) -> str:
+    return " ".join(Random(mark).choices(SHORT_WORDS, k=MARK_WORDS)) + " "
+
+
 async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) -> tuple[list[Prompt], list[Prompt]]:
     """Return the warm-up prompts and the measured ones. The controller has shuffled the file.
 
@@ -39,7 +43,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
     async def use(entry: _Entry, turn: int | str) -> Prompt | None:
         """Make an entry's prompt. Turn 0 is the first pass. Prompts of one turn keep the prefixes that they share."""
         mark = f"{spec.salt} {turn}" if turn or spec.warm else None
-        words = " ".join(Random(mark).choices(SHORT_WORDS, k=MARK_WORDS)) + " " if mark else ""
+        words = mark_words(mark) if mark else ""
         if spec.isolation == "words" and mark:
             ledger.note(f"Prompts that the server had seen begin with {MARK_WORDS} other words, to miss its cache.")
         prompt = await convert(spec, entry, words if spec.isolation == "words" else "", tokenizer, ledger)

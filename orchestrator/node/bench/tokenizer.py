@@ -23,8 +23,11 @@ being study second soon story since white ever paper hard near sentence better b
 """
 COMMON_WORDS = _COMMON.split()
 SHORT_WORDS = [word for word in COMMON_WORDS if len(word) <= 3]
-MARK_WORDS = 3
-"""So many short words go before a prompt that the server has seen, to miss its prefix cache."""
+MARK_WORDS = 6
+"""So many short words go before a prompt that the server has seen, to miss its prefix cache.
+
+They are drawn at random for each round. With three, a soak of a few hundred rounds would draw the same ones twice.
+"""
 
 # Rare words and other scripts have high ids, which shows how far the vocabulary reaches.
 _RARE = "zygote quixotic Lighthouse turquoise meticulously Zimbabwe syndicate zebra drizzle привет 世界 κόσμος"

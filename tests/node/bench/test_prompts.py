@@ -1,5 +1,6 @@
 import pytest
 
+from orchestrator.node.bench.dataset import mark_words
 from tests.support.fake_engine import tokens
 
 from .support import GOOD, answer
@@ -58,3 +59,8 @@ def test_prompts_follow_from_the_seed_and_the_salt(scripted, bench):
     assert len({prompt.split()[0] for prompt in first}) == 8
     assert prompts(num_warmups=2) > first
     assert not first & (prompts(salt="b") | prompts(seed=1))
+
+
+def test_no_two_rounds_of_a_long_soak_begin_with_the_same_words():
+    marks = [mark_words(f"bench-1 round {number} {turn}") for number in range(2000) for turn in range(10)]
+    assert len(set(marks)) == len(marks)

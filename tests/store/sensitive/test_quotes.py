@@ -77,10 +77,10 @@ def test_any_two_prompts_leave_the_same_cause():
 
 
 @pytest.mark.parametrize("prompt", PROMPTS)
-@pytest.mark.parametrize("line", ["ValueError: {!r} is too odd", "got {!r:.45}... to be run"])
+@pytest.mark.parametrize("line", ["ValueError: {!r} is too odd", "got {!r:.54}... to be run"])
 def test_the_words_that_keep_a_prompt_from_the_cache_go_with_it(prompt, line):
     quotes = knowing(prompt)
-    assert quotes.hide(line.format(f"is all end {prompt}")).count("all end") == 0
+    assert quotes.hide(line.format(f"is all end of us to {prompt}")).count("all end") == 0
     assert quotes.hide("it is not in the cache") == "it is not in the cache"
 
 
