@@ -11,11 +11,11 @@ from typing import Self
 
 from orchestrator.api.diagnosis import Diagnosis, ServerError, StrPath
 from orchestrator.api.serving import Serving
+from orchestrator.engines import load_playbook
 from orchestrator.errors import BedError, InputError, OrchestratorError
 from orchestrator.hosts.pool import Pool
 from orchestrator.interrupt import run_shielded
 from orchestrator.plan.commands import cell_to_serve
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import load_topology
 
 

@@ -26,6 +26,7 @@ from orchestrator.run.repro import judge_alone
 from orchestrator.serving.capture import fold_stacks
 from orchestrator.serving.server import Server
 from orchestrator.spec.playbook import Playbook
+from orchestrator.store.logs import server_logs, source_of
 from orchestrator.store.mask import Masker
 from orchestrator.store.records import Ending
 from orchestrator.verdict.judge import Verdict
@@ -117,7 +118,8 @@ class Serving:
         with self._lock:
             if self._server:
                 self._server.logs.collect()
-        return {name: self.folder / "nodes" / name / "serve.log" for name in self.cell.topology.nodes}
+        plain = {name: self.folder / "nodes" / name / "serve.log" for name in self.cell.topology.nodes}
+        return {source_of(log): log for log in server_logs(self.folder)} if self.cell.settings.roles else plain
 
     def diagnose(self) -> Diagnosis:
         self._watch(Server.death)

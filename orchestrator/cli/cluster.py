@@ -39,12 +39,13 @@ def up(
     json: Json = False,
 ) -> None:
     """Start a cluster that stays up. Run twice, it changes nothing."""
+    from orchestrator.commands.inspect import roles_of
     from orchestrator.commands.up import up
     from orchestrator.doctor.gate import QuickChecks, waivers
+    from orchestrator.engines import load_playbook
     from orchestrator.hosts.pool import Pool
     from orchestrator.plan.commands import cell_to_serve
     from orchestrator.plan.images import check_topology
-    from orchestrator.spec.playbook import load_playbook
     from orchestrator.spec.topology import load_topology
 
     file = load_topology(topology, split(hosts))
@@ -60,13 +61,15 @@ def up(
     url = server and f"http://{server['host']}:{server['port']}"
     if json:
         nodes = [{"name": name, "state": "up", "address": sites[name]["address"]} for name in cluster.nodes]
-        served = server and {"url": url, "node": cluster.head, "model": server["model"]}
+        served = server and {"url": url, "node": cluster.head, "model": server["model"], "roles": roles_of(server)}
         show_json({"topology": cluster.name, "changed": result.changed, "nodes": nodes, "server": served})
         return
     listed = ", ".join(f"{name} ({sites[name]['address']})" for name in cluster.nodes)
     show(f"{cluster.name} is {'up' if result.changed else 'already up'}: {listed}")
     if server:
         show(f"Serving at {url}" + (f" on {cluster.head}" if head.ssh else ""))
+        for one in roles_of(server):
+            show(f"  {one['name']} on {', '.join(one['nodes'])}: {one['url']}")
         if head.ssh:
             show(f"From here: {cluster.tunnel_command(server['host'], server['port'])}")
     show(f"End it with: orchestrator down {topology}" + (f" --hosts {hosts}" if hosts else ""))
@@ -109,6 +112,9 @@ def _jobs(jobs: dict[str, str]) -> str:
 def logs(
     topology: TopologyArgument,
     node: NodeOption = None,
+    role: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this role, or a replica like decode-1.")
+    ] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
     hosts: Hosts = "",
     accept_new: AcceptNew = False,
@@ -121,7 +127,7 @@ def logs(
         print(f"[{name}] {printable(line.decode(errors='replace'))}", flush=follow)
 
     with Pool(accept_new) as pool:
-        read_logs(select_nodes(pool, _topology(topology, hosts), node), follow, emit)
+        read_logs(select_nodes(pool, _topology(topology, hosts), node), follow, emit, role)
 
 
 @app.command("exec")

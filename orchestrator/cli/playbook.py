@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 def load(
     argument: str, topology: str | None, hosts: str, sets: list[str] | None = None
 ) -> "tuple[Playbook, list[Cell]]":
+    from orchestrator.engines import load_playbook
     from orchestrator.plan.cells import unmatched
     from orchestrator.plan.commands import plan_cells
     from orchestrator.plan.remarks import remarks
-    from orchestrator.spec.playbook import load_playbook
 
     playbook = load_playbook(argument, topology, split(hosts), sets or ())
     cells = plan_cells(playbook)
@@ -68,5 +68,10 @@ def plan(
                 for path, text in node["files"].items():
                     show(f"    # {path}: {text.strip()}")
             shown_env[node["name"]] = node["env"]
-            for argv in node["commands"]:
-                show(f"    {shlex.join(argv)}")
+            for argv, job in zip(node["commands"], node["jobs"], strict=True):
+                if job["name"] not in ("ray", "serve"):
+                    show(
+                        f"    # {job['name']}" + (f", once {', '.join(job['after'])} are ready" if job["after"] else "")
+                    )
+                own = "".join(f"{name}={shlex.quote(value)} " for name, value in job["env"].items())
+                show(f"    {own}{shlex.join(argv)}")

@@ -51,7 +51,7 @@ class Cluster:
         self._serial += 1
         return f"{kind}-{self.id}-{self._serial}"
 
-    def reserve_ports(self, node: Node, preferred: dict[str, int], fixed: list[int]) -> None:
+    def reserve_ports(self, node: Node, preferred: dict[str, tuple[int, int]], fixed: list[int]) -> None:
         self.sites[node.name] = replace(self.sites[node.name], ports=node.supervisor.reserve_ports(preferred, fixed))
 
     def renew_leases(self) -> None:

@@ -70,9 +70,8 @@ def _server_requests(cell: Cell, hosts: Mapping[str, Host]) -> dict[str, str]:
     requests: dict[str, str] = {}
     plan = plan_server(cell, assumed_sites(cell.topology))
     for node in cell.topology.nodes:
-        words = [
-            word for word in words_of(plan.argv(node, "serve") or ["vllm"]) if Word("model", word.name) not in models
-        ]
+        commands = [job.argv for job in plan.server_jobs if job.node == node] or [[cell.engine.source.package]]
+        words = [word for argv in commands for word in words_of(argv) if Word("model", word.name) not in models]
         requests |= _request(cell, node, hosts[node], [*words, *models])
     return requests
 
@@ -93,7 +92,8 @@ def _request(cell: Cell, node: str, host: Host, words: list[Word]) -> dict[str, 
         if not mounts:
             return {}
     env = topology.env | cell.settings.env | topology.nodes[node].env
-    words = words + [Word("file", value) for name, value in env.items() if not is_output(name) and not is_secret(name)]
+    every = [*env.items(), *(pair for role in cell.settings.roles.values() for pair in role.env.items())]
+    words = words + [Word("file", value) for name, value in every if not is_output(name) and not is_secret(name)]
     start = [os.getcwd()] if host.local and mounts is None else []
     moved = [posixpath.join(*start, word.name) for word in words if word.role == "cd"]
     folders = [folder for folder in (*reversed(moved), *start) if folder.startswith("/")]

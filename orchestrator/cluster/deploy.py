@@ -1,18 +1,18 @@
 """Put a deployment on a cluster's nodes. Ray is started again only when its command or environment changes."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
-from orchestrator.engines.vllm import node_variables
+from orchestrator.engines.vllm.launch import node_variables
 from orchestrator.errors import BedError
 from orchestrator.node.protocol import JobState
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import plan_cluster
-from orchestrator.plan.deployment import Deployment, Endpoint
+from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan
 from orchestrator.secrets import all_spellings, holds_secret, is_secret, secrets_in
 
 
@@ -25,16 +25,19 @@ def configure(
     Return the deployment with `secret_env` added to its jobs.
     """
 
-    def with_secrets(node: str, env: dict[str, str]) -> dict[str, str]:
+    def with_secrets(node: str, env: dict[str, str], kept: Iterable[str] = ()) -> dict[str, str]:
         own = cluster.topology.nodes[node].env
-        return env | {name: own.get(name, value) for name, value in secret_env.items()}
+        # A role's own value stands, as a node's does.
+        return env | {name: own.get(name, value) for name, value in secret_env.items() if name not in kept}
 
     token = secrets.token_hex(32)
     written = secrets_in([[one.env for one in plan.nodes], [[job.env, job.argv] for job in plan.jobs]])
     passed = [value for name, value in secret_env.items() if holds_secret(name, value) or not is_secret(name)]
     hidden = all_spellings({*passed, *written, *masked, token})
-    plan = replace(plan, jobs=tuple(replace(job, env=with_secrets(job.node, job.env)) for job in plan.jobs))
-    nodes, rays = {one.name: one for one in plan.nodes}, plan.of_role("ray")
+    nodes = {one.name: one for one in plan.nodes}
+    jobs = (replace(job, env=with_secrets(job.node, job.env, plan.own_env(job))) for job in plan.jobs)
+    plan = replace(plan, jobs=tuple(jobs))
+    rays = plan.named("ray")
 
     def configure_on(node: Node) -> JobState | None:
         env = with_secrets(node.name, nodes[node.name].env)
@@ -61,13 +64,15 @@ def configure_without_ray(cluster: Cluster, secret_env: Mapping[str, str] | None
     configure(cluster, plan_cluster(bare, cluster.sites), secret_env or {})
 
 
-def start_engine(cluster: Cluster, plan: Deployment, log: str) -> None:
-    """Start the jobs of a configured deployment other than Ray, without waiting for them."""
+def start_jobs(cluster: Cluster, jobs: Sequence[JobPlan], logs: Mapping[str, str]) -> None:
+    """Start jobs of a configured deployment, without waiting for them. `logs` has the log for each job's name."""
 
     def start_on(node: Node) -> None:
-        for job in plan.jobs:
-            if job.node == node.name and job.role != "ray":
-                health = (job.ready.host, job.ready.port) if isinstance(job.ready, Endpoint) else None
-                node.supervisor.start(job.role, job.argv, log, "engine", env=job.env, health=health)
+        for job in (job for job in jobs if job.node == node.name):
+            ready = job.ready if isinstance(job.ready, Endpoint) else None
+            health, path = ((ready.host, ready.port), ready.path) if ready else (None, "")
+            node.supervisor.start(
+                job.name, job.argv, logs[job.name], "engine", env=job.env, health=health, health_path=path
+            )
 
     cluster.each(start_on)

@@ -9,7 +9,7 @@ from orchestrator.cluster.deploy import configure
 from orchestrator.cluster.find import FoundCluster
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.errors import BedError, OrchestratorError
-from orchestrator.node.protocol import VERSION, Handover, ServerRecord
+from orchestrator.node.protocol import SERVER, VERSION, Handover, ServerRecord
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.secrets import secret_env
@@ -70,7 +70,7 @@ def lease(cluster: Cluster, found: FoundCluster, patience: float, wait: bool) ->
         cluster.sites = {name: Site(**site) for name, site in cluster.handover["sites"].items()}
         cluster.nodes[name] = node
     cluster.renew_leases()
-    stale = ["bench"] if cluster.handover["server"] else ["bench", "serve"]  # From a controller that was killed.
+    stale = ["bench"] if cluster.handover["server"] else ["bench", SERVER]  # From a controller that was killed.
     cluster.each(lambda node: node.supervisor.stop(stale, grace=1))
 
 
@@ -79,7 +79,7 @@ def hand_back(cluster: Cluster, grace: float) -> list[str]:
     problems, handover = [], cluster.handover
     try:
         cluster.each(lambda node: node.supervisor.watch(None))
-        cluster.each(lambda node: node.supervisor.stop(["bench"] if handover["server"] else ["bench", "serve"], grace))
+        cluster.each(lambda node: node.supervisor.stop(["bench"] if handover["server"] else ["bench", SERVER], grace))
         if not handover["server"] and len(cluster.nodes) == len(cluster.sites):
             bare = cluster.topology.model_copy(update={"launcher": handover["launcher"]})
             configure(cluster, plan_cluster(bare, cluster.sites), secret_env(bare))

@@ -12,6 +12,7 @@ from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import note_use, origin_of
 from orchestrator.cluster.place import hardware_env, place
 from orchestrator.cluster.prepared import Prepared
+from orchestrator.engines import ENGINES
 from orchestrator.errors import HeldError
 from orchestrator.hosts.folder import RECORD_FORMAT
 from orchestrator.hosts.pool import Host
@@ -105,13 +106,16 @@ def _start_node(cluster: Cluster, node: Node, request: Request, address: str, in
     """Returns the host's names for the node's GPUs."""
     placed = place(node, request.topology, request.prepared.software, request.cells, cluster.progress.say)
     env = placed.env | hardware_env(request.topology, interface, node.host.facts)
+    packages = request.prepared.software.lock.get("packages", {})
     cluster.sites[node.name] = Site(
-        address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env
+        *(address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env),
+        cores=node.supervisor.hello()["cores"],
+        versions={name: packages[name] for one in ENGINES.values() if (name := one.source.package) in packages},
     )
     ports = preferred_ports(request.topology, node.name)
     if "ray_client" in ports and not _has_grpc(node):
         del ports["ray_client"]
-    cluster.reserve_ports(node, ports, [])
+    cluster.reserve_ports(node, {name: (port, 1) for name, port in ports.items()}, [])
     return placed.host_gpus
 
 

@@ -1,11 +1,12 @@
 """`status`, `logs` and `exec`: look into a cluster without holding it."""
 
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.find import FoundCluster, every_node, greet, recorded_nodes
@@ -14,10 +15,12 @@ from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Pool
-from orchestrator.node.protocol import JobState
+from orchestrator.node.protocol import JobState, ServerRecord
 from orchestrator.spec.model import suggest
+from orchestrator.spec.settings import SERVE
 from orchestrator.spec.topology import Topology
 
+_OF_A_JOB = re.compile(r"^jobs/serve-[^.]+\.([^.]+)\.log$")
 _LOGS = ["jobs/ray-*.log", "jobs/serve-*.log", "ray/session_2*/logs/worker-*"]
 
 
@@ -48,10 +51,33 @@ def status(pool: Pool, topology: Topology) -> dict[str, Any]:
         "topology": topology.name,
         "nodes": nodes,
         "ray": counted or {"alive": 0},
-        "server": server and {"url": f"http://{server['host']}:{server['port']}", "model": server["model"]},
+        "server": server
+        and {"url": f"http://{server['host']}:{server['port']}", "model": server["model"], "roles": roles_of(server)},
         "clusters": [one.as_json() for one in clusters],
         "others": [one.as_json() for one in others],
     }
+
+
+class RoleEntry(TypedDict):
+    name: str
+    role: str
+    nodes: list[str]
+    url: str
+
+
+def roles_of(server: ServerRecord) -> list[RoleEntry]:
+    """Return the replicas and the router of a server with roles."""
+    jobs = server.get("jobs", [])  # A server that an earlier release started must still be shown.
+    return [
+        RoleEntry(
+            name=job["name"],
+            role=job["role"],
+            nodes=[one["node"] for one in jobs if one["name"] == job["name"]],
+            url=f"http://{job['address'][0]}:{job['address'][1]}",
+        )
+        for job in jobs
+        if job["address"] and job["name"] != SERVE
+    ]
 
 
 def _ours_and_others(nodes: list[Node], topology: Topology) -> tuple[list[FoundCluster], list[FoundCluster]]:
@@ -86,17 +112,25 @@ def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]
     return nodes
 
 
-def read_logs(nodes: list[Node], follow: bool, emit: Callable[[str, bytes], object]) -> None:
-    """Give `emit` each node's lines. A node whose supervisor has ended still has its logs."""
-    readers = {node: _LogReader(node) for node in nodes}
+def read_logs(nodes: list[Node], follow: bool, emit: Callable[[str, bytes], object], role: str | None = None) -> None:
+    """Give `emit` each line with its writer: the node, and the replica if the server has roles.
+
+    With `role`, only that role or replica is read. A node whose supervisor has ended still has its logs.
+    """
+    readers, jobs = {node: _LogReader(node) for node in nodes}, set[str]()
     while readers:
         for node, reader in list(readers.items()):
-            for line in reader.lines(final=not follow):
-                emit(node.name, line)
+            for path, line in reader.lines(final=not follow):
+                job = found[1] if (found := _OF_A_JOB.search(path)) else None
+                jobs.add(job or SERVE)
+                if role in (None, job or SERVE, job and job.rpartition("-")[0]):
+                    emit(f"{node.name} {job}" if job else node.name, line)
             if reader.ended or not follow:
                 del readers[node]
         if readers:
             time.sleep(0.25)
+    if role and role not in (known := sorted({*jobs, *(job.rpartition("-")[0] or job for job in jobs)})):
+        raise InputError(f"--role: no log is of `{role}`. {suggest(role, known or [SERVE])}")
 
 
 class _LogReader:
@@ -107,23 +141,24 @@ class _LogReader:
         self._offsets: dict[str, int] = {}
         self._unfinished: dict[str, bytes] = {}
 
-    def lines(self, final: bool) -> Iterator[bytes]:
+    def lines(self, final: bool) -> Iterator[tuple[str, bytes]]:
         try:
             for pieces, _ in self.node.supervisor.read(_LOGS, self._offsets, final):
                 for path, end, data in pieces:
                     self._offsets[path] = end
                     *whole, self._unfinished[path] = (self._unfinished.get(path, b"") + data).split(b"\n")
-                    yield from whole
+                    yield from ((path, line) for line in whole)
         except SupervisorGoneError:
             self.ended = True
             yield from () if self._offsets else self._left_behind()
         if final or self.ended:
-            yield from filter(None, self._unfinished.values())
+            yield from ((path, line) for path, line in self._unfinished.items() if line)
 
-    def _left_behind(self) -> Iterator[bytes]:
+    def _left_behind(self) -> Iterator[tuple[str, bytes]]:
         with tempfile.TemporaryDirectory() as folder:
             self.node.folder.save_logs(Path(folder))
             for path in sorted(Path(folder).rglob("*")):
-                if any(fnmatch(str(path.relative_to(folder)), pattern) for pattern in (*_LOGS, "supervisor.log")):
+                name = str(path.relative_to(folder))
+                if any(fnmatch(name, pattern) for pattern in (*_LOGS, "supervisor.log")):
                     with path.open("rb") as file:
-                        yield from (line.rstrip(b"\n") for line in file)
+                        yield from ((name, line.rstrip(b"\n")) for line in file)

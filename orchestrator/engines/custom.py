@@ -1,88 +1,51 @@
 """Any OpenAI-compatible server, from the playbook's `command`."""
 
-import functools
-import re
-import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable
 
-from orchestrator.engines.launch import Launch, flag_argv
-from orchestrator.spec.model import suggest
-
-_TAG = re.compile(r"\{\{.*?\}\}", re.S)
-
-
-def command(template: str, launch: Launch) -> list[str]:
-    """Return the node's argv. Words are split before values go in, so no value can add or break a word."""
-    values = {
-        "host": launch.host,
-        "port": launch.ports["api"],
-        "rank": launch.rank,
-        "nodes": launch.nodes,
-        "head": launch.head,
-        "address": launch.address,
-        "master_port": launch.ports["master"],
-        **launch.parallelism.model_dump(),
-    } | ({"model": launch.model} if launch.model else {})
-    argv, tags = render(template, values), _split(template)[1]
-    own = {name for name in ("host", "port") if name in map(str.strip, tags)}
-    return argv + flag_argv({name: value for name, value in launch.flags.items() if name not in own})
+from orchestrator.engines import vllm
+from orchestrator.engines.base import Needs, Traits, first_name
+from orchestrator.engines.controls import Control, Failing
+from orchestrator.engines.counters import Counters, Transfer
+from orchestrator.engines.launch import Flags, Job, Launch, Routing
+from orchestrator.engines.sglang import Sglang
+from orchestrator.engines.template import with_flags
+from orchestrator.engines.vllm.controls import controls, seems_to_run
+from orchestrator.engines.vllm.source import SOURCE
+from orchestrator.spec.flags import ANY_PROGRAM
+from orchestrator.spec.topology import Parallelism
 
 
-def render(template: str, values: Mapping[str, object]) -> list[str]:
-    words, tags = _split(template)
-    texts = [_evaluate(tag, values) for tag in tags]
-    return [re.sub("\0([0-9]+)\0", lambda found: texts[int(found[1])], word) for word in words]
+class Custom:
+    """The command often starts one of the other engines, so its flags and counters are tried as theirs."""
 
+    dialect = ANY_PROGRAM
+    source = SOURCE
+    traits = Traits("the engine", managed=False, on_ray=True, exact_lengths=False)
 
-@functools.cache
-def _split(template: str) -> tuple[list[str], list[str]]:
-    tags: list[str] = []
+    def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs:
+        return Needs(models=vllm.models(model, flags), served_name=first_name(flags), spans={"kv": sizes.dp})
 
-    def set_aside(found: re.Match[str]) -> str:
-        tags.append(found[0][2:-2])
-        return f"\0{len(tags) - 1}\0"
+    def job(self, launch: Launch) -> Job:
+        values = {
+            "host": launch.host,
+            "port": launch.ports["api"],
+            "rank": launch.rank,
+            "nodes": launch.nodes,
+            "head": launch.head,
+            "address": launch.address,
+            "master_port": launch.ports["master"],
+            **launch.parallelism.model_dump(),
+        }
+        values |= {"model": launch.model} if launch.model else {}
+        if "kv" in launch.ports:
+            values |= {"role": launch.role, "replica": launch.replica, "kv_port": launch.ports["kv"]}
+        return Job(with_flags(str(launch.command), values, launch.flags))
 
-    text = re.sub(r"\\[ \t]*\n", " ", _TAG.sub(set_aside, template))
-    if "{{" in text:
-        raise ValueError("a `{{` is never closed. End it with `}}`")
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise ValueError(f"the command cannot be split: {str(error).lower()}. Check the quotes") from None
-    if not words:
-        raise ValueError("the command is empty. Name a program")
-    unquoted = shlex.split(re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "x", text, flags=re.S))
-    shell = [word for word in unquoted if word in ("&&", "||", "|", ";", ">", ">>", "2>&1", "&")]
-    if shell or re.match(r"\w+=", words[0]):
-        raise ValueError(
-            f"`{(shell or words)[0]}` needs a shell, and the command runs without one. "
-            "Use `env:` for variables, or write sh -c '...'"
-        )
-    return words, tags
+    def router(self, routing: Routing) -> Job:
+        raise ValueError("the router has nothing to run. Give it a `command`")
 
+    def transfer(self, prefill: Counters, decode: Counters) -> Transfer | None:
+        return vllm.Vllm().transfer(prefill, decode) or Sglang().transfer(prefill, decode)
 
-def _evaluate(tag: str, values: Mapping[str, object]) -> str:
-    name = tag.strip()
-    if name in values:
-        return str(values[name])
-    if name.isidentifier():
-        remedy = "Add `model:` to the playbook" if name == "model" else suggest(name, values).removesuffix(".")
-        raise ValueError(f"{{{{ {name} }}}} has no value. {remedy}")
-    try:
-        return str(_compiled(tag)(**values))
-    except Exception as error:  # An expression can raise whatever its operators and methods do.
-        raise ValueError(f"{{{{{tag}}}}} cannot be evaluated: {error}. Use {', '.join(values)}") from None
-
-
-@functools.cache
-def _compiled(tag: str) -> Callable[..., object]:
-    """Compile only arithmetic, joins and conditions: a bundle is planned before its user has agreed to anything."""
-    import jinja2.sandbox  # Loaded only for an expression, such as `port + rank`.
-    from jinja2 import nodes
-
-    sandbox = jinja2.sandbox.SandboxedEnvironment(undefined=jinja2.StrictUndefined)
-    if sandbox.parse(f"{{{{{tag}}}}}").find((nodes.Pow, nodes.Call, nodes.Filter)):  # type: ignore[arg-type]
-        raise ValueError("calls, filters and `**` are not allowed")
-    sandbox.intercepted_binops = frozenset("*%")
-    sandbox.binop_table |= {"*": lambda a, b: +a * +b, "%": lambda a, b: +a % +b}  # Unary plus refuses text and lists.
-    return sandbox.compile_expression(tag, undefined_to_none=False)
+    def controls(self, failing: Failing) -> Iterable[Control]:
+        return controls(failing) if seems_to_run(failing) else ()

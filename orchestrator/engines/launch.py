@@ -1,19 +1,21 @@
 """What an engine is told about a launch, and how flags become argv."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.spec.topology import Parallelism
 
+Flags = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Launch:
-    """One node's part in one server."""
+    """One node's part in one replica. Without roles, the whole server is one replica of the role `serve`."""
 
     model: str | None
-    flags: Mapping[str, Any]
+    flags: Flags
     parallelism: Parallelism
     launcher: str
     rank: int
@@ -21,10 +23,48 @@ class Launch:
     ranks_per_node: int
     address: str
     head: str
+    """The address of the replica's first node."""
     host: str
     ports: Mapping[str, int]
-    """The head's ports, except that `api` is this node's own."""
+    """The ports of the replica's first node, except that `api` is this node's own."""
     startup_seconds: float
+    command: str | None = None
+    role: str = "serve"
+    replica: int = 0
+    on_cpu: bool = False
+    cores: Sequence[int] = ()
+    """The node's processors, where they are known."""
+    interface: str = "lo"
+    rdma_ports: Sequence[str] = ()
+    """The node's ports on an RDMA fabric, such as `mlx5_0:1`."""
+    release: tuple[int, ...] = ()
+    """The engine's version. One that is not known counts as the newest."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A replica, as a router reaches it."""
+
+    url: str
+    kv_port: int | None
+
+
+@dataclass(frozen=True)
+class Routing:
+    host: str
+    ports: Mapping[str, int]
+    """`api` is the router's own, and `metrics` is for its own counters."""
+    flags: Flags
+    workers: Mapping[str, Sequence[Worker]]
+    """By role."""
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: list[str] | None
+    """This is None on a node where Ray starts the workers."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The variables that we set for the engine's sake."""
 
 
 def flag_argv(flags: Mapping[str, Any]) -> list[str]:

@@ -50,7 +50,7 @@ class Supervisor:
         """Claim all of the GPUs or none, and return the holders of those that are taken."""
         return dict(self.link.call("claim", gpus=gpus)["taken"])
 
-    def reserve_ports(self, preferred: Mapping[str, int], fixed: Sequence[int]) -> dict[str, int]:
+    def reserve_ports(self, preferred: Mapping[str, tuple[int, int]], fixed: Sequence[int]) -> dict[str, int]:
         reply = self.link.call("ports", preferred=preferred, fixed=fixed)
         if reply["busy"]:
             raise BedError(
@@ -78,10 +78,11 @@ class Supervisor:
         env: Mapping[str, str] | None = None,
         without: Sequence[str] = (),
         health: tuple[str, int] | None = None,
+        health_path: str = "/health",
         key: str = "",
     ) -> None:
         """Start a job in the node's environment, less the variables in `without`, and with its own `env` on top."""
-        options = {"env": env, "without": without, "health": health, "key": key}
+        options = {"env": env, "without": without, "health": health, "health_path": health_path, "key": key}
         self.link.call("start", 0, name=name, argv=argv, log=log, kind=kind, **options)
 
     def stop(self, names: Sequence[str], grace: float) -> None:
@@ -102,8 +103,8 @@ class Supervisor:
         reply = self.link.call("kernels", limit + 5, folder=folder, limit=limit, ask=ask)
         return Kernels(spinning=reply["spinning"], processes=reply["processes"])
 
-    def inject(self, action: str, token: str) -> Victim:
-        reply = self.link.call("fault", action=action, token=token)
+    def inject(self, action: str, token: str, job: str | None) -> Victim:
+        reply = self.link.call("fault", action=action, token=token, job=job)
         return Victim(pid=reply["pid"], title=reply["title"])
 
     def read(

@@ -145,9 +145,7 @@ def _provide_models(
     progress: Progress,
 ) -> None:
     models = list(dict.fromkeys(model for cell in cells for model in hub_models(cell)))
-    folders = sorted(
-        {path for cell in cells if cell.settings.fetches_model for path in model_paths(cell, on_hosts=True)}
-    )
+    folders = sorted({path for cell in cells if cell.fetches_model for path in model_paths(cell, on_hosts=True)})
     if not models and not folders:
         return
     try:

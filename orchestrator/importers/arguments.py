@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from orchestrator.engines import DEFAULT
 from orchestrator.importers.draft import Draft, count, is_unresolved
 from orchestrator.importers.redact import keep_secret, names_secret, remember, remember_secrets
-from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
+from orchestrator.spec.flags import ANY_PROGRAM, KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
 from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, Bench
@@ -47,7 +48,7 @@ def split(words: Iterable[str]) -> tuple[list[str], Flags]:
         if values[keep:] and not re.search(r"(name|s|key|goodput|\+)$", name):
             positional, values = positional + values[keep:], values[:keep]
         try:
-            flags += split_flags([f"{name}={values[0]}", *values[1:]] if values else [name], "custom")
+            flags += split_flags([f"{name}={values[0]}", *values[1:]] if values else [name], ANY_PROGRAM)
         except ValueError:
             flags.append((name, values))
     return positional, flags
@@ -119,7 +120,9 @@ def settings(draft: Draft, flags: Flags) -> Iterator[tuple[KeyPath, Any]]:
             if key in ("ep", "ep_size", "enable_ep_moe") and draft.engine == "sglang" and value != "1":
                 yield ("parallelism", "expert_parallel"), True
             try:
-                for path, item in flag_settings(*_respelled(name, value), draft.engine):
+                for path, item in flag_settings(
+                    *_respelled(name, value), DEFAULT.dialect if draft.engine == "vllm" else ANY_PROGRAM
+                ):
                     yield from _checked(draft, name, path, item)
             except ValueError as error:
                 draft.note("LEFTOVER", "serve", f"{shown(name, value)}: {error}.")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from orchestrator.engines.controls import Control
 from orchestrator.errors import BedError
-from orchestrator.investigate.controls import Control, controls_for, took_effect
+from orchestrator.investigate.controls import controls_for, took_effect
 from orchestrator.investigate.minimal import minimal_playbook
 from orchestrator.investigate.search import Answer, Failure, Search
 from orchestrator.investigate.shrink import Shrinker
@@ -64,7 +65,7 @@ class Minimize(Search):
     confirmed: Trial | None = None
 
     def choose(self, own_controls: Sequence[str], controls: bool, shrink: bool) -> None:
-        choices = [read_assignment("--control", text, self.cells[0].settings.engine) for text in own_controls]
+        choices = [read_assignment("--control", text, self.cells[0].engine.dialect) for text in own_controls]
         for choice in choices:
             self.secrets |= secret_values(make_cell(self.playbook, (*self.cells[0].choice, *choice)))
         self.secrets |= secrets_in("\n".join(own_controls))

@@ -42,14 +42,14 @@ def removals(cell: Cell) -> Iterator[Changes]:
             groups.setdefault(next((one for one in _TOGETHER if name in one), (name,)), []).append(name)
     yield from ({("serve", name): None for name in names} for names in groups.values())
     yield from ({("env", name): None} for name in settings.env if not is_secret(name))
-    if settings.engine == "vllm" and settings.serve.get("load-format") != "dummy" and not settings.checks:
+    if cell.engine.traits.managed and settings.serve.get("load-format") != "dummy" and not settings.checks:
         yield {("serve", "load-format"): "dummy"}
 
 
 def layouts(cell: Cell) -> Iterator[Changes]:
     """Yield the changes to a plainer layout, on which the model may not fit."""
     sizes = cell.topology.parallelism
-    if cell.settings.engine != "vllm":
+    if not cell.engine.traits.managed:
         return
     if sizes.expert_parallel:
         yield {("parallelism", "expert_parallel"): False}

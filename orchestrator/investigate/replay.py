@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.hosts.pool import Pool
 from orchestrator.investigate.guard import check_cells, check_shape, consent
@@ -15,7 +16,7 @@ from orchestrator.plan.commands import plan_cells
 from orchestrator.progress import Progress
 from orchestrator.report.bug import FORMAT
 from orchestrator.run.options import Options
-from orchestrator.spec.playbook import Playbook, load_playbook
+from orchestrator.spec.playbook import Playbook
 from orchestrator.store.archive import read_archive
 from orchestrator.store.files import read_json, write_json
 from orchestrator.verdict.compare.environment import differences

@@ -157,7 +157,7 @@ class Shrinker:
             self._drop(group[len(group) // 2 :])
 
     def _halve_layout(self, harmless: list[Changes]) -> None:
-        for key in ("dp", "pp", "tp") if self.best.cell.settings.engine == "vllm" else ():
+        for key in ("dp", "pp", "tp") if self.best.cell.engine.traits.managed else ():
             while (size := getattr(self.best.cell.topology.parallelism, key) // 2) > 1:
                 if (smaller := {("parallelism", key): size}) in harmless or not self._take(smaller):
                     break

@@ -12,6 +12,7 @@ import errno
 import json
 import socket
 import threading
+from itertools import takewhile
 from typing import cast
 
 from .protocol import Claimant
@@ -23,7 +24,7 @@ class Claims:
     def __init__(self, holder: Claimant) -> None:
         self._card = json.dumps(holder).encode()
         self._held: dict[str, socket.socket] = {}
-        self._ports: dict[str, int] = {}
+        self._ports: dict[str, range] = {}
 
     def take_gpus(self, gpus: list[str]) -> dict[str, Claimant]:
         """All or none. Returns the holders of those that are taken."""
@@ -40,18 +41,31 @@ class Claims:
         """Engines inherit these, so that a claim outlives a killed supervisor while the GPUs are in use."""
         return [listener.fileno() for name, listener in self._held.items() if name.startswith("gpu/")]
 
-    def reserve_ports(self, preferred: dict[str, int]) -> dict[str, int]:
-        """For each name, the port that it has if that is still free, or else the next free one."""
-        for name, first in preferred.items():
-            if name in self._ports and port_is_free(self._ports[name]):
+    def reserve_ports(self, preferred: dict[str, tuple[int, int]]) -> dict[str, int]:
+        """Give each name the ports in a row that it asks for, and return the first port of every name.
+
+        It keeps those that it has if they are still free, and otherwise gets the next free ones from its first on.
+        """
+        for name, (first, count) in preferred.items():
+            own = self._ports.get(name, range(0))
+            if len(own) >= count and all(map(port_is_free, own[:count])):
                 continue
             for port in range(first, first + 1000):
-                if f"port/{port}" not in self._held and port_is_free(port) and self._take(f"port/{port}"):
-                    self._ports[name] = port
+                ports = range(port, port + count)
+                if all(f"port/{one}" not in self._held and port_is_free(one) for one in ports) and self._take_all(
+                    ports
+                ):
+                    self._ports[name] = ports
                     break
             else:
                 raise OSError(f"no free port from {first} to {first + 999}")
-        return dict(self._ports)
+        return {name: ports[0] for name, ports in self._ports.items()}
+
+    def _take_all(self, ports: range) -> bool:
+        taken = list(takewhile(self._take, (f"port/{port}" for port in ports)))
+        for name in taken if len(taken) < len(ports) else ():
+            self._release(name)
+        return len(taken) == len(ports)
 
     def _take(self, name: str) -> bool:
         if name in self._held:

@@ -34,7 +34,8 @@ class Job:
     stopped: bool = False
     """Whether we asked it to end before it did."""
     address: tuple[str, int] | None = None
-    """Where it is to answer `/health`."""
+    """Where it is to answer `health_path`."""
+    health_path: str = "/health"
     intruder: str | None = None
     """What to tell the user if a process that is not ours has listened there."""
 
@@ -52,6 +53,8 @@ class Jobs:
         self.changed = threading.Condition()
         self.version = 0
         self.closed = False
+        self.asked = float("-inf")
+        """Until when the server was last answering the controller."""
         self._children: set[int] = set()
         self._segments: set[str] = set()
         self._ledger: list[tuple[int, int]] = []
@@ -142,7 +145,7 @@ class Jobs:
     def _await_health(self, job: Job, host: str, port: int) -> None:
         began = time.monotonic()
         while job.exit is None and not job.intruder:
-            if self.check_port(job) and get(host, port, "/health", 30)[0] == 200 and self.check_port(job):
+            if self.check_port(job) and get(host, port, job.health_path, 30)[0] == 200 and self.check_port(job):
                 self._segments |= shared_memory.mapped_by(self.members())  # Now, since a crash gives no notice.
                 with self.changed:
                     job.ready = True
@@ -181,14 +184,22 @@ class Jobs:
     ) -> list[Process]:
         """The live processes of these jobs, or of all. `strays` adds orphans that no job can be traced to."""
         table = table or processes.table()
-        owners = {job.pid: job.name for job in list(self.jobs.values())}
         roots = []
         for one in table.values():
             if one.parent == os.getpid() and not (self.logs and one.pid == self.logs.pid):
-                owner = owners.get(one.session) or processes.marker(one.pid).partition("/")[2]
+                owner = self.owner(one, table)
                 if names is None or owner in names or (strays and not owner and one.pid not in self._children):
                     roots.append(one.pid)
         return processes.with_descendants(roots, table)
+
+    def owner(self, process: Process, table: dict[int, Process]) -> str:
+        """Return the name of the job that a process descends from, which is empty if that cannot be traced."""
+        for _ in table:
+            if process.parent == os.getpid() or process.parent not in table:
+                break
+            process = table[process.parent]
+        leader = next((job.name for job in list(self.jobs.values()) if job.pid == process.session), None)
+        return leader or processes.marker(process.pid).partition("/")[2]
 
     def stop(self, names: Sequence[str] | None, grace: float, strays: bool = False) -> list[str]:
         with self.changed:

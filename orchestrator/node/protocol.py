@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-VERSION = 2
+VERSION = 3
 """A controller holds only nodes of its own version. `hello`, `fetch`, `run` and `shutdown` work with every version."""
 
 JobKind = Literal["ray", "engine", "tool"]
+SERVER = "<server>"
+"""Among the names of jobs to stop, this stands for every job of the kind `engine`."""
 
 
 class Holder(TypedDict):
@@ -53,15 +55,24 @@ class Claimant(TypedDict, total=False):
     since: str
 
 
+class ServerJob(TypedDict):
+    """One command of a server, on one node."""
+
+    name: str
+    role: str
+    node: str
+    log: str
+    address: tuple[str, int] | None
+    """Where it answers, if it is the first of its name."""
+
+
 class ServerRecord(TypedDict):
     key: str
-    log: str
     host: str
     """Where the head reaches it."""
     port: int
     model: str | None
-    nodes: list[str]
-    """The nodes that run a command of their own."""
+    jobs: list[ServerJob]
 
 
 class Handover(TypedDict, total=False):
@@ -115,6 +126,7 @@ class Poll(TypedDict):
 class Hello(Poll):
     protocol: int
     visible_gpus: str | None
+    cores: list[int]
     kept: bool
     held_by: Holder | None
     silent_s: float

@@ -20,7 +20,7 @@ from .http_get import get
 from .jobs import Job, Jobs
 from .logs import Logs
 from .masks import MASKS, write_masks
-from .protocol import VERSION, Captured, Handover, Hello, Holder, JobKind, Kernels, NodeRecord, Poll, Victim
+from .protocol import SERVER, VERSION, Captured, Handover, Hello, Holder, JobKind, Kernels, NodeRecord, Poll, Victim
 
 if TYPE_CHECKING:
     from .probes.service import ProbeService
@@ -91,6 +91,7 @@ class Node:
         return {
             "protocol": VERSION,
             "visible_gpus": self.inherited.get("CUDA_VISIBLE_DEVICES"),
+            "cores": sorted(os.sched_getaffinity(0)),
             "kept": self.kept,
             "held_by": holder,
             "silent_s": time.monotonic() - self.heard,
@@ -119,7 +120,7 @@ class Node:
             self.claims.release_gpus()
             return {"taken": self.claims.take_gpus(gpus)}
 
-    def op_ports(self, preferred: dict[str, int], fixed: list[int]) -> dict[str, object]:
+    def op_ports(self, preferred: dict[str, tuple[int, int]], fixed: list[int]) -> dict[str, object]:
         with self._lock:
             busy = [port for port in fixed if not port_is_free(port)]
             return {"ports": self.claims.reserve_ports(preferred), "busy": busy}
@@ -163,19 +164,23 @@ class Node:
         without: Sequence[str] = (),
         health: tuple[str, int] | None = None,
         key: str = "",
+        health_path: str = "/health",
     ) -> None:
         """The job gets the variables in `without` as the node inherited them, and not as they were configured."""
         shared = {variable: value for variable, value in self.env.items() if variable not in without}
         owner, whole = self.holder["id"] if self.holder else "", {**self.inherited, **shared, **(env or {})}
-        self.jobs.start(Job(name, owner, kind, argv, log, key, whole, address=health), self.claims.gpu_descriptors())
+        job = Job(name, owner, kind, argv, log, key, whole, address=health, health_path=health_path)
+        self.jobs.start(job, self.claims.gpu_descriptors())
 
     def op_stop(self, names: list[str], grace: float) -> dict[str, list[str]]:
-        left = []
+        left, engines = [], self.jobs.of_kind("engine")
         for name in names:
             patience = min(grace, RAY_GRACE) if name in self.jobs.of_kind("ray") else grace
-            left += self.jobs.stop([name], patience, strays=name in self.jobs.of_kind("engine"))
+            left += self.jobs.stop(
+                engines if name == SERVER else [name], patience, strays=bool(engines) and name in (SERVER, *engines)
+            )
         if not left:
-            self.jobs.forget(names)
+            self.jobs.forget([*names, *(engines if SERVER in names else ())])
         return {"left": left}
 
     def op_poll(
@@ -238,10 +243,10 @@ class Node:
         with self._probing() as probes:
             return probes.kernels(folder, limit, self.env or self.inherited, ask)
 
-    def op_fault(self, action: str, token: str) -> Victim:
-        """Freeze or kill one worker, once for each `token`."""
+    def op_fault(self, action: str, token: str, job: str | None = None) -> Victim:
+        """Freeze or kill one worker, of this job or of any, once for each `token`."""
         with self._probing() as probes:
-            return probes.fault(action, token)
+            return probes.fault(action, token, job)
 
     @contextlib.contextmanager
     def _probing(self) -> Iterator[ProbeService]:
@@ -268,7 +273,9 @@ class Node:
         return {"status": status, "output": self.files.mask(output.encode()).decode(errors="replace")}
 
     def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, object]:
+        self.jobs.asked = time.monotonic() + limit
         status, body = get(host, port, path, limit)
+        self.jobs.asked = time.monotonic()
         return {"status": status, "data": self.files.mask(body)}
 
     def op_reaches(self, host: str, port: int, limit: float) -> dict[str, object]:

@@ -11,14 +11,16 @@ from functools import cached_property
 from typing import Any
 
 from orchestrator import secrets
+from orchestrator.engines import DEFAULT, ENGINES
+from orchestrator.engines.base import Engine, Needs
 from orchestrator.errors import InputError
-from orchestrator.plan.layout import Layout, NoFitError, fit
+from orchestrator.plan.layout import Layout, NoFitError, Replica, Wish, fit, place
 from orchestrator.spec.assignments import Assignment
 from orchestrator.spec.image import Image
 from orchestrator.spec.pasted import is_command
 from orchestrator.spec.playbook import Choice, Playbook
 from orchestrator.spec.scalars import interpret, same_value
-from orchestrator.spec.settings import Expectation, Settings
+from orchestrator.spec.settings import PREFILL, ROUTER, SERVE, Expectation, Settings
 from orchestrator.spec.topology import Mount, Parallelism, Topology
 
 _NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
@@ -41,6 +43,52 @@ class Cell:
     expect: Expectation | None = None
     references: dict[str, str] = field(default_factory=dict)
     """For each check with `same_as`, by its number, the cell whose answer it must equal."""
+
+    @property
+    def engine(self) -> Engine:
+        return ENGINES[self.settings.engine]
+
+    @property
+    def needs(self) -> Needs:
+        """What the base's flags ask for. With roles, ask each of `workers`."""
+        return self.engine.needs(self.settings.model, self.settings.serve, self.topology.parallelism)
+
+    @property
+    def fetches_model(self) -> bool:
+        """Whether we fetch the model. A custom server fetches its own unless asked: `model` may be any name to it."""
+        return self.engine.traits.managed if self.settings.fetch_model is None else self.settings.fetch_model
+
+    @property
+    def has_router(self) -> bool:
+        return ROUTER in self.settings.roles or (bool(self.settings.roles) and self.engine.traits.managed)
+
+    @cached_property
+    def replicas(self) -> list[Replica]:
+        """Where each replica runs. The router is none of them. Raises NoFitError for a cell that is skipped."""
+        if not self.settings.roles:
+            return [Replica(SERVE, SERVE, 0, self.layout, dict.fromkeys(self.topology.nodes, slice(None)))]
+        wishes = []
+        for name, role in self.settings.roles.items():
+            one = self.of_role(name)
+            sizes, needs = one.topology.parallelism, one.needs
+            count = 0 if name == ROUTER else role.replicas
+            wishes += [Wish(name, number, sizes, needs.extra_ranks, needs.local_replicas) for number in range(count)]
+        return place(self.topology, wishes)
+
+    def of_role(self, name: str, layout: Layout | None = None) -> "Cell":
+        """Return a cell without roles that has the role's settings in force."""
+        if not self.settings.roles:
+            return self
+        settings = self.settings.of_role(name)
+        sizes = self.topology.parallelism.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
+        topology = self.topology.model_copy(update={"parallelism": sizes})
+        return replace(self, settings=settings, topology=topology, layout=layout or self.layout)
+
+    @property
+    def workers(self) -> dict[str, "Cell"]:
+        """By role, a cell that is one replica of it. A cell without roles is its own `serve`."""
+        layouts = {replica.role: replica.layout for replica in self.replicas}
+        return {role: self.of_role(role, layout) for role, layout in layouts.items()}
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -68,13 +116,23 @@ def cluster_description(topology: Topology) -> dict[str, Any]:
     described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
     for holder in (described, *described["nodes"].values()):
         holder["env"] = secrets.hide_env(holder["env"])
+    if (image := topology.image) and (own := _own_to_the_engine(image)):
+        described["engine"] = own
     return described | {"head": topology.head}
+
+
+def _own_to_the_engine(image: Image) -> list[str]:
+    """Return what makes one `image` different software for different servers. An environment is used as it is."""
+    differs = image.version or image.wheel or image.ref or image.source or image.prs or image.patches
+    return [*([image.engine] if differs and image.engine else []), *(() if image.python else image.needs)]
 
 
 def server_description(cell: Cell) -> dict[str, Any]:
     """Return what is fixed once a server has started, without secrets."""
     described = {key: value for key, value in cell.values.items() if key not in _NOT_THE_SERVERS}
-    return described | {"env": secrets.hide_env(described["env"]), "serve": secrets.hide_env(described["serve"])}
+    roles = {name: role | {"env": secrets.hide_env(role["env"])} for name, role in described.get("roles", {}).items()}
+    hidden = {"env": secrets.hide_env(described["env"]), "serve": secrets.hide_env(described["serve"])}
+    return described | hidden | ({"roles": roles} if roles else {})
 
 
 def expand(playbook: Playbook) -> list[Cell]:
@@ -156,41 +214,70 @@ def unmatched(playbook: Playbook, cells: list[Cell]) -> list[str]:
 def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
     settings = playbook.settings(choice)
     file = playbook.topologies[settings.topology]
-    topology = _resolve(file.topology, settings, settings.engine == "vllm" and runs_as_pasted(playbook, choice))
-    layout, reason = Layout(len(topology.nodes), 1), None
-    flags = settings.serve if settings.engine == "vllm" else {}
-    pcp, local = flags.get("prefill-context-parallel-size") or 1, flags.get("data-parallel-size-local")
+    engine = ENGINES[settings.engine]
+    topology = _resolve(file.topology, settings, engine.traits.managed and runs_as_pasted(playbook, choice))
+    cell = Cell("", {}, topology, settings, Layout(len(topology.nodes), 1), choice)
     try:
-        if settings.engine == "vllm" or topology.gpus:
-            layout = fit(topology, topology.parallelism, pcp, local)
+        cell = replace(cell, layout=_layout(cell))
     except NoFitError as error:
-        in_playbook = error.key in settings.parallelism.model_fields_set
-        at = playbook.place(choice, "parallelism", error.key) if in_playbook else file.document.place("parallelism")
-        reason = f"{at}: {error}"
-    if settings.engine == "custom":
-        layout = replace(layout, nodes=len(topology.nodes))
-    cell = Cell("", {}, topology, settings, layout, choice, reason)
+        if settings.roles:
+            at = playbook.place(choice, "roles", *filter(None, [error.role])) + f": roles.{error.role}" * bool(
+                error.role
+            )
+        elif error.key in settings.parallelism.model_fields_set:
+            at = playbook.place(choice, "parallelism", error.key)
+        else:
+            at = file.document.place("parallelism")
+        cell = replace(cell, skip_reason=f"{at}: {error}")
     axes = {assignment.dotted: _axis_value(cell, assignment) for assignment in choice}
     return _changed(cell, id=_cell_id(axes), axes=axes)
 
 
+def _layout(cell: Cell) -> Layout:
+    """With roles, the layout covers every replica."""
+    topology, managed = cell.topology, cell.engine.traits.managed
+    if cell.settings.roles:
+        slots = [pair for replica in cell.replicas for pair in replica.slots.items()]
+        last = max(list(topology.nodes).index(name) for name, _ in slots)
+        return Layout(last + 1, max(slot.stop for _, slot in slots))
+    if not (managed or topology.gpus):
+        return cell.layout
+    layout = fit(topology, topology.parallelism, cell.needs.extra_ranks, cell.needs.local_replicas)
+    return layout if managed else replace(layout, nodes=len(topology.nodes))
+
+
 def runs_as_pasted(playbook: Playbook, choice: Choice) -> bool:
-    """Tell whether `serve` is a whole command. A size that it leaves out is then vLLM's default, not the topology's."""
+    """Tell whether `serve` is a whole command. A size that it omits is the engine's default, not the topology's."""
     in_base = is_command(playbook.document.data.get("serve"))
-    return in_base or any(one.pasted == "command" for one in (*choice, *playbook.base))
+    own = playbook.of_engine(choice)
+    return in_base or any(one.pasted == "command" for one in (*choice, *own, *playbook.base))
 
 
 def _resolve(topology: Topology, settings: Settings, as_pasted: bool) -> Topology:
-    image: Image | None = settings.image or topology.image
-    if settings.engine == "custom" and topology.runtime == "process" and not settings.image and image and image.version:
-        image = None  # The topology's default vLLM is gigabytes that another server has no use for.
+    image, traits = _image(topology, settings), ENGINES[settings.engine].traits
     mounts: tuple[Mount, ...] = topology.mounts + settings.mounts
     defaults = Parallelism() if as_pasted else topology.parallelism
     parallelism = defaults.model_copy(update=settings.parallelism.model_dump(exclude_unset=True))
-    launcher = settings.launcher or topology.launcher
+    # Ray would place a replica's ranks on any GPUs that are free, and not on those that its role was given.
+    on_ray = traits.on_ray and not (settings.roles and traits.managed)
+    launcher = (settings.launcher or topology.launcher) if on_ray else "native"
     return topology.model_copy(
         update={"image": image, "mounts": mounts, "parallelism": parallelism, "launcher": launcher}
     )
+
+
+def _image(topology: Topology, settings: Settings) -> Image | None:
+    """Return the cell's image, which knows its engine. A release that the topology names is the default engine's."""
+    engine, image = ENGINES[settings.engine], settings.image or topology.image
+    traits, other = engine.traits, engine.source is not DEFAULT.source
+    if image and not settings.image:
+        if not traits.managed and topology.runtime == "process" and image.version:
+            return None  # The default engine is gigabytes that another server has no use for.
+        if other and not (image.python or (image.from_ and not image.from_.startswith(DEFAULT.source.releases))):
+            image = Image(version=engine.source.default_version)
+    needs = traits.router_needs * bool(settings.roles and not settings.of_role(ROUTER).command)
+    needs += traits.split_needs * (PREFILL in settings.roles)
+    return image and image.serving(settings.engine if other else None, needs)
 
 
 def _lookup(cell: Cell, path: Iterable[str]) -> Any:
@@ -204,6 +291,8 @@ def _axis_value(cell: Cell, assignment: Assignment) -> Any:
     written = json.loads(json.dumps(assignment.value))
     if secrets.is_secret(assignment.path[-1]) or secrets.hide_data(written, assignment.path[-1]) != written:
         return f"{secrets.HIDDEN} {digest(assignment.value, 4)}"
+    if assignment.path[0] == "roles" and not assignment.path[2:]:
+        return assignment.value is not None
     if assignment.path[0] in ("image", "mounts") or (assignment.path == ("model",) and assignment.value):
         return written  # The resolved form holds local paths.
     return _lookup(cell, assignment.path)
@@ -217,7 +306,10 @@ def matches(cell: Cell, conditions: Choice) -> bool:
 def _has(cell: Cell, condition: Assignment) -> bool:
     options = [condition.value, *condition.value] if isinstance(condition.value, list) else [condition.value]
     actuals = [_lookup(cell, condition.path), *(one.value for one in cell.choice if one.path == condition.path)]
-    if condition.path[0] in ("env", "image"):  # Text, where 0.10 is not 0.1.
+    if condition.path[0] in ("env", "image") or condition.path[::2][:2] == (
+        "roles",
+        "env",
+    ):  # Text, where 0.10 is not 0.1.
         return any(actual == option or str(actual) == option for actual in actuals for option in options)
     return any(same_value(interpret(actual), interpret(option)) for actual in actuals for option in options)
 
@@ -228,7 +320,7 @@ def _cell_id(axes: dict[str, object]) -> str:
         return "base"
     words = []
     for key, value in sorted(axes.items()):
-        name = key.rpartition(".")[2]
+        name = "-".join([*re.findall(r"^roles\.(\w+)\.", key), key.rpartition(".")[2]])
         text = "-".join(map(str, value.values())) if isinstance(value, dict) else str(value)
         words.append(name if value is True else f"no-{name}" if value is False else f"{name}-{text[-32:]}")
     slug = "_".join(re.sub(r"[^a-z0-9.]+", "-", word.lower()).strip("-.") for word in words)

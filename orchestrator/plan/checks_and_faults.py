@@ -4,9 +4,22 @@ from dataclasses import replace
 
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell, matches
-from orchestrator.spec.assignments import Reader
+from orchestrator.spec.checks_and_faults import Fault
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.settings import ROUTER, SERVE
+
+
+def fault_target(cell: Cell, fault: Fault) -> tuple[str, str | None] | None:
+    """Return the node that a fault hits and, if the server has roles, the job. By default that is the last rank's."""
+    if not cell.settings.roles and fault.role in (None, SERVE):
+        return fault.node or list(cell.topology.nodes)[cell.layout.nodes - 1], None
+    if fault.role == ROUTER:
+        return (cell.topology.head, ROUTER) if cell.has_router and fault.node in (None, cell.topology.head) else None
+    for replica in cell.replicas if fault.role else reversed(cell.replicas):
+        if fault.role in (None, replica.role, replica.name) and (not fault.node or fault.node in replica.slots):
+            return fault.node or list(replica.slots)[-1], replica.name
+    return None
 
 
 def fault_problems(playbook: Playbook, cell: Cell) -> list[str]:
@@ -18,6 +31,11 @@ def fault_problems(playbook: Playbook, cell: Cell) -> list[str]:
             problems.append(
                 f"{place}: {cell.topology.name} has no node `{fault.node}`. {suggest(fault.node, cell.topology.nodes)}"
             )
+        elif not cell.skip_reason and not fault_target(cell, fault):
+            names = [*cell.settings.roles, *(one.name for one in cell.replicas)]
+            role = fault.role or "replica"
+            where = f" on {fault.node}" if fault.node else ""
+            problems.append(f"{place}: the server has no `{role}`{where}. {suggest(role, names)}")
         if fault.after >= requests and not bench.duration:
             problems.append(f"{place}: no request would follow this fault, since there are {requests}. Lower `after`.")
     return problems
@@ -34,7 +52,7 @@ def with_references(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
             if not check.same_as or cell.skip_reason:
                 continue
             if (key := repr(cell.settings.checks) + str(number)) not in candidates:
-                reader = Reader(playbook.document, cell.settings.engine, problems)
+                reader = playbook.reader(cell.settings.engine, problems)
                 wanted = tuple(reader.mapping(check.same_as, ("checks", number, "same_as")))
                 alike = (other for other in cells if other.settings.checks == cell.settings.checks)
                 candidates[key] = [other for other in alike if not other.skip_reason and matches(other, wanted)]

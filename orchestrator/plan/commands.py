@@ -1,23 +1,28 @@
 """Each node's exact environment and argv. `plan` prints these objects, and a run executes them."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from orchestrator.engines import custom, vllm
-from orchestrator.engines.launch import Launch
+from orchestrator.engines.launch import Launch, Routing, Worker
+from orchestrator.engines.router import own_router
+from orchestrator.engines.vllm.launch import node_variables, ray_files
 from orchestrator.errors import InputError
+from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell, expand, make_cell
 from orchestrator.plan.checks_and_faults import fault_problems, with_references
 from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan, NodePlan, RayHead
 from orchestrator.plan.gpu_evidence import evidence_env
 from orchestrator.plan.images import cell_problems
-from orchestrator.plan.rdma import with_port_lists
+from orchestrator.plan.layout import Replica
+from orchestrator.plan.ports import ports_of, with_ports
+from orchestrator.plan.rdma import exact_ports, with_port_lists
 from orchestrator.plan.sites import Site, assumed_sites
-from orchestrator.plan.tools import tool_problems
+from orchestrator.plan.tools import named_version, tool_problems
 from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.settings import ROUTER
 from orchestrator.spec.topology import Topology
 
 Sites = Mapping[str, Site]
@@ -40,6 +45,7 @@ def plan_cells(playbook: Playbook) -> list[Cell]:
     checks = (fault_problems, tool_problems)
     if problems := [problem for cell in cells for check in checks for problem in check(playbook, cell)]:
         raise InputError(problems)
+    _check_images(playbook, cells)
     return _checked(playbook, with_references(playbook, cells))
 
 
@@ -59,18 +65,32 @@ def cell_to_serve(playbook: Playbook, cell_id: str | None) -> Cell:
     return _checked(playbook, [cell])[0]
 
 
+def _check_images(playbook: Playbook, cells: list[Cell]) -> None:
+    """Refuse one version or source for two engines, which only one of them can have."""
+    engines: dict[str, str | None] = {}
+    for cell in {cell.cluster_key: cell for cell in cells}.values():
+        if not ((image := cell.topology.image) and (image.version or image.wheel or image.ref or image.source)):
+            continue
+        if engines.setdefault(image.model_dump_json(), image.engine) != image.engine:
+            raise InputError(
+                f"{playbook.place(cell.choice, 'image')}: image: {image.label()} cannot be both engines of the "
+                "matrix. Give each its own, like `engines: {vllm: {image: ...}, sglang: {image: ...}}`."
+            )
+
+
 def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
     problems = []
     for cell in {cell.server_key: cell for cell in cells if not cell.skip_reason}.values():
         problems += cell_problems(playbook, cell)
-        port = cell.settings.serve.get("port", 8000)
+        port = cell.of_role(ROUTER).settings.serve.get("port", 8000)
         if not (re.fullmatch(r"[0-9]{1,5}", str(port)) and 0 < int(port) < 65536):
             problems.append(f"{playbook.place(cell.choice, 'serve', 'port')}: `{port}` is no port. Use 1 to 65535.")
             continue
         try:
             plan_server(cell, assumed_sites(cell.topology))
         except ValueError as error:
-            problems.append(f"{playbook.place(cell.choice, 'command')}: command: {str(error).removesuffix('.')}.")
+            key = "roles" if cell.settings.roles else "serve" if cell.engine.traits.managed else "command"
+            problems.append(f"{playbook.place(cell.choice, key)}: {key}: {str(error).removesuffix('.')}.")
     if problems:
         raise InputError(problem.replace("?.", "?") for problem in problems)
     return cells
@@ -78,28 +98,65 @@ def _checked(playbook: Playbook, cells: list[Cell]) -> list[Cell]:
 
 def plan_cluster(topology: Topology, sites: Sites) -> Deployment:
     """Plan a cluster with no server, on which a user may start vLLM by hand."""
-    for_vllm = {name: vllm.node_variables(sites[name].address, on_cpu=not topology.gpus) for name in topology.nodes}
+    for_vllm = {name: node_variables(sites[name].address, on_cpu=not topology.gpus) for name in topology.nodes}
     return _deployment(
         topology, sites, {name: _node_env(topology, name, sites, env, {}) for name, env in for_vllm.items()}
     )
 
 
 def plan_server(cell: Cell, sites: Sites) -> Deployment:
-    topology, settings = cell.topology, cell.settings
-    envs, jobs = {}, []
-    for rank, name in enumerate(topology.nodes):
-        launch = _launch(cell, rank, name, sites)
-        argv: list[str] | None
-        if settings.engine == "custom":
-            argv = custom.command(str(settings.command), launch)
-        else:
-            argv = vllm.command(launch) if rank < cell.layout.nodes else None
-        envs[name] = _node_env(topology, name, sites, _engine_env(cell, launch), settings.env)
-        envs[name] = with_port_lists(envs[name], settings.serve, settings.command)
-        entry = Endpoint("127.0.0.1" if launch.host in ("0.0.0.0", "::") else launch.host, launch.ports["api"])
-        if argv:
-            jobs.append(JobPlan("serve", name, argv, envs[name], sites[name].gpus, None if rank else entry))
-    return _deployment(topology, sites, envs, jobs, cell.layout.ranks_per_node)
+    topology, sites = cell.topology, with_ports(cell, sites)
+    parts = [part for replica in cell.replicas for part in _parts(cell, replica, sites)]
+    jobs = [job for job in parts if job.argv]
+    if not cell.settings.roles:  # A node with no command has the server's environment too, for Ray's workers.
+        return _deployment(topology, sites, {job.node: job.env for job in parts}, jobs, cell.layout.ranks_per_node)
+    envs = {name: _node_env(topology, name, sites, {}, cell.settings.env, alone=False) for name in topology.nodes}
+    return _deployment(topology, sites, envs, [*jobs, *([_router(cell, sites, jobs)] if cell.has_router else [])])
+
+
+def _parts(whole: Cell, replica: Replica, sites: Sites) -> list[JobPlan]:
+    """Return a job for each of the replica's nodes. One has no argv where the node runs no command."""
+    cell, alone, parts = whole.of_role(replica.role, replica.layout), not whole.settings.roles, []
+    if not alone:
+        sites = {
+            name: replace(
+                site, gpus=site.gpus[replica.slots[name]], ports={**site.ports, **ports_of(replica.name, site)}
+            )
+            if name in replica.slots
+            else site
+            for name, site in sites.items()
+        }
+    launches = {name: _launch(cell, replica, name, sites, alone) for name in replica.slots}
+    jobs = {name: cell.engine.job(launch) for name, launch in launches.items()}
+    words = next(iter(jobs.values())).argv or []
+    for name, job in jobs.items():
+        launch = launches[name]
+        env = with_port_lists(_node_env(cell.topology, name, sites, job.env, cell.settings.env, alone), words)
+        ready = None if launch.rank else Endpoint(_reachable(launch.host), launch.ports["api"])
+        parts.append(JobPlan(replica.name, replica.role, name, job.argv or [], env, sites[name].gpus, ready))
+    return parts
+
+
+def _router(whole: Cell, sites: Sites, jobs: Sequence[JobPlan]) -> JobPlan:
+    """Return the router's job. It runs on the head, has no GPU, and starts once every replica is ready."""
+    cell, head = whole.of_role(ROUTER), whole.topology.head
+    host, port = endpoint(cell, sites[head])
+    workers: dict[str, list[Worker]] = {}
+    for job in jobs:
+        if isinstance(job.ready, Endpoint):
+            url = f"http://{job.ready.host}:{job.ready.port}"
+            workers.setdefault(job.role, []).append(Worker(url, ports_of(job.name, sites[job.node])["kv"]))
+    routing = Routing(host, {"api": port, **ports_of(ROUTER, sites[head])}, cell.settings.serve, workers)
+    command = cell.settings.command
+    planned = own_router(command, routing) if command else cell.engine.router(routing)
+    without_gpus = {**sites, head: replace(sites[head], gpus=())}
+    env = _node_env(cell.topology, head, without_gpus, planned.env, cell.settings.env, alone=False)
+    ready = Endpoint(_reachable(host), port, "/health" if command else cell.engine.traits.router_ready)
+    return JobPlan(ROUTER, ROUTER, head, planned.argv or [], env, (), ready, tuple(one.name for one in whole.replicas))
+
+
+def _reachable(host: str) -> str:
+    return "127.0.0.1" if host in ("0.0.0.0", "::") else host
 
 
 def _deployment(
@@ -109,7 +166,7 @@ def _deployment(
     files = {
         # Without this file a Ray head asks cloud metadata addresses which cloud it is on.
         "ray_bootstrap_config.yaml": "{}\n",
-        ".config/vllm/ray_non_carry_over_env_vars.json": json.dumps(vllm.per_node_variables(list(envs.values()))),
+        **ray_files(list(envs.values())),
     }
     # vLLM places its ranks by Ray's GPU resource, so a CPU node offers one for each rank.
     gpus = {name: len(sites[name].gpus) if topology.gpus else ranks for name in envs}
@@ -119,37 +176,49 @@ def _deployment(
         nodes.append(NodePlan(name, env, {f"{site.home}/{path}": text for path, text in files.items()}))
         if topology.launcher == "ray":
             ready = RayHead(site.address, site.ports["ray"], sum(gpus.values())) if name == topology.head else None
-            rays.append(JobPlan("ray", name, _ray_start(topology, name, sites, gpus[name]), env, site.gpus, ready))
+            rays.append(
+                JobPlan("ray", "ray", name, _ray_start(topology, name, sites, gpus[name]), env, site.gpus, ready)
+            )
     return Deployment(tuple(nodes), (*rays, *jobs))
 
 
-def _launch(cell: Cell, rank: int, name: str, sites: Sites) -> Launch:
-    topology = cell.topology
-    host, port = endpoint(cell, sites[name])
+def _launch(cell: Cell, replica: Replica, name: str, sites: Sites, alone: bool) -> Launch:
+    topology, site, first = cell.topology, sites[name], sites[next(iter(replica.slots))]
+    # A replica listens where the router can reach it.
+    host, port = endpoint(cell, site) if alone else (site.address, site.ports["api"])
+    fabric = (
+        {**site.env} | topology.env | cell.settings.env | topology.nodes[name].env if topology.fabric != "tcp" else {}
+    )
     return Launch(
         model=cell.settings.model,
         flags=cell.settings.serve,
         parallelism=topology.parallelism,
         launcher=topology.launcher,
-        rank=rank,
-        nodes=cell.layout.nodes,
-        ranks_per_node=cell.layout.ranks_per_node,
-        address=sites[name].address,
-        head=sites[topology.head].address,
+        rank=list(replica.slots).index(name),
+        nodes=replica.layout.nodes,
+        ranks_per_node=replica.layout.ranks_per_node,
+        address=site.address,
+        head=first.address,
         host=host,
-        ports={**sites[topology.head].ports, "api": port},
+        ports={**first.ports, "api": port},
         startup_seconds=cell.settings.timeouts.startup,
+        command=cell.settings.command,
+        role=replica.role,
+        replica=replica.number,
+        on_cpu=not topology.gpus,
+        cores=site.cores,
+        interface=site.interface,
+        rdma_ports=exact_ports(fabric),
+        release=release_of(site.versions.get(cell.engine.source.package) or named_version(cell)),
     )
-
-
-def _engine_env(cell: Cell, launch: Launch) -> dict[str, str]:
-    return vllm.environment(launch, on_cpu=not cell.topology.gpus) if cell.settings.engine == "vllm" else {}
 
 
 def engine_only_variables(cell: Cell) -> list[str]:
     """Name the variables that we set on the head for the engine's sake, and that a bench tool must not inherit."""
     topology, bench = cell.topology, cell.settings.bench
-    ours = set(_engine_env(cell, _launch(cell, 0, topology.head, assumed_sites(topology))))
+    ours = set[str]()
+    if not cell.settings.roles:  # With roles each job has its own, and the node has none of them.
+        ours |= set(cell.engine.job(_launch(cell, cell.replicas[0], topology.head, assumed_sites(topology), True)).env)
     # `vllm bench serve` finds its tokenizer in the cache that we filled, but a data set of its own may be on the Hub.
     if bench.tool != "vllm" or bench.flags.get("dataset-name") == "hf":
         ours.add("HF_HUB_OFFLINE")
@@ -166,7 +235,7 @@ def endpoint(cell: Cell, site: Site) -> tuple[str, int]:
 
 def flag_secrets(cell: Cell) -> dict[str, str]:
     """Secrets given as flags, under variables. vLLM gets them that way alone, and the load generator too."""
-    carriers = vllm.SECRET_FLAGS if cell.settings.engine == "vllm" else {"api-key": "OPENAI_API_KEY"}
+    carriers = cell.engine.dialect.secret_flags or {"api-key": "OPENAI_API_KEY"}
     return {
         carriers.get(flag) or "ORCHESTRATOR_" + re.sub(r"\W", "_", flag).upper(): str(value)
         for flag, value in cell.settings.serve.items()
@@ -175,7 +244,12 @@ def flag_secrets(cell: Cell) -> dict[str, str]:
 
 
 def _node_env(
-    topology: Topology, name: str, sites: Sites, for_engine: Mapping[str, str], chosen: Mapping[str, str]
+    topology: Topology,
+    name: str,
+    sites: Sites,
+    for_engine: Mapping[str, str],
+    chosen: Mapping[str, str],
+    alone: bool = True,
 ) -> dict[str, str]:
     site, head = sites[name], sites[topology.head]
     env = {
@@ -191,7 +265,7 @@ def _node_env(
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "CUDA_VISIBLE_DEVICES": ",".join(site.gpus),
             "NCCL_RAS_ADDR": f"localhost:{site.ports['nccl_ras']}",
-            **evidence_env(site.folder, topology.parallelism),
+            **evidence_env(site.folder, topology.parallelism, alone),
         }
     if topology.launcher == "ray":
         env |= {

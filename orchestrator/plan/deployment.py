@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An address at which a job is ready once `/health` answers 200."""
+    """An address at which a job is ready once `path` answers 200."""
 
     host: str
     port: int
+    path: str = "/health"
 
 
 @dataclass(frozen=True)
@@ -22,14 +23,18 @@ class RayHead:
 
 @dataclass(frozen=True)
 class JobPlan:
+    name: str
+    """It names the job and its log on its node: `ray`, `serve`, `router`, or a replica such as `prefill-0`."""
     role: str
-    """This is `ray` or `serve`, and names the job on its node. Ray is ready before any other role starts."""
+    """Ray is ready before any other role starts."""
     node: str
     argv: list[str]
     env: dict[str, str]
     gpus: tuple[str, ...]
     ready: Endpoint | RayHead | None = None
-    """A job without this is ready when the head's job of its role is."""
+    """A job without this is ready when the first job of its name is."""
+    after: tuple[str, ...] = ()
+    """The jobs that must be ready before it starts."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,22 @@ class Deployment:
     nodes: tuple[NodePlan, ...]
     jobs: tuple[JobPlan, ...]
 
-    def of_role(self, role: str) -> dict[str, JobPlan]:
-        """Return the role's jobs by node."""
-        return {job.node: job for job in self.jobs if job.role == role}
+    def named(self, name: str) -> dict[str, JobPlan]:
+        """Return the jobs of that name by node."""
+        return {job.node: job for job in self.jobs if job.name == name}
 
-    def argv(self, node: str, role: str) -> list[str] | None:
-        return next((job.argv for job in self.jobs if (job.node, job.role) == (node, role)), None)
+    def argv(self, node: str, name: str) -> list[str] | None:
+        return next((job.argv for job in self.jobs if (job.node, job.name) == (node, name)), None)
+
+    def own_env(self, job: JobPlan) -> dict[str, str]:
+        """Return the variables in which a job differs from its node."""
+        shared = next(node.env for node in self.nodes if node.name == job.node)
+        return {name: value for name, value in job.env.items() if shared.get(name) != value}
+
+    @property
+    def server_jobs(self) -> list[JobPlan]:
+        """Return every job but Ray's, in the order of their starts."""
+        return [job for job in self.jobs if job.role != "ray"]
 
     @property
     def ray_head(self) -> RayHead | None:
@@ -59,5 +74,5 @@ class Deployment:
 
     @property
     def entry(self) -> Endpoint:
-        """Return the address at which the head reaches the server."""
-        return next(job.ready for job in self.jobs if isinstance(job.ready, Endpoint))
+        """Return the address at which the head reaches the server, which is the router's if there is one."""
+        return next(job.ready for job in reversed(self.jobs) if isinstance(job.ready, Endpoint))

@@ -5,6 +5,7 @@ from typing import Any
 
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import plan_server
+from orchestrator.plan.deployment import Deployment, JobPlan
 from orchestrator.plan.images import plan_image
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.sites import assumed_sites
@@ -24,6 +25,7 @@ def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
                     "name": node.name,
                     "env": hide_env(node.env),
                     "commands": hide_data([job.argv for job in plan.jobs if job.node == node.name]),
+                    "jobs": [_job(job, plan) for job in plan.jobs if job.node == node.name],
                     **({"files": node.files} if with_files else {}),
                 }
                 for node in plan.nodes
@@ -53,6 +55,12 @@ def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
         ],
         "images": hide_data(list(images.values())),
     }
+
+
+def _job(job: JobPlan, plan: Deployment) -> dict[str, object]:
+    """Describe the command at the same place in `commands`. Its `env` has what differs from the node's."""
+    own = plan.own_env(job)
+    return {"name": job.name, "role": job.role, "gpus": list(job.gpus), "env": hide_env(own), "after": list(job.after)}
 
 
 def _image(topology: Topology) -> dict[str, object]:

@@ -14,6 +14,8 @@ def flatten(cell: Cell) -> Flat:
     bench = cell.settings.bench.model_dump(mode="json", exclude_defaults=True, exclude={"dataset_digest"})
     if dataset := cell.settings.bench.dataset:
         bench |= {"dataset_path": str(dataset.path), "ignore_eos": cell.settings.bench.ignore_eos}
+    if cell.settings.roles:  # A role's `tp: 1` is no default, since it overrides the base.
+        data |= cell.settings.model_dump(mode="json", exclude_unset=True, include={"roles"})
     image = cell.topology.image
     return {
         "image": image and image.model_dump(mode="json", exclude_defaults=True),
@@ -26,7 +28,9 @@ def flatten(cell: Cell) -> Flat:
 
 def leaves(flat: Flat) -> dict[str, object]:
     """Return the settings by dotted key, as a matrix writes them."""
-    found = {key: value for key, value in flat.items() if key not in SECTIONS and value is not None}
+    found = {key: value for key, value in flat.items() if key not in (*SECTIONS, "roles") and value is not None}
+    for name, role in flat.get("roles", {}).items():
+        found |= {f"roles.{name}.{key}": value for key, value in leaves({"replicas": 1, **role}).items()}
     return found | {f"{key}.{name}": item for key in SECTIONS for name, item in flat.get(key, {}).items()}
 
 

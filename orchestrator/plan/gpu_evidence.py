@@ -9,7 +9,8 @@ SWITCH = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"
 _WITHOUT = ("nonrelocated_elf_images", "global_memory", "shared_memory", "local_memory", "constbank_memory")
 
 
-def evidence_env(folder: str, sizes: Parallelism) -> dict[str, str]:
+def evidence_env(folder: str, sizes: Parallelism, alone: bool = True) -> dict[str, str]:
+    """Return the variables for a server. Without `alone` it is one of several replicas."""
     env = {
         # The driver then dumps at an exception too. Without `skip_abort` the engine would end before it logged one.
         "CUDA_ENABLE_USER_TRIGGERED_COREDUMP": "1",
@@ -18,7 +19,7 @@ def evidence_env(folder: str, sizes: Parallelism) -> dict[str, str]:
         "CUDA_COREDUMP_FILE": f"{folder}/{CORE}%p",
     }
     # Torch names its pipe by rank. Replicas that are worlds of their own would race for one name, and one would die.
-    if sizes.expert_parallel if sizes.dp > 1 else sizes.tp * sizes.pp > 1:
+    if alone and (sizes.expert_parallel if sizes.dp > 1 else sizes.tp * sizes.pp > 1):
         env |= {
             "TORCH_FR_BUFFER_SIZE": "2000",
             "TORCH_FR_DUMP_TEMP_FILE": f"{folder}/{COLLECTIVES}",

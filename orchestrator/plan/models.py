@@ -14,19 +14,11 @@ class HubModel:
 
 
 def hub_models(cell: Cell) -> list[HubModel]:
-    settings, flags = cell.settings, cell.settings.serve
-    if not settings.fetches_model:
+    if not cell.fetches_model or cell.skip_reason:
         return []
-    draft = flags.get("speculative-config")
-    draft = draft if isinstance(draft, dict) else {}
     wanted = [
-        (settings.model, flags.get("revision"), flags.get("load-format") != "dummy"),
-        (flags.get("tokenizer"), flags.get("tokenizer-revision"), False),
-        (settings.bench.flags.get("tokenizer"), None, False),
-        (draft.get("model"), draft.get("revision"), True),
+        HubModel(one.name, one.revision, one.weights) for role in cell.workers.values() for one in role.needs.models
     ]
-    return [
-        HubModel(name, None if revision is None else str(revision), weights)
-        for name, revision, weights in wanted
-        if isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
-    ]
+    if isinstance(tokenizer := cell.settings.bench.flags.get("tokenizer"), str):
+        wanted.append(HubModel(tokenizer, None, False))
+    return [one for one in dict.fromkeys(wanted) if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", one.repo)]

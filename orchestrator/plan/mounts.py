@@ -7,15 +7,12 @@ from orchestrator.plan.cells import Cell
 
 
 def named_models(cell: Cell) -> dict[tuple[str, ...], str]:
-    """The model, tokenizer and draft model, by their keys."""
-    flags = cell.settings.serve
-    draft = flags.get("speculative-config")
-    named: dict[tuple[str, ...], object] = {
-        ("model",): cell.settings.model,
-        ("serve", "tokenizer"): flags.get("tokenizer"),
-        ("serve", "speculative-config", "model"): draft.get("model") if isinstance(draft, dict) else None,
-    }
-    return {key: name for key, name in named.items() if isinstance(name, str)}
+    """Return the model, the tokenizer and the draft model by their keys, and those in which a role differs."""
+    named = {one.key: one.name for one in cell.needs.models}
+    for role in cell.settings.roles:
+        own = {one.key: one.name for one in cell.of_role(role).needs.models}
+        named |= {("roles", role, *key): name for key, name in own.items() if named.get(key) != name}
+    return named
 
 
 def cache_folders(cell: Cell) -> list[str]:

@@ -1,12 +1,14 @@
 """A cell and its topology without what belongs to one user's hosts: addresses, mounts, secrets and data."""
 
-from orchestrator.engines.vllm import PER_NODE_VARIABLES
+from orchestrator.engines import ENGINES
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
 from orchestrator.secrets import HIDDEN, hide_data
 from orchestrator.spec.topology import Topology
 
-_OF_THE_SITE = {*PER_NODE_VARIABLES, "VLLM_HOST_IP", "CUDA_VISIBLE_DEVICES", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"}
+_OF_THE_SITE = {"CUDA_VISIBLE_DEVICES", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"} | {
+    name for engine in ENGINES.values() for name in (*engine.traits.per_node_variables, engine.traits.address_variable)
+}
 _OF_A_DATA_SET = ("dataset-name", "dataset-path", "custom-output-len", "sharegpt-output-len", "skip-chat-template")
 
 
@@ -20,7 +22,7 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
     local |= {name for node in topology.nodes.values() for name in node.env}
     data["env"] = {name: value for name, value in env.items() if name not in private and name not in local}
     data["serve"] = {name: value for name, value in serve.items() if name not in (*private, "host")}
-    if cell.settings.engine == "vllm" and (commit := revisions.get(str(cell.settings.model))):
+    if cell.engine.traits.managed and (commit := revisions.get(str(cell.settings.model))):
         data["serve"]["revision"] = commit
     data["bench"] = {key: value for key, value in data["bench"].items() if key not in _OF_A_DATA_SET}
     if cell.settings.bench.dataset and cell.settings.bench.tool == "vllm":

@@ -15,7 +15,8 @@ _SEED = re.compile(r"\{\{[^}]*\bseed\b")
 def isolation(cell: Cell) -> Isolation:
     """Return what must be done if this cell's prompts may have reached the server before.
 
-    `salt` is vLLM's `cache_salt`, which changes no token. Another server may ignore it, so there the built-in
+    `salt` is vLLM's `cache_salt`, which changes no token. Another server may ignore it, and a router may drop it,
+    so there the built-in
     generator puts `words` before each prompt. Another tool's prompts are out of reach, and need a `restart`.
     """
     settings, bench = cell.settings, cell.settings.bench
@@ -30,6 +31,6 @@ def isolation(cell: Cell) -> Isolation:
     )
     if not repeats_prompts or switched_off or "cache_salt" in bench.extra_body:
         return "none"
-    if settings.engine == "vllm" and not bench.command and takes_extra_body(cell):
+    if cell.engine.traits.takes_cache_salt and not cell.has_router and not bench.command and takes_extra_body(cell):
         return "salt"
     return "words" if bench.tool == "builtin" else "restart"

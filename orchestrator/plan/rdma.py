@@ -117,15 +117,18 @@ def nvlink_env(hardware: Equipped | None) -> dict[str, str]:
     return {"NCCL_IB_HCA": "^=" + ",".join(names)} if names else {}
 
 
-def with_port_lists(env: Mapping[str, str], flags: Mapping[str, object], command: str | None) -> dict[str, str]:
-    """Give NCCL's exact list of ports to the other libraries that the server uses, unless they have their own."""
+def exact_ports(env: Mapping[str, str]) -> list[str]:
+    """Return NCCL's ports, such as `mlx5_0:1`, if its list names them exactly."""
     exact = env.get("NCCL_IB_HCA", "")
-    if not exact.startswith("="):
+    names = exact[1:].split(",") if exact.startswith("=") else []
+    return [f"{one}:1" if re.fullmatch(r"[\w.-]+", one) else one for one in names]
+
+
+def with_port_lists(env: Mapping[str, str], argv: Sequence[str]) -> dict[str, str]:
+    """Give NCCL's exact list of ports to the other libraries that the server uses, unless they have their own."""
+    if not (ports := ",".join(exact_ports(env))):
         return dict(env)
-    ports = ",".join(f"{one}:1" if re.fullmatch(r"[\w.-]+", one) else one for one in exact[1:].split(","))
-    asked = (
-        f"{flags.get('all2all-backend')} {env.get('VLLM_ALL2ALL_BACKEND')} {flags.get('kv-transfer-config')} {command}"
-    )
+    asked = " ".join([*argv, *(value for name, value in env.items() if name.endswith("_BACKEND"))])
     lists = {}
     # A list would make NVSHMEM ignore the user's mapping. NVSHMEM_ENABLE_NIC_PE_MAPPING stays off, because with it all
     # of DeepEP's ranks take the first port.

@@ -9,8 +9,8 @@ from orchestrator.spec.playbook import Playbook
 
 def remarks(playbook: Playbook, cells: list[Cell]) -> list[str]:
     found = list(playbook.document.notes)
-    for cell in {cell.server_key: cell for cell in cells if cell.settings.engine == "vllm"}.values():
-        found += [*_about_sizes(playbook, cell), *_about_backend(playbook, cell)]
+    for cell in {cell.server_key: cell for cell in cells if cell.engine.traits.managed}.values():
+        found += [*_about_sizes(playbook, cell), *_about_backend(playbook, cell), *_about_ray(playbook, cell)]
     return list(dict.fromkeys(found))
 
 
@@ -23,8 +23,8 @@ def _about_sizes(playbook: Playbook, cell: Cell) -> Iterator[str]:
     if sizes and runs_as_pasted(playbook, cell.choice):
         place = next((one.place for one in pasted if one.pasted == "command"), playbook.document.place("serve"))
         yield (
-            f"{place}: serve: the command does not set the topology's {words}, so vLLM's default holds. "
-            "Set `parallelism` to choose."
+            f"{place}: serve: the command does not set the topology's {words}, so "
+            f"{cell.engine.traits.title}'s default holds. Set `parallelism` to choose."
         )
     elif sizes and (layout := [one for one in pasted if one.path[0] == "parallelism"]):
         yield (
@@ -33,12 +33,18 @@ def _about_sizes(playbook: Playbook, cell: Cell) -> Iterator[str]:
         )
 
 
+def _about_ray(playbook: Playbook, cell: Cell) -> Iterator[str]:
+    if cell.settings.launcher not in (None, cell.topology.launcher):
+        who = "roles start" if cell.engine.traits.on_ray else f"{cell.engine.traits.title} starts"
+        yield f"{playbook.place(cell.choice, 'launcher')}: launcher: {who} without Ray, so `native` holds there."
+
+
 def _about_backend(playbook: Playbook, cell: Cell) -> Iterator[str]:
     chosen = next((one for one in (*cell.choice, *playbook.base) if one.path == ("launcher",)), None)
     if not chosen or not isinstance(backend := chosen.value, Backend) or backend.flag != "distributed-executor-backend":
         return
     sizes = cell.topology.parallelism
-    ranks = sizes.tp * sizes.pp * int(cell.settings.serve.get("prefill-context-parallel-size") or 1)
+    ranks = sizes.tp * sizes.pp * cell.needs.extra_ranks
     if backend.written == "ray":
         instead = "--data-parallel-backend ray" if sizes.dp > 1 else None
     else:

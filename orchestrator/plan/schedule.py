@@ -17,7 +17,7 @@ def select(playbook: Playbook, cells: list[Cell], patterns: Sequence[str]) -> li
     for pattern in patterns:
         if "=" in pattern:
             terms = re.split(r",(?=[\w.-]+=)", pattern)
-            wanted = tuple(one for term in terms for one in read_assignment("--only", term, cells[0].settings.engine))
+            wanted = tuple(one for term in terms for one in read_assignment("--only", term, cells[0].engine.dialect))
             picked = {cell.id for cell in cells if matches(cell, wanted)}
         else:
             picked = {cell.id for cell in cells if pattern in cell.id or fnmatchcase(cell.id, pattern)}

@@ -1,6 +1,6 @@
 """Where a node runs: the facts that its commands depend on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.plan.gpus import find_gpu
@@ -35,6 +35,9 @@ class Site:
     ray_temp: str
     env: Mapping[str, str] = field(default_factory=dict)
     """What the runtime adds, such as the place of the model cache."""
+    cores: Sequence[int] = ()
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """The installed release of each engine, by its package."""
 
 
 def loopback_address(topology: Topology, node: str) -> str | None:

@@ -4,8 +4,8 @@ import json
 import re
 from itertools import cycle, islice
 
-from orchestrator.engines.custom import render
 from orchestrator.engines.launch import flag_argv
+from orchestrator.engines.template import render
 from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.spec.playbook import Playbook
@@ -27,13 +27,20 @@ _NEW_KEYS = ("num_warmups", "extra_body")
 
 
 def named_version(cell: Cell) -> str:
-    """Return the vLLM version that the cell's image names, which is empty if only the built engine can tell."""
+    """Return the engine's version that the cell's image names, which is empty if only the built engine can tell."""
     image = cell.topology.image
     if image is None:
         return ""
     name = image.ref or image.version or image.from_ or image.wheel or ""
-    found = re.fullmatch(r"(?:vllm/vllm-openai:|(?:.*/)?vllm-)?v?([0-9]+\.[0-9]+\.[0-9]+[\w.]*)(?:[-+%].*)?", name)
+    source = cell.engine.source
+    prefix = rf"(?:{re.escape(source.releases)}:|(?:.*/)?{source.package}-)?"
+    found = re.fullmatch(prefix + r"v?([0-9]+\.[0-9]+\.[0-9]+[\w.]*)(?:[-+%].*)?", name)
     return found[1] if found else ""
+
+
+def _tool_version(cell: Cell) -> str:
+    """Return the version of `vllm bench serve`, which only an image of that engine names."""
+    return "" if cell.topology.image and cell.topology.image.engine else named_version(cell)
 
 
 def _predates(version: str, release: tuple[int, ...]) -> bool:
@@ -43,7 +50,12 @@ def _predates(version: str, release: tuple[int, ...]) -> bool:
 
 
 def takes_extra_body(cell: Cell) -> bool:
-    return cell.settings.bench.tool != "vllm" or not _predates(named_version(cell), _FULL)
+    return cell.settings.bench.tool != "vllm" or not _predates(_tool_version(cell), _FULL)
+
+
+def served_name(cell: Cell) -> str | None:
+    """Return the name that a flag of the base, or else of a role, gives the model."""
+    return next(filter(None, (one.needs.served_name for one in (cell, *map(cell.of_role, cell.settings.roles)))), None)
 
 
 def tool_argv(cell: Cell, salt: str = "", salted: bool = False, version: str = "") -> list[str] | None:
@@ -51,24 +63,25 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False, version: str = "
 
     `version` is the installed vLLM's, where that is known.
     """
-    bench, served = cell.settings.bench, cell.settings.serve.get("served-model-name")
-    model = (served[0] if isinstance(served, list) and served else served) or cell.settings.model
+    bench, served = cell.settings.bench, served_name(cell)
+    model = served or cell.settings.model
     seed = int(digest([bench.seed, salt], 7), 16) if salt else "<bench.seed>"
     if bench.command:
         values = {"base_url": f"http://{_HOST}:{PORT}", "host": _HOST, "port": PORT, "out": OUT, "seed": seed}
         return render(bench.command, values | ({"model": model} if model else {}))
     if bench.tool == "builtin":
         return None
-    flags = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served and model}
+    flags: dict[str, object] = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served}
     flags["seed"] = bench.seed if bench.dataset else seed
-    if cell.settings.engine == "vllm":
-        flags |= {name: cell.settings.serve.get(name) or None for name in ("tokenizer", "trust-remote-code")}
+    if cell.engine.traits.managed:
+        flags["tokenizer"] = next((one.name for one in cell.needs.models if "tokenizer" in one.key[-1]), None)
+        flags["trust-remote-code"] = cell.settings.serve.get("trust-remote-code") or None
     flags = {name: value for name, value in (flags | _load_flags(cell)).items() if value is not None}
     if salted:
         flags["extra-body"] = bench.extra_body | {"cache_salt": salt}
     flags |= {"percentile-metrics": "ttft,tpot,itl,e2el", "ready-check-timeout-sec": 0, "disable-tqdm": True}
     flags |= {"save-result": True, "result-dir": OUT, "result-filename": "result.json"}
-    flags = _for_version(flags, version or named_version(cell)) | bench.flags
+    flags = _for_version(flags, version or _tool_version(cell)) | bench.flags
     return ["vllm", "bench", "serve", *flag_argv({name: value for name, value in flags.items() if value is not False})]
 
 

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from orchestrator.report.words import plain
 from orchestrator.secrets import scrub
+from orchestrator.store.logs import server_logs
 
 _LINE = 400
 _TAIL_BYTES = 32_000
@@ -33,7 +34,7 @@ def place(where: str | None) -> tuple[str, int] | None:
 def logs(folder: Path, where: str | None, failed: bool) -> list[dict[str, Any]]:
     """The lines around the cause, then the last lines of each other node. Nodes past the first few get a link only."""
     file, cause = place(where) or ("", 0)
-    names = [str(path.relative_to(folder)) for path in sorted(folder.glob("nodes/*/serve.log"))]
+    names = [str(path.relative_to(folder)) for path in server_logs(folder)]
     found = []
     for number, name in enumerate(dict.fromkeys([file, *names] if file else names)):
         if not (path := folder / name).is_file():

@@ -18,6 +18,7 @@ from orchestrator.progress import Progress
 from orchestrator.run.ledger import Earlier
 from orchestrator.serving.unrunnable import complaint_in
 from orchestrator.store.files import read_json, write_json
+from orchestrator.store.logs import server_logs
 from orchestrator.store.records import FORMAT, Evidence
 from orchestrator.store.run import RunFolder
 from orchestrator.verdict.judge import Verdict, judge
@@ -94,7 +95,7 @@ def finished_attempts(run: RunFolder, cell: Cell, rules: Rules) -> list[tuple[Pa
         evidence = Evidence.read_if_whole(folder)
         if evidence and evidence.settings_key == settings_key(cell) and not (folder / "retried").exists():
             verdict = judge(folder, rules)
-            never_ran = verdict.outcome == "start_failure" and any(map(complaint_in, folder.glob("nodes/*/serve.log")))
+            never_ran = verdict.outcome == "start_failure" and any(map(complaint_in, server_logs(folder)))
             if verdict.outcome != "inconclusive" and not never_ran:
                 found.append((folder, verdict, evidence.software_key))
     return found

@@ -7,9 +7,11 @@ from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
+from orchestrator.hosts.supervisor import Response
 from orchestrator.node.protocol import ServerRecord
 from orchestrator.serving.logs import LogCopier
 from orchestrator.serving.monitor import Snapshot
+from orchestrator.spec.settings import SERVE
 from orchestrator.store.files import write_json, write_text
 from orchestrator.store.records import Ending, Exit, GpuKernels
 
@@ -24,10 +26,10 @@ def capture(
         node.supervisor.capture(f"{logs.on_node}/node", limit, hung=hung)
         polled = node.supervisor.poll()
         if node is cluster.head and server:
-            status, text = node.supervisor.get(server["host"], server["port"], "/metrics", limit=2)
-            write_text(
-                folder / "metrics.txt", text if status == 200 else f"# missing: /metrics gave {status or text}\n"
-            )
+            if server["jobs"][-1]["name"] == SERVE:  # Replicas have files of their own.
+                write_metrics(
+                    folder / "metrics.txt", node.supervisor.get(server["host"], server["port"], "/metrics", 2)
+                )
             if "ray" in polled["jobs"]:
                 state = ray.state(node, limit) or {"missing": f"Ray did not answer within {limit:g} s"}
                 write_json(folder / "ray-state.json", state)
@@ -35,6 +37,11 @@ def capture(
         Snapshot({node.name: polled}).check_fit()
 
     return cluster.attempt(capture_on).problems
+
+
+def write_metrics(path: Path, reply: Response) -> None:
+    path.parent.mkdir(exist_ok=True)
+    write_text(path, reply.text if reply.status == 200 else f"# missing: /metrics gave {reply.status or reply.text}\n")
 
 
 def name_kernels(cluster: Cluster, logs: LogCopier, folder: Path, limit: float, ask: bool) -> None:

@@ -4,24 +4,29 @@ import json
 import re
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from orchestrator.errors import BedError
 from orchestrator.node.bench.records import LoadProgress
 from orchestrator.plan.cells import Cell, digest
+from orchestrator.plan.checks_and_faults import fault_target
 from orchestrator.plan.commands import engine_only_variables
 from orchestrator.plan.prefix_cache import isolation
 from orchestrator.plan.tools import dataset_file, tool_argv
 from orchestrator.secrets import hide_data
+from orchestrator.serving.capture import write_metrics
 from orchestrator.serving.liveness.inquiry import Inquiry
 from orchestrator.serving.liveness.stall import Served, StallRule, silence_of
 from orchestrator.serving.monitor import Monitor
 from orchestrator.serving.server import Server
 from orchestrator.store.files import write_text
+from orchestrator.store.logs import metrics_file
 from orchestrator.store.records import Ending, Load
 
 # vLLM answers a few requests with errors before its process exits.
 _DYING_SECONDS = 2.0
 _MUTE_SECONDS = 300.0
+_METRICS_SECONDS = 5.0
 _NO_TEXT = re.compile(r"load[-_]format\W+dummy|skip[-_]tokenizer[-_]init")
 
 
@@ -47,11 +52,19 @@ class Loads:
         salt = f"{bench}-{self._digests.count(bench)}" + ("" if server.owned else f"-{server.cluster.id}")
         try:
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
+            _keep_counters(server, "before")
             ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
+            _keep_counters(server, "after")
             self._served.append(Served(cell.settings.bench, server.evidence.progress.get("longest_silence_s", 0)))
             return ending
         finally:
             server.evidence.seconds["bench"] = round(time.monotonic() - began, 3)
+
+
+def _keep_counters(server: Server, moment: Literal["before", "after"]) -> None:
+    """Keep each replica's counters, if the server has roles. Their growth shows where the requests and KV went."""
+    for job, reply in server.get("/metrics", _METRICS_SECONDS, server.replicas if server.evidence.jobs else ()).items():
+        write_metrics(metrics_file(server.folder, job, moment), reply)
 
 
 def _watch(server: Server, rule: StallRule, start: Callable[[], str]) -> Ending:
@@ -85,8 +98,7 @@ def _watch(server: Server, rule: StallRule, start: Callable[[], str]) -> Ending:
             continue
         if progress["paused_after"] is not None:
             _inject_faults(server, progress["paused_after"])
-        if inquiry.finds_it_dead(progress) and cell.settings.engine == "vllm":
-            dead = Ending(kind="unhealthy", detail="/health says that the engine is dead")
+        if dead := inquiry.death(progress):
             return _dying(monitor, dead, _DYING_SECONDS)
         if reason := rule.judge(progress, server.activity, inquiry.preempted):
             inquiry.forget_silence()
@@ -107,7 +119,7 @@ def _start(server: Server, salt: str, warm: bool, version: str) -> str:
         "port": server.record["port"],
         "model": server.record["model"],
         "salt": salt,
-        "strict_length": cell.settings.engine == "vllm",
+        "strict_length": cell.engine.traits.exact_lengths,
         "readable": _is_readable(cell),
         "isolation": isolation(cell),
         "warm": warm,
@@ -115,6 +127,8 @@ def _start(server: Server, salt: str, warm: bool, version: str) -> str:
         "checks": cell.values["checks"],
         "pause_after": [fault.after for fault in cell.settings.faults],
     }
+    if cell.has_router and cell.engine.traits.managed:  # SGLang's router has no /tokenize.
+        spec["tokenizer"] = next(iter(server.replicas.values()))["address"]
     inside = f"{head.runtime.inside}/{name}"
     if tool := tool_argv(cell, salt, salted=warm and spec["isolation"] == "salt", version=version):
         spec |= {"argv": tool, "patience": cell.settings.timeouts.work}
@@ -131,8 +145,11 @@ def _start(server: Server, salt: str, warm: bool, version: str) -> str:
 
 def _is_readable(cell: Cell) -> bool:
     """Return whether the model's text should make sense, which takes real weights and a tokenizer."""
-    flags = " ".join(f"{name} {value}" for name, value in cell.settings.serve.items() if value is not False)
-    return not _NO_TEXT.search(f"{cell.settings.command} {flags}")
+    for settings in (one.settings for one in cell.workers.values()):
+        flags = " ".join(f"{name} {value}" for name, value in settings.serve.items() if value is not False)
+        if _NO_TEXT.search(f"{settings.command} {flags}"):
+            return False
+    return True
 
 
 def _inject_faults(server: Server, after: int) -> None:
@@ -142,12 +159,13 @@ def _inject_faults(server: Server, after: int) -> None:
         return
     for number, fault in enumerate(cell.settings.faults):
         if fault.after == after:
-            node = cluster.nodes[fault.node or list(cluster.nodes)[cell.layout.nodes - 1]]
-            hit = node.supervisor.inject(fault.action, token=f"{server.logs.on_node}-{number}")
-            injected.append({**fault.model_dump(), "node": node.name, **hit})
-            cluster.progress.say(
-                f"{cell.id}: fault: {fault.action} {hit['title'][:40]} on {node.name}, after request {after}"
-            )
+            target = fault_target(cell, fault)
+            assert target
+            node, job = target
+            hit = cluster.nodes[node].supervisor.inject(fault.action, f"{server.logs.on_node}-{number}", job)
+            injected.append({**fault.model_dump(), "node": node, **({"job": job} if job else {}), **hit})
+            victim = hit["title"][:40] + (f" of {job}" if job else "")
+            cluster.progress.say(f"{cell.id}: fault: {fault.action} {victim} on {node}, after request {after}")
     cluster.head.supervisor.write({f"{server.logs.on_node}/bench/resume-{after}": ""})
 
 

@@ -11,6 +11,7 @@ from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
 from orchestrator.node.files import RAY_LOGS
 from orchestrator.node.protocol import ServerRecord
+from orchestrator.spec.settings import SERVE
 
 COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
@@ -31,7 +32,7 @@ class LogCopier:
         """The folder on each node for this attempt's own files."""
 
     def follow(self, server: ServerRecord | None, on_output: Callable[[bytes], object] = len) -> None:
-        """Copy this server's log too, and show the end of each new piece to `on_output`."""
+        """Copy this server's logs too, and show the end of each new piece to `on_output`."""
         self._server, self._on_output = server, on_output
 
     def begin(self, folder: Path) -> None:
@@ -75,7 +76,7 @@ class LogCopier:
     def _copy(self, node: Node, final: bool, limit: float) -> int:
         with self._locks[node.name]:
             deadline, offsets = time.monotonic() + limit, self._offsets[node.name]
-            patterns = ["jobs/ray-*.log", RAY_LOGS, *([self._server["log"]] if self._server else [])]
+            patterns = ["jobs/ray-*.log", RAY_LOGS, *self._server_logs(node.name)]
             patterns += [f"{self.on_node}/{name}" for name in _ATTEMPT_FILES]
             (self._folder / "nodes" / node.name).mkdir(parents=True, exist_ok=True)
             for pieces, left in node.supervisor.read(patterns, offsets, final):
@@ -86,24 +87,31 @@ class LogCopier:
                     return left
             return 0
 
+    def _server_logs(self, node: str) -> dict[str, str]:
+        """Return the name of each of the server's jobs on the node, by the path of its log there."""
+        return {
+            job["log"]: job["name"] for job in (self._server["jobs"] if self._server else ()) if job["node"] == node
+        }
+
     def _store(self, node: str, path: str, data: memoryview) -> None:
         parts, own, server = PurePosixPath(path).parts, self._folder / "nodes" / node, self._server
+        logs, on_ray = self._server_logs(node), server and server["jobs"][0]["name"] == SERVE
         if ".." in parts or path.startswith("/"):
             raise BedError(f"{node}: the supervisor named a file outside its folder: {path}.")
         if path.startswith(f"{self.on_node}/stalls/"):
             targets = [self._folder.joinpath(*parts[2:4], "nodes", node, *parts[4:])]
         elif path.startswith(f"{self.on_node}/"):
             targets = [(own if parts[2] == "node" else self._folder).joinpath(*parts[3:])]
-        elif server and path == server["log"]:
-            targets = [own / "serve.log"]
+        elif path in logs:
+            targets = [own / f"{logs[path]}.log"]
         else:
             targets = [own.joinpath("ray", *parts[3:]) if parts[0] == "ray" else own / "ray" / "start.log"]
             # On a node that has no command of its own, the server's output is that of Ray's workers.
-            if server and node not in server["nodes"] and re.match(r"worker-|start\.log", targets[0].name):
+            if on_ray and not logs and re.match(r"worker-|start\.log", targets[0].name):
                 targets.append(own / "serve.log")
         for target in targets:
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("ab") as file:
                 file.write(data)
-        if targets[-1].name == "serve.log":
+        if path in logs or targets[1:]:
             self._on_output(bytes(data[-16384:]))

@@ -12,14 +12,16 @@ from orchestrator.cluster import deploy, ray
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
+from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.shell import CHUNK
 from orchestrator.hosts.supervisor import Response
-from orchestrator.node.protocol import ServerRecord
+from orchestrator.node.protocol import SERVER, ServerJob, ServerRecord
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.commands import plan_server
-from orchestrator.plan.deployment import Deployment
+from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan
+from orchestrator.plan.ports import wanted_ports
 from orchestrator.plan.secrets import secret_env, secret_values
-from orchestrator.plan.sites import preferred_ports
+from orchestrator.plan.tools import served_name
 from orchestrator.secrets import all_spellings, hide_data, hide_env
 from orchestrator.serving.capture import capture, fold_stacks, killed_for_memory, name_kernels
 from orchestrator.serving.liveness.activity import ActivityTracker
@@ -27,8 +29,10 @@ from orchestrator.serving.liveness.startup import stuck_start
 from orchestrator.serving.logs import LogCopier
 from orchestrator.serving.monitor import Monitor, OutOfTimeError
 from orchestrator.serving.unrunnable import ending_of
+from orchestrator.spec.settings import ROUTER, SERVE
 from orchestrator.store.files import write_json
-from orchestrator.store.records import FORMAT, Commands, Ending, Evidence
+from orchestrator.store.logs import server_logs, source_of
+from orchestrator.store.records import FORMAT, Commands, Ending, Evidence, Job
 
 _HEALTH_TRIES = 3
 _HEALTH_LIMIT = 10.0
@@ -37,6 +41,15 @@ _HEALTH_LIMIT = 10.0
 def record_refusal(folder: Path, error: BedError) -> None:
     """Write the evidence of an attempt that got no cluster."""
     Evidence(phase="start", ending=Ending(kind="bed", detail=str(error))).write(folder)
+
+
+def health_of(job: str) -> str:
+    return "/health" if job == SERVE else f"/health of {job}"
+
+
+def _jobs_of(cell: Cell) -> list[Job]:
+    jobs = [Job(name=one.name, role=one.role, nodes=list(one.slots)) for one in cell.replicas if cell.settings.roles]
+    return jobs + [Job(name=ROUTER, role=ROUTER, nodes=[cell.topology.head])] * cell.has_router
 
 
 class Server:
@@ -70,6 +83,8 @@ class Server:
         self._secrets, self._deadline, self._keep = set(secrets), deadline, keep
         self._gpus_to_await: int = previous._gpus_to_await if previous else 0
         self._plan: Deployment | None = None
+        self._waiting: list[JobPlan] = []
+        """The jobs that have yet to start, since others must be ready first."""
         self._startup_logs: dict[Path, int] = {}
         self._last_line = ""
         self._began = time.monotonic()
@@ -84,7 +99,12 @@ class Server:
             requested=0 if cell.settings.bench.duration else cell.settings.bench.num_prompts,
             fabric=cell.topology.fabric,
             references=cell.references,
-            hosts=len({node.host for node in list(self.cluster.nodes.values())[: cell.layout.nodes]}),
+            engine=cell.settings.engine,
+            jobs=_jobs_of(cell),
+            hosts=max(
+                len({self.cluster.nodes[name].host for name in list(one.slots)[: one.layout.nodes]})
+                for one in cell.replicas
+            ),
             waived=sorted({*cell.topology.waive, *waived}),
             settings_key=keys[0],
             software_key=keys[1],
@@ -111,58 +131,91 @@ class Server:
                 return ending
         if not self._startup_logs:
             self.logs.collect()
-            self._startup_logs = {path: path.stat().st_size for path in self.folder.glob("nodes/*/serve.log")}
+            self._startup_logs = {path: path.stat().st_size for path in server_logs(self.folder)}
         self.evidence.phase = "bench"
-        self.evidence.startup_bytes = dict.fromkeys(self.cluster.nodes, 0)
-        self.evidence.startup_bytes |= {path.parent.name: size for path, size in self._startup_logs.items()}
+        self.evidence.startup_bytes = dict.fromkeys(map(source_of, self.log_files()), 0)
+        self.evidence.startup_bytes |= {source_of(path): size for path, size in self._startup_logs.items()}
         return None
 
+    def log_files(self) -> list[Path]:
+        """Return the attempt's server logs. Without roles every node has one, since Ray may put a worker there."""
+        pairs = [(node, job.name) for job in self.evidence.jobs for node in job.nodes]
+        return [
+            self.folder / "nodes" / node / f"{job}.log"
+            for node, job in pairs or [(one, SERVE) for one in self.cluster.nodes]
+        ]
+
     def _launch(self) -> None:
-        cluster, cell, settings = self.cluster, self.cell, self.cell.settings
+        cluster, cell, ports = self.cluster, self.cell, wanted_ports(self.cell)
         if self._gpus_to_await:
             ray.await_ready(cluster, self._gpus_to_await)
 
         def reserve(node: Node) -> None:
-            ports = preferred_ports(cell.topology, node.name)
-            listens = node is cluster.head or settings.engine == "custom"
-            fixed = [int(settings.serve["port"])] if listens and settings.serve.get("port") else []
-            cluster.reserve_ports(node, {name: at for name, at in ports.items() if not name.startswith("ray")}, fixed)
+            listens = node is cluster.head or (cell.engine.traits.every_node_listens and not cell.settings.roles)
+            fixed = cell.of_role(ROUTER).settings.serve.get("port")
+            cluster.reserve_ports(node, ports[node.name], [int(fixed)] if listens and fixed else [])
 
         cluster.each(reserve)
         plan = self._write_commands()
         plan = deploy.configure(cluster, plan, secret_env(cell.topology, cell), secret_values(cell))
-        served = settings.serve.get("served-model-name")
-        served = served[0] if isinstance(served, list) and served else served
+        stem = f"jobs/{cluster.new_name(SERVE)}"
         self.record = ServerRecord(
             key=cell.server_key,
-            log=f"jobs/{cluster.new_name('serve')}.log",
             host=plan.entry.host,
             port=plan.entry.port,
-            model=str(served) if served else settings.model,
-            nodes=list(plan.of_role("serve")),
+            model=served_name(cell) or cell.settings.model,
+            jobs=[
+                ServerJob(
+                    name=job.name,
+                    role=job.role,
+                    node=job.node,
+                    log=f"{stem}.log" if job.name == SERVE else f"{stem}.{job.name}.log",
+                    address=(job.ready.host, job.ready.port) if isinstance(job.ready, Endpoint) else None,
+                )
+                for job in plan.server_jobs
+            ],
         )
-        self.activity = ActivityTracker()
+        self.activity, self._waiting = ActivityTracker(), plan.server_jobs
         self.logs.follow(self.record, self._note_output)
-        deploy.start_engine(cluster, plan, self.record["log"])
+        self._start_jobs(ready=set())
+
+    def _start_jobs(self, ready: set[str]) -> None:
+        """Start the jobs that wait for nothing more."""
+        assert self.record
+        if due := [job for job in self._waiting if ready.issuperset(job.after)]:
+            self._waiting = [job for job in self._waiting if job not in due]
+            deploy.start_jobs(self.cluster, due, {job["name"]: job["log"] for job in self.record["jobs"]})
 
     def _await_ready(self, label: str) -> Ending | None:
         timeouts, began = self.cell.settings.timeouts, time.monotonic()
         limit, monitor = min(timeouts.startup, timeouts.cell or timeouts.startup), self.monitor(timeouts.startup_stall)
         while True:
             snapshot, waited = monitor.look(), time.monotonic() - began
-            if ready := snapshot.head["jobs"]["serve"]["ready"]:
+            up = {name for poll in snapshot.polls.values() for name, job in poll["jobs"].items() if job["ready"]}
+            late = [name for name in self._fronts() if name not in up]
+            whom = f" for {', '.join(late[:3])}" if self.evidence.jobs else ""
+            if ready := not late:
                 snapshot = monitor.look(wait=0, verify=True)  # The other nodes were asked before the head answered.
             if snapshot.exits():
                 self.logs.collect(final=True)
-                return ending_of(self.cluster, snapshot, self.folder)
+                return ending_of(self.cluster, snapshot, self.folder, self._remedy())
             if ready:
                 return None
+            self._start_jobs(up)
             if reason := stuck_start(self.activity, timeouts):
-                return Ending(kind="stall", detail=reason)
+                return Ending(kind="stall", detail=f"{reason}; we waited{whom}" if whom else reason)
             if waited > limit:
                 waiting = f", waiting at: {self.activity.blocker}" if self.activity.blocker else ""
-                return Ending(kind="timeout", detail=f"/health did not answer within {limit:g} s{waiting}")
+                return Ending(kind="timeout", detail=f"/health did not answer{whom} within {limit:g} s{waiting}")
             self.cluster.progress.status(f"{label}: starting the server, {waited:.0f} s  {self._last_line}")
+
+    def _remedy(self) -> str:
+        """Say what to do if a command that we wrote cannot be run."""
+        cell = self.cell
+        if not cell.engine.traits.managed or cell.of_role(ROUTER).settings.command:
+            return ""
+        wanted = [cell.engine.traits.title, *(cell.topology.image.needs if cell.topology.image else ())]
+        return f"Set `image` to one that has {', '.join(wanted)}."
 
     def _note_output(self, data: bytes) -> None:
         self.activity.note_log(data)
@@ -174,7 +227,12 @@ class Server:
             {
                 "name": one.name,
                 "env": hide_env(one.env),
-                **{role: plan.argv(one.name, role) for role in ("ray", "serve")},
+                **{name: plan.argv(one.name, name) for name in ("ray", SERVE)},
+                "jobs": [
+                    {"name": job.name, "role": job.role, "argv": job.argv, "env": hide_env(plan.own_env(job))}
+                    for job in plan.server_jobs
+                    if job.node == one.name and job.name != SERVE
+                ],
             }
             for one in plan.nodes
         ]
@@ -182,7 +240,7 @@ class Server:
         return plan
 
     def _copy_startup_logs(self) -> None:
-        """Begin each of the attempt's serve.log files with the server's start-up."""
+        """Begin each of the attempt's server logs with the server's start-up."""
         for path, size in self._startup_logs.items():
             target = self.folder.joinpath(*path.parts[-3:])
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -193,21 +251,37 @@ class Server:
     def monitor(self, stall: float | None = None) -> Monitor:
         return Monitor(self.cluster, self.logs, self.activity, self._deadline, stall)
 
-    def get(self, path: str, limit: float) -> Response:
-        """Send a request from the head."""
+    def _fronts(self) -> dict[str, ServerJob]:
+        """Return the jobs that answer requests, by name: each replica's first, and then the router."""
         assert self.record
-        return self.cluster.head.supervisor.get(self.record["host"], self.record["port"], path, limit)
+        return {job["name"]: job for job in self.record["jobs"] if job["address"]}
+
+    @property
+    def replicas(self) -> dict[str, ServerJob]:
+        return {name: job for name, job in self._fronts().items() if job["role"] != ROUTER}
+
+    def get(self, path: str, limit: float, names: Iterable[str] | None = None) -> dict[str, Response]:
+        """Ask these jobs, or every replica and the router, each from its own node. A router speaks only for itself."""
+        fronts = self._fronts()
+
+        def ask(name: str) -> Response:
+            host, port = fronts[name]["address"] or ("", 0)
+            return self.cluster.nodes[fronts[name]["node"]].supervisor.get(host, port, path, limit)
+
+        return fan_out(fronts if names is None else names, ask).unwrap()
 
     def death(self) -> Ending | None:
         """Return how an idle server has died, if it has. `/health` is asked, since a server can outlive its engine."""
         monitor = self.monitor()
         for _ in range(_HEALTH_TRIES):
-            status = self.get("/health", _HEALTH_LIMIT).status
-            if exits := monitor.look(wait=0 if status == 200 else 1, verify=True).exits():
+            unwell = {name: one.status for name, one in self.get("/health", _HEALTH_LIMIT).items() if one.status != 200}
+            if exits := monitor.look(wait=1 if unwell else 0, verify=True).exits():
                 return Ending(kind="exit", exits=exits)
-            if status == 200:
+            if not unwell:
                 return None
-        return Ending(kind="unhealthy", detail=f"/health answered {status}" if status else "/health did not answer")
+        name, status = next(iter(unwell.items()))
+        said = f"answered {status}" if status else "did not answer"
+        return Ending(kind="unhealthy", detail=f"{health_of(name)} {said}", job=name if self.evidence.jobs else None)
 
     def watch(self, work: Callable[[], Ending | None], logged_fault: Callable[[], bool] = bool) -> Ending | None:
         """Do the work, and unless it returns None, conclude the attempt: capture a failure and write the evidence.
@@ -267,9 +341,9 @@ class Server:
             except BedError as error:
                 evidence.missing += error.problems
         evidence.missing += self.logs.collect(final=evidence.ending.kind != "finished")
-        for name in self.cluster.nodes:
-            (self.folder / "nodes" / name).mkdir(parents=True, exist_ok=True)
-            (self.folder / "nodes" / name / "serve.log").touch()
+        for log in self.log_files():
+            log.parent.mkdir(parents=True, exist_ok=True)
+            log.touch()
         fold_stacks(self.folder)
 
     def stop(self, failed: bool) -> None:
@@ -279,7 +353,7 @@ class Server:
         """
         if not (self.owned and self.record and self._plan):
             return
-        names, grace = ["bench", "serve", *["ray"] * failed], self.cell.settings.timeouts.stop
+        names, grace = ["bench", SERVER, *["ray"] * failed], self.cell.settings.timeouts.stop
         with interrupt.shielded():
             try:
                 self.cluster.each(lambda node: node.supervisor.watch(None))
@@ -293,4 +367,4 @@ class Server:
                     with suppress(OSError):
                         os.rmdir(folder)
         head = self._plan.ray_head
-        self._gpus_to_await = head.gpus if head and self.cell.settings.engine == "vllm" and not failed else 0
+        self._gpus_to_await = head.gpus if head and self.cell.engine.traits.managed and not failed else 0

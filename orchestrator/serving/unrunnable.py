@@ -8,6 +8,7 @@ from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.node import Node
 from orchestrator.plan.command_words import words_of
 from orchestrator.serving.monitor import Snapshot
+from orchestrator.spec.settings import SERVE
 from orchestrator.store.records import Ending
 
 _EDGE_BYTES = 8192
@@ -51,15 +52,18 @@ def complaint_in(log: Path) -> str | None:
     return said[0] if said else last if _SHELL.fullmatch(last) else None
 
 
-def ending_of(cluster: Cluster, snapshot: Snapshot, attempt: Path) -> Ending:
+def ending_of(cluster: Cluster, snapshot: Snapshot, attempt: Path, remedy: str = "") -> Ending:
     """Return the ending of a start in which jobs have exited, once its logs are in the attempt's folder."""
-    for name, status in ((one.node, one.status) for one in snapshot.exits() if one.job == "serve"):
-        log = attempt / "nodes" / name / "serve.log"
+    for name, job, status in ((one.node, one.job, one.status) for one in snapshot.exits()):
+        if (state := snapshot.polls[name]["jobs"].get(job)) is None or state["kind"] != "engine":
+            continue
+        log = attempt / "nodes" / name / f"{job}.log"
         said = complaint_in(log)
         if not said and not (log.exists() and log.stat().st_size):  # The command sends its output elsewhere.
-            said = _missing(cluster.nodes[name], snapshot.polls[name]["jobs"]["serve"]["argv"], status)
+            said = _missing(cluster.nodes[name], state["argv"], status)
         if said:
-            return Ending(kind="bed", detail=f"{name}: the server's command could not be run: {said}. {_REMEDY}")
+            whose = "the server's command" if job == SERVE else f"the command of {job}"
+            return Ending(kind="bed", detail=f"{name}: {whose} could not be run: {said}. {remedy or _REMEDY}")
     return Ending(kind="exit", exits=snapshot.exits())
 
 

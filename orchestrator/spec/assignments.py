@@ -1,14 +1,14 @@
 """Every way to write a setting (a section, a dotted key, a pasted flag) as one flat list of paths and values."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from orchestrator.errors import InputError
-from orchestrator.spec.flags import KeyPath, flag_settings, parse_json, split_flags
+from orchestrator.spec.flags import ANY_PROGRAM, BENCH, Dialect, KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.pasted import bench_notes, is_command, program_note, resolve_repeats
-from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, OutputLen
+from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, ROUTER, OutputLen
 from orchestrator.spec.yamlfile import MAX_DEPTH, Document, Key
 
 _SECTIONS = ("serve", "env", "bench", "parallelism", "timeouts")
@@ -33,13 +33,21 @@ class Assignment:
 class Reader:
     """Flattens parts of one document for one engine, gathering problems instead of stopping at the first."""
 
-    def __init__(self, document: Document, engine: str, problems: list[str]) -> None:
+    def __init__(
+        self, document: Document, dialect: Dialect, problems: list[str], dialects: Mapping[str, Dialect] | None = None
+    ) -> None:
         self.document = document
-        self.engine = engine
+        self.dialect = dialect
         self.problems = problems
+        self.dialects = dialects or {}
+
+    def in_dialect(self, dialect: Dialect) -> "Reader":
+        return Reader(self.document, dialect, self.problems, self.dialects)
 
     def mapping(self, data: dict[str, object], at: Key) -> list[Assignment]:
-        found = [item for key, value in data.items() for item in self.entry(key, value, (*at, key))]
+        """Flatten a mapping. If it names an engine, its flags are that engine's."""
+        reader = self.in_dialect(self.dialects.get(str(data.get("engine")).lower(), self.dialect))
+        found = [item for key, value in data.items() for item in reader.entry(key, value, (*at, key))]
         self._check_conflicts(found)
         return found
 
@@ -47,6 +55,8 @@ class Reader:
         """Flatten one key. A whole section is split into its keys, so that it adds to the base, not replaces it."""
         section, _, rest = dotted.partition(".")
         section, place = fold_key(section), self.document.place(*at)
+        if section == "roles" and (found := self._of_roles(rest, value, at)) is not None:
+            return found
         try:
             if rest or section not in _SECTIONS:
                 paths = self._used(dict(self._paths(section, rest, value, place)), place)
@@ -58,13 +68,24 @@ class Reader:
             self.problems.append(f"{place}: {section}: {error}.")
             return []
 
+    def _of_roles(self, dotted: str, value: Any, at: Key) -> list[Assignment] | None:
+        """Flatten a part of `roles`, in which each role is read like a small playbook."""
+        role, _, inner = dotted.partition(".")
+        if inner:
+            reader = self.in_dialect(ANY_PROGRAM) if role == ROUTER else self
+            return [replace(one, path=("roles", role, *one.path)) for one in reader.entry(inner, value, at)]
+        if value and isinstance(value, dict):
+            prefix = f"roles.{role}" if role else "roles"
+            return [one for key, item in value.items() for one in self.entry(f"{prefix}.{key}", item, (*at, key))]
+        return [Assignment(("roles", role), value, self.document.place(*at))] if role else None
+
     def _line(self, section: str, value: Any, place: str) -> list[Assignment]:
         """Read a section that is a pasted command line, or a list of its words."""
         flags = self._pasted(section, value)
         settings = ((key, *pair) for key, item in flags for pair in self._paths(section, key, item, place))
         if section == "env":
             return [Assignment(path, item, place) for path, item in {path: item for _, path, item in settings}.items()]
-        values, notes = resolve_repeats(settings, self.engine if section == "serve" else "bench")
+        values, notes = resolve_repeats(settings, self.dialect if section == "serve" else BENCH)
         self._note(place, section, [program_note(value), *notes])
         leaves = {leaf: item for pair in self._used(values, place) for leaf, item in _leaves(*pair)}
         whole = section == "serve" and is_command(value)
@@ -81,8 +102,8 @@ class Reader:
 
     def _tool_flags(self, value: Any, place: str) -> Any:
         if isinstance(value, str | list):
-            flags = ((name, (_dashed(name),), item) for name, item in split_flags(value, "bench"))
-            values, notes = resolve_repeats(flags, "bench")
+            flags = ((name, (_dashed(name),), item) for name, item in split_flags(value, BENCH))
+            values, notes = resolve_repeats(flags, BENCH)
             self._note(place, "bench.flags", notes)
             return {name: item for (name,), item in values.items()}
         return {_dashed(name): item for name, item in value.items()} if isinstance(value, dict) else value
@@ -91,7 +112,7 @@ class Reader:
         if value is None:
             return []
         if section in ("serve", "bench"):
-            return split_flags(value, self.engine if section == "serve" else "bench")
+            return split_flags(value, self.dialect if section == "serve" else BENCH)
         if section == "env" and isinstance(value, list) and all("=" in str(item) for item in value):
             return [(name, text) for name, _, text in (str(item).partition("=") for item in value)]
         raise ValueError("this is not a mapping. Write `key: value` pairs")
@@ -102,7 +123,7 @@ class Reader:
         if not rest:
             yield (section,), value
         elif section == "serve":
-            yield from flag_settings(rest, value, self.engine)
+            yield from flag_settings(rest, value, self.dialect)
         elif section == "env":
             yield (section, rest), value
         else:
@@ -169,7 +190,11 @@ def merge(assignments: Iterable[Assignment], problems: list[str]) -> dict[str, o
 def override(data: dict[str, object], assignments: Iterable[Assignment]) -> dict[str, object]:
     """Return a copy of `data` with the assignments on top. An empty value removes the key."""
     for assignment in sorted(assignments, key=lambda one: len(one.path)):
-        data = _set(data, assignment.path, assignment.value, assignment.place, remove=assignment.value is None)
+        path, roles = assignment.path, data.get("roles")
+        data = _set(data, path, assignment.value, assignment.place, remove=assignment.value is None)
+        if path[0] == "roles" and path[2:] and isinstance(roles, dict) and path[1] in roles:
+            left = data.get("roles")  # A role that has lost its last setting is still a role.
+            data["roles"] = {name: left.get(name, {}) if isinstance(left, dict) else {} for name in roles}
     return data
 
 

@@ -35,5 +35,6 @@ CheckName = Literal[
     # From traffic.
     "all-reduce",
     "rdma-traffic",
+    "kv-transfer",
 ]
 CHECKS: tuple[str, ...] = get_args(CheckName)

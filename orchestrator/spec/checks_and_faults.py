@@ -42,3 +42,8 @@ class Fault(Model):
     after: NonNegativeInt
     """Requests, warm-ups included."""
     node: str | None = None
+    role: str | None = Field(
+        default=None,
+        exclude_if=lambda role: role is None,
+        description="A role, for its first replica, or one replica such as `decode-1`.",
+    )

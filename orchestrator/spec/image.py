@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveInt,
+    PrivateAttr,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
@@ -58,6 +59,23 @@ class Image(Model):
     setup: Annotated[tuple[Text, ...], OneOrMany] = ()
     tools: bool = True
     """Whether to add Ray and py-spy to an image that lacks them."""
+    _engine: str | None = PrivateAttr(default=None)
+    _needs: tuple[str, ...] = PrivateAttr(default=())
+
+    @property
+    def engine(self) -> str | None:
+        """The engine whose versions and sources these are. None is the default one, which a topology's image has."""
+        return self._engine
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The distributions that the server needs beside its engine, such as a router."""
+        return self._needs
+
+    def serving(self, engine: str | None, needs: tuple[str, ...] = ()) -> Self:
+        image = self.model_copy()
+        image._engine, image._needs = engine, needs
+        return image
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:

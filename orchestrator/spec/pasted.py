@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-from orchestrator.spec.flags import COMMAND, KeyPath
+from orchestrator.spec.flags import COMMAND, Dialect, KeyPath
 
 _THIS_HOST = re.compile(r"localhost|127\.[0-9.]+|0\.0\.0\.0|::1?", re.I)
 _LEFT_OUT = {
@@ -19,18 +19,19 @@ _ABOUT_OUTPUT = "every result goes to the run folder"
 
 
 def is_command(value: Any) -> bool:
-    """Tell a whole `vllm serve` command, which names the program or the model, from a few flags."""
+    """Tell a whole command, which names the program or the model, from a few flags."""
     if not isinstance(value, str | list):
         return False
     text = re.sub(r"(?<!\S)#[^\n]*|\\[ \t]*\n", " ", value if isinstance(value, str) else " ".join(map(str, value)))
-    return bool(re.match(r"\s*[^-\s]", text) or re.search(r"(?<!\S)--model[\s=]", text))
+    return bool(re.match(r"\s*[^-\s]", text) or re.search(r"(?<!\S)--model(-path)?[\s=]", text))
 
 
 def program_note(value: Any) -> str | None:
-    """Return a note if the line chooses an installation of vLLM, which only `image` can do."""
+    """Return a note if the line chooses an installation of the engine, which only `image` can do."""
     found = COMMAND.match(re.sub(r"(?m)^\s*#.*", "", value)) if isinstance(value, str) else None
     if found and (found["uv"] or "/" in found["program"]):
-        return f"`{(found['uv'] or found['program']).strip()}` is left out, because `image` chooses vLLM. Set it there"
+        program = (found["uv"] or found["program"]).strip()
+        return f"`{program}` is left out, because `image` chooses the engine. Set it there"
     return None
 
 
@@ -61,7 +62,9 @@ def _check_target(flag: str, target: str) -> None:
         raise ValueError(f"{flag} has a path, which would not be used. Remove it, and give the route as `endpoint`")
 
 
-def resolve_repeats(flags: Iterable[tuple[str, KeyPath, Any]], engine: str) -> tuple[dict[KeyPath, Any], list[str]]:
+def resolve_repeats(
+    flags: Iterable[tuple[str, KeyPath, Any]], dialect: Dialect
+) -> tuple[dict[KeyPath, Any], list[str]]:
     """Return each setting's value, and notes. As in vLLM, the last value wins, but dotted lists add up."""
     values: dict[KeyPath, Any] = {}
     notes = []
@@ -71,9 +74,9 @@ def resolve_repeats(flags: Iterable[tuple[str, KeyPath, Any]], engine: str) -> t
             earlier = values[path]
             if "." in written and isinstance(earlier, list) and isinstance(value, list):
                 value = earlier + value
-            elif engine == "vllm" and path == ("serve", "middleware"):
-                raise ValueError("vLLM takes every --middleware, but a playbook holds one value for a flag. Keep one")
-            elif earlier != value or engine == "custom":
+            elif path[-1] in dialect.repeatable:
+                raise ValueError(f"the engine takes every {flag}, but a playbook holds one value for a flag. Keep one")
+            elif earlier != value or not dialect.commands:
                 notes.append(f"{flag} repeats an earlier setting, and only its last value is used. Keep one")
         values[path] = value
     for section, name in dict.fromkeys(path[:2] for path in values if len(path) > 2 and path[:2] in values):

@@ -43,6 +43,9 @@ def playbook_schema() -> Schema:
     settings = builder.definitions["Settings"] = builder.mapping(Settings)
     for pasted in ("serve", "bench"):
         settings["properties"][pasted] = _any_of(settings["properties"][pasted], _PASTED)
+    role = builder.definitions["Role"]["properties"]
+    role["serve"] = _any_of(role["serve"], _PASTED)
+    builder.definitions["Role"]["patternProperties"][r"^(parallelism|serve|env)\..+$"] = {}
     _add_bench_spellings(builder.definitions["Bench"])
     settings["patternProperties"] |= dict(_dotted_keys(builder.definitions))
     # In an axis and in a condition, any setting may be a list of values.
@@ -58,6 +61,11 @@ def playbook_schema() -> Schema:
     own = {
         "version": _VERSION,
         "description": _any_of(_TEXT, _NULL),
+        "engines": {
+            "description": "For each engine, the settings that only its cells get.",
+            "type": ["object", "null"],
+            "additionalProperties": _ref("Settings"),
+        },
         "matrix": {**options, "properties": options["properties"] | cells},
         "expect": expect,
     }

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +33,7 @@ from orchestrator.spec.scalars import (
     Text,
     VariableName,
     interpret,
+    matching,
     within_command_limit,
 )
 from orchestrator.spec.topology import Launcher, Mount, Parallelism
@@ -52,6 +53,7 @@ BENCH_IGNORED = frozenset(
     {"host", "port", "base_url", "model", "tokenizer", "served_model_name", "trust_remote_code", "disable_tqdm"}
     | {"save_result", "save_detailed", "result_dir", "result_filename", "percentile_metrics"}
 )
+DEFAULT_ENGINE: Final = "vllm"
 BENCH_ALIASES = {"input_len": "random_input_len", "output_len": "random_output_len"}
 
 
@@ -196,12 +198,43 @@ class Timeouts(Model):
     lease: Duration = 300.0
 
 
+SERVE, PREFILL, DECODE, ROUTER = "serve", "prefill", "decode", "router"
+_role_name = matching(
+    r"(?!ray$|bench$)[a-z][a-z0-9_]{0,31}",
+    "cannot be a role's name. Use up to 32 small letters, digits and underscores, and neither `ray` nor `bench`",
+)
+
+
+class Role(Model):
+    """A kind of process in one server. Its settings override the playbook's, which the router does not inherit."""
+
+    replicas: Annotated[int, Field(gt=0, le=256)] = 1
+    model: ModelName | None = None
+    command: _Command | None = None
+    # Only the sizes that are written override the base's.
+    parallelism: Annotated[Parallelism, PlainSerializer(lambda sizes: sizes.model_dump(exclude_unset=True))] = Field(
+        default_factory=Parallelism
+    )
+    serve: dict[str, Any] = Field(default_factory=dict)
+    env: Env = Field(default_factory=dict)
+
+    @classmethod
+    def from_shorthand(cls, data: Any) -> Any:
+        return {} if data is None else data
+
+
+def _overlaid(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _overlaid(base.get(key), value) for key, value in own.items()}
+
+
 class Settings(Model):
     topology: Text | None = None
     image: Image | None = None
     model: ModelName | None = None
     fetch_model: bool | None = None
-    engine: Annotated[Literal["vllm", "custom"], Lower] = "vllm"
+    engine: Annotated[Literal["vllm", "sglang", "custom"], Lower] = DEFAULT_ENGINE
     command: _Command | None = None
     launcher: Launcher | None = None
     parallelism: Parallelism = Field(default_factory=Parallelism)
@@ -214,20 +247,28 @@ class Settings(Model):
     checks: Annotated[tuple[Check, ...], OneOrMany] = ()
     faults: Annotated[tuple[Fault, ...], OneOrMany] = ()
     timeouts: Timeouts = Field(default_factory=Timeouts)
+    # Without roles the key is not dumped, so that it has no part in the keys of stored runs.
+    roles: dict[Annotated[str, AfterValidator(_role_name)], Role] = Field(
+        default_factory=dict, exclude_if=lambda roles: not roles
+    )
 
-    @property
-    def fetches_model(self) -> bool:
-        """Whether we fetch the model. A custom server fetches its own unless asked: `model` may be any name to it."""
-        return self.engine == "vllm" if self.fetch_model is None else self.fetch_model
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.engine == "custom" and not self.command:
-            raise ValueError("engine `custom` has nothing to run. Add `command:`")
-        if self.engine == "vllm" and not self.model:
-            remedy = "Add `engine: custom` to run `command`" if self.command else "Add a Hub id or a path"
-            raise ValueError(f"`model` is missing. {remedy}")
-        return self
+    def of_role(self, name: str) -> Self:
+        """Return the settings of a server that is one replica of the role. The base's address is the router's."""
+        role = self.roles.get(name) or Role()
+        address = {key: value for key, value in self.serve.items() if key in ("host", "port")}
+        if name == ROUTER:
+            inherited = {"serve": address | role.serve, "command": role.command, "parallelism": Parallelism()}
+        else:
+            flags = {key: value for key, value in self.serve.items() if key not in address}
+            sizes = self.parallelism.model_copy(update=role.parallelism.model_dump(exclude_unset=True))
+            inherited = {
+                "serve": _overlaid(flags, role.serve),
+                "command": role.command or self.command,
+                "parallelism": sizes,
+            }
+        return self.model_copy(
+            update=inherited | {"model": role.model or self.model, "env": self.env | role.env, "roles": {}}
+        )
 
 
 class Limit(Model):

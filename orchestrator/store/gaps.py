@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator.store.logs import server_logs
 from orchestrator.store.records import Commands, Evidence, Row, StackIndex
 
 
 def log_bytes(attempt: Path) -> int:
     """Return the size of an attempt's server logs, which its summary records so that a cut log is noticed."""
-    return sum(path.stat().st_size for path in attempt.glob("nodes/*/serve.log") if path.is_file())
+    return sum(path.stat().st_size for path in server_logs(attempt) if path.is_file())
 
 
 def lost_logs(attempt: Path) -> list[Path]:
-    """Return the server logs that are gone. A run leaves one for every node, even if the node printed nothing."""
+    """Return the server logs that are gone. A run leaves one for every node or job, even if it printed nothing."""
     nodes = attempt / "nodes"
-    planned = {node.name for node in (Commands.read_if_whole(attempt) or Commands()).nodes}
+    commands = (Commands.read_if_whole(attempt) or Commands()).nodes
+    if of_jobs := [nodes / node.name / f"{job.name}.log" for node in commands for job in node.jobs]:
+        return [log for log in of_jobs if not log.is_file()]
+    planned = {node.name for node in commands}
     if not nodes.is_dir() or not (names := planned | {path.name for path in nodes.glob("*/")}):
         return [nodes]
     return [log for name in sorted(names) if not (log := nodes / name / "serve.log").is_file()]

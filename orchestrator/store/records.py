@@ -132,6 +132,8 @@ class Ending(Part):
     kind: Literal["finished", "exit", "unhealthy", "stall", "timeout", "bed", "interrupted"]
     detail: str = ""
     exits: list[Exit] = []
+    job: str | None = Field(default=None, exclude_if=lambda job: job is None)
+    """The replica or the router that `detail` is about."""
 
     @property
     def hung(self) -> bool:
@@ -149,6 +151,14 @@ class Stall(Part):
     stacks: str | None
 
 
+class Job(Part):
+    """A replica or the router of a server with roles."""
+
+    name: Name
+    role: str
+    nodes: list[Name]
+
+
 class Evidence(Record):
     """What the controller saw during one attempt at a cell. It holds facts only: the verdict is drawn from it."""
 
@@ -158,10 +168,12 @@ class Evidence(Record):
     requested: int = 0
     """How many measured requests were planned, which is 0 for a soak."""
     fabric: str = "tcp"
+    engine: str = ""
+    jobs: list[Job] = []
     references: dict[Annotated[str, Field(pattern="^[0-9]{1,4}$")], Name] = {}
     """By a check's number, the cell whose answer it must equal."""
     hosts: int = 1
-    """How many hosts the layout spans."""
+    """How many hosts the layout spans, or with roles the widest replica."""
     waived: list[str] = []
     settings_key: str = ""
     software_key: str = ""
@@ -172,7 +184,7 @@ class Evidence(Record):
     notes: list[str] = []
     """What happened that is no failure, but that a reader of the result should know."""
     startup_bytes: dict[str, int] = {}
-    """By node, how much of serve.log was written before the load."""
+    """By its writer, how much of each server log was written before the load."""
     progress: dict[str, Any] = {}
     """The load generator's last report."""
     missing: list[str] = []
@@ -183,11 +195,21 @@ class Evidence(Record):
         return self.model_dump() | {"ending": self.ending.to_json()}
 
 
+class JobCommand(Part):
+    name: Name
+    role: str
+    argv: list[str]
+    env: dict[str, str] = {}
+    """The variables in which it differs from its node."""
+
+
 class NodeCommands(Part):
     name: Name
     env: dict[str, str]
     ray: list[str] | None = None
     serve: list[str] | None = None
+    jobs: list[JobCommand] = []
+    """A server with roles has these instead of `serve`."""
 
 
 class Commands(Record):
@@ -259,6 +281,7 @@ class Stacks(Part):
     state: str
     files: list[str]
     rank: str | None = None
+    job: str | None = None
     wchan: str | None = None
     cpu_percent: float | None = None
     error: str | None = None
@@ -409,6 +432,8 @@ class Row(Part):
     root_cause: str | None = None
     signature: str | None = None
     kernel: str | None = None
+    role: str | None = None
+    replica: str | None = None
     where: str | None = None
     ranks: list[str] = []
     odd_ranks: list[dict[str, object]] = []

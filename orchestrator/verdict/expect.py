@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.spec.model import suggest
 from orchestrator.spec.settings import Expectation
+from orchestrator.store.logs import server_logs
 from orchestrator.verdict.judge import Verdict
 
 _MAX_LINE = 1 << 16
@@ -34,7 +35,7 @@ def unmet(expect: Expectation | None, verdict: Verdict, folder: Path | None) -> 
 
 def _lines(verdict: Verdict, folder: Path | None) -> Iterator[str]:
     yield from (verdict.reason, verdict.root_cause or "")
-    for path in sorted(folder.glob("nodes/*/serve.log")) if folder else ():
+    for path in server_logs(folder) if folder else ():
         with path.open(encoding="utf-8", errors="replace") as file:
             while line := file.readline(_MAX_LINE):
                 yield line

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from orchestrator.store.logs import server_logs
 from orchestrator.store.records import Commands
 
 # An idle port still exchanges management packets.
@@ -56,7 +57,7 @@ def complaint(transport: Transport, fabric: str) -> tuple[str, list[str]]:
 
 def _find(folder: Path, *signs: bytes) -> tuple[str, str] | None:
     """The first line with one of the signs, and its place."""
-    for path in sorted(folder.glob("nodes/*/serve.log")):
+    for path in server_logs(folder):
         if not path.stat().st_size:
             continue
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as log:

@@ -10,6 +10,7 @@ from orchestrator.secrets import scrub
 from orchestrator.spec.settings import Outcome
 from orchestrator.store.files import read_json
 from orchestrator.store.gaps import lost_logs
+from orchestrator.store.logs import server_logs, source_of
 from orchestrator.store.records import Answers, Bench, Capture, Evidence, Garbage, Load
 from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
@@ -19,6 +20,7 @@ from orchestrator.verdict.kernels import blame
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, load_rules, signature_of
 from orchestrator.verdict.logs.signature import with_kernel
 from orchestrator.verdict.outcome import one_line, outcome_of
+from orchestrator.verdict.roles import complaint_about, is_split, transfer_of, whereabouts
 from orchestrator.verdict.stacks import fold
 
 _NATIVE_SIGNALS = {-signal.SIGSEGV, -signal.SIGILL, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE}
@@ -33,6 +35,9 @@ class Verdict:
     signature: str | None = None
     kernel: str | None = None
     """The GPU kernel that faulted or never ended, where it is known."""
+    role: str | None = None
+    replica: str | None = None
+    """In a server with roles, the one that failed first, where that is known. `replica` is such as `prefill-0`."""
     where: str | None = None
     """The file and line of the root cause, inside the attempt's folder."""
     ranks: list[str] = field(default_factory=list)
@@ -79,13 +84,15 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
         verdict = replace(verdict, transport=transport_of(folder, evidence.hosts))
     if outcome == "pass" and found.category != "none":
         reason = "every request was answered, but the server logged a fatal error"
-        return _with_logged_cause(replace(verdict, outcome="crash", reason=reason), found)
+        return _with_culprit(
+            _with_logged_cause(replace(verdict, outcome="crash", reason=reason), found), evidence, folder
+        )
     if outcome == "pass" and bench.garbage:
         return _with_garbage(verdict, bench.garbage)
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
-        return _with_transport_checked(verdict, evidence)
-    verdict = _with_cause(verdict, found, evidence, folder)
+        return _with_transport_checked(_with_transfer_checked(verdict, evidence, folder), evidence)
+    verdict = _with_culprit(_with_cause(verdict, found, evidence, folder), evidence, folder)
     rule = (rules or load_rules()).match((verdict.root_cause or "").partition("\n")[0])
     if rule and rule.id == "missing-tool":
         return replace(verdict, outcome="inconclusive", reason="a node lacks a tool that the engine compiles with")
@@ -144,12 +151,52 @@ def _with_logged_cause(verdict: Verdict, found: Diagnosis) -> Verdict:
     )
 
 
+def _with_culprit(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
+    """Name the replica in whose log the cause is, or else the one that differs, ended first or fell silent."""
+    if not evidence.jobs:
+        return verdict
+    ending, roles = evidence.ending, {job.name: job.role for job in evidence.jobs}
+    words, mute = whereabouts(folder, evidence) if ending.hung else ("", [])
+    logged = Path((verdict.where or "").partition(":")[0]).stem
+    ended = [one.job.rpartition(" of ")[2] for one in ending.exits]
+    suspects = [logged, *(odd.get("job") for odd in verdict.odd_ranks), *ended, ending.job, *mute]
+    replica = next((name for name in suspects if name in roles), None)
+    reason = verdict.reason
+    if replica and replica not in reason:
+        reason = (
+            f"{reason.removesuffix('.')}; the cause is in the log of {replica}"
+            if replica == logged
+            else f"{replica}: {reason}"
+        )
+    advisories = [*verdict.advisories, *filter(None, [words])]
+    return replace(verdict, reason=reason, role=replica and roles[replica], replica=replica, advisories=advisories)
+
+
+def _with_transfer_checked(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
+    if not is_split(evidence):
+        return verdict
+    transfer = transfer_of(folder, evidence)
+    verdict = replace(verdict, metrics=verdict.metrics | {"kv_transferred_tokens": transfer and transfer.tokens})
+    found = complaint_about(transfer)
+    if transfer and transfer.recomputed and not found:
+        note = f"Decode computed {transfer.recomputed:,} prompt tokens by itself, beside those whose KV it received."
+        return replace(verdict, advisories=[*verdict.advisories, note])
+    if not found or (found.waivable and "kv-transfer" in evidence.waived):
+        return verdict
+    if verdict.outcome != "pass":  # A wrong answer stands, and this may be its cause.
+        return replace(verdict, advisories=[*verdict.advisories, f"{found.reason[0].upper()}{found.reason[1:]}."])
+    verdict = replace(verdict, outcome=found.outcome, reason=found.reason, role=found.role)
+    return _own_cause(verdict, "kv_transfer", found.reason, found.kind, found.advice)
+
+
 def _logs(folder: Path, evidence: Evidence) -> list[Log]:
-    names = ["serve.log"]
+    logs = [Log(path, str(path.relative_to(folder)), source_of(path)) for path in server_logs(folder)]
     if any(ended.job == "ray" for ended in evidence.ending.exits):
-        names += ["ray/start.log", "ray/raylet.err", "ray/gcs_server.err"]
-    paths = sorted(path for name in names for path in folder.glob(f"nodes/*/{name}"))
-    return [Log(path, str(path.relative_to(folder)), path.relative_to(folder).parts[1]) for path in paths]
+        for name in ("start.log", "raylet.err", "gcs_server.err"):
+            logs += [
+                Log(path, str(path.relative_to(folder)), path.parts[-3]) for path in folder.glob(f"nodes/*/ray/{name}")
+            ]
+    return sorted(logs, key=lambda log: log.path)
 
 
 def _with_answers_checked(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
@@ -220,7 +267,7 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
     statuses = {ended.status for ended in evidence.ending.exits}
     category = "native_crash" if statuses & _NATIVE_SIGNALS else "exception"
     fact = (verdict.metrics.get("first_error") or {}).get("error") if verdict.outcome == "request_errors" else None
-    stable = fact or re.sub(r" on \S+|\(.*?\)", "", verdict.reason.split(";")[0])
+    stable = fact or re.sub(r"(-\d+)? on \S+|\(.*?\)", "", verdict.reason.split(";")[0])
     if fact and re.match(r"HTTP 40[45]:", fact):
         advice = ["The server lacks the route or the model. Check `bench.backend`, `bench.endpoint` and `model`."]
     else:
@@ -231,13 +278,14 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
 
 def _last_words(evidence: Evidence, folder: Path) -> list[str]:
     """Return the last line of a server that ended before its first request, when it can hold no prompt."""
-    nodes = [ended.node for ended in evidence.ending.exits] if evidence.phase == "start" else []
-    for path in sorted(folder.glob("nodes/*/serve.log")):
-        if path.parent.name in nodes and path.is_file() and not path.is_symlink():
+    exits = evidence.ending.exits if evidence.phase == "start" else []
+    for path in server_logs(folder):
+        ended = any(one.node == path.parent.name and (not evidence.jobs or one.job == path.stem) for one in exits)
+        if ended and path.is_file() and not path.is_symlink():
             with path.open("rb") as log:
                 log.seek(max(0, path.stat().st_size - 4096))
                 if line := scrub(log.read().decode(errors="replace")).strip().rpartition("\n")[2]:
-                    return [f"The log on {path.parent.name} ends with: {line[:200]}"]
+                    return [f"The log {'of' if evidence.jobs else 'on'} {source_of(path)} ends with: {line[:200]}"]
     return []
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from orchestrator import paths
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.starter import copy_shipped
 
 

@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 from orchestrator.cluster.contents import changed, read_contents
+from orchestrator.engines import load_playbook
 from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import Software
 from orchestrator.plan.commands import plan_cells
 from orchestrator.serving.unrunnable import complaint_in
-from orchestrator.spec.playbook import load_playbook
 from tests.investigate import engine
 from tests.support.user import COMMAND, FAKE_ENGINE
 

@@ -11,9 +11,9 @@ import yaml
 
 import orchestrator
 from orchestrator.cli import app
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.images import check_topology
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import Topology, load_topology
 from orchestrator.verdict.logs import load_rules
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.imaging.layers import base_name
 from orchestrator.imaging.preview import preview
@@ -9,7 +10,6 @@ from orchestrator.imaging.software import check
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.describe import describe
 from orchestrator.progress import Progress
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import Topology
 
 

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from orchestrator.engines import load_playbook
 from orchestrator.importers.read import read
 from orchestrator.importers.render import render
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.describe import describe
-from orchestrator.spec.playbook import load_playbook
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.investigate.bisection import Bisection
 from orchestrator.investigate.chance import MOST_PASSES, Rate
 from orchestrator.investigate.controls import controls_for, took_effect
@@ -12,7 +13,6 @@ from orchestrator.investigate.removals import is_named, removals
 from orchestrator.investigate.trials import Trial
 from orchestrator.investigate.vary import shown
 from orchestrator.plan.commands import plan_cells
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.verdict.judge import Verdict
 from tests.imaging.source.repo import Repo
 from tests.investigate.simulate import simulate

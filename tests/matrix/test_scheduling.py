@@ -9,9 +9,9 @@ import time
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.schedule import order, shard
-from orchestrator.spec.playbook import load_playbook
 from tests.support.user import eventually
 
 slow = pytest.mark.slow

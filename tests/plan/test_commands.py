@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.describe import describe
-from orchestrator.spec.playbook import load_playbook
 from tests.plan.launches import API, EP, LAUNCHES, RPC, H, W, planned_nodes, serve_argv
 from tests.support.planning import plan
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import make_cell, unmatched
 from orchestrator.plan.commands import cell_to_serve, flag_secrets, plan_cells
 from orchestrator.plan.models import HubModel, hub_models
 from orchestrator.run.repro import run_before
-from orchestrator.spec.playbook import load_playbook
 from tests.support.planning import BASE, cells, plan, problems, write
 
 GRID = "serve.a: [1, 2], bench.seed: [3, 4]"

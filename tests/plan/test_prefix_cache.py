@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.prefix_cache import isolation
 from orchestrator.plan.tools import tool_argv
-from orchestrator.spec.playbook import load_playbook
 
 OWN = {"dataset-name": "custom", "dataset-path": "own.jsonl"}
 VLLM = {"engine": "vllm", "command": None, "model": "m"}

@@ -5,12 +5,13 @@ import json
 import pytest
 
 from orchestrator.cluster.place import container_devices, hardware_env
-from orchestrator.engines.vllm import per_node_variables
+from orchestrator.engines import load_playbook
+from orchestrator.engines.launch import flag_argv
+from orchestrator.engines.vllm.launch import per_node_variables
 from orchestrator.plan.commands import plan_cells, plan_cluster, plan_server
 from orchestrator.plan.network import choose_addresses
 from orchestrator.plan.rdma import choose_ports, nvlink_env, with_port_lists
 from orchestrator.plan.sites import assumed_sites
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import Topology
 from tests.support.samples import Gpu, Hca, Interface, b200_pair, ethernet_b200_pair, gb10_pair
 
@@ -132,7 +133,7 @@ DEEPEP, NIXL = {"all2all-backend": "deepep_low_latency"}, {"kv-transfer-config":
 )
 def test_nvshmem_and_ucx_get_the_ports_of_nccl(env, flags, command, added):
     env = {"NCCL_IB_HCA": RAILS} | env
-    assert with_port_lists(env, flags, command) == env | added
+    assert with_port_lists(env, [*flag_argv(flags), command or ""]) == env | added
 
 
 def test_a_plan_shows_each_node_its_own_list_for_deepep(tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import paths
+from orchestrator.engines import load_playbook
 from orchestrator.hosts.facts import gather
 from orchestrator.hosts.pool import Host, Pool
 from orchestrator.imaging.environment import ensure_environment
@@ -15,7 +16,6 @@ from orchestrator.imaging.recipe import make_recipe
 from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.progress import Progress
-from orchestrator.spec.playbook import load_playbook
 from tests.plan.launches import LAUNCHES, TOPOLOGY, H
 from tests.support.planning import cells, write
 

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator import secrets
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.importers import redact
 from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.describe import describe
 from orchestrator.plan.secrets import secret_values
 from orchestrator.plan.sites import assumed_sites
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.redact import Known, Redactor
 from orchestrator.store.run import RunFolder
 

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import load_topology
 from tests.support.planning import BASE, problems, write
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.remarks import remarks
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.yamlfile import read_value
 from tests.support.planning import BASE, cells, head_argv, problems, write
 

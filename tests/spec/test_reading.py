@@ -4,8 +4,8 @@ import codecs
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.scalars import parse_duration
 from orchestrator.spec.topology import load_topology
 from tests.support.planning import BASE, cells, write

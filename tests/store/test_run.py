@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.run import RunFolder
 
 

@@ -11,7 +11,7 @@ from orchestrator.errors import LinkError
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.supervisor import Supervisor
 from orchestrator.node import requests
-from orchestrator.node.protocol import JobState
+from orchestrator.node.protocol import SERVER, JobState
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.progress import Progress
 
@@ -45,19 +45,20 @@ class MemoryNode:
         return getattr(self, f"_{op}", lambda **_: {})(**args)
 
     def _ports(self, preferred, fixed):
-        return {"ports": preferred, "busy": []}
+        return {"ports": {name: first for name, (first, _) in preferred.items()}, "busy": []}
 
     def _configure(self, **_):
         return self._poll()
 
-    def _start(self, name, argv, log, kind, key, **_):
+    def _start(self, name, argv, log, kind, key, health, **_):
         job = JobState(
-            kind=kind, argv=argv, log=log, key=key, pid=1, exit=None, ready=True, stopped=False, intruder=None
+            kind=kind, argv=argv, log=log, key=key, pid=1, exit=None, ready=bool(health), stopped=False, intruder=None
         )
         self.jobs[name] = job | self.serve
         self.files[log] += self.prints.encode()
 
     def _stop(self, names, grace):
+        names = [*names, *(name for name, job in self.jobs.items() if SERVER in names and job["kind"] == "engine")]
         for job in filter(None, [self.jobs.pop(name, None) for name in names]):
             self.files[job["log"]] += b"terminated\n"
         return {"left": []}

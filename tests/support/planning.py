@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.describe import describe
-from orchestrator.spec.playbook import load_playbook
 
 BASE = "version: 1\ntopology: h100x8-tp\nmodel: a/b\n"
 """Three lines, so a test's own text starts on line 4."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.hosts.check_input import CheckInput
-from orchestrator.engines.vllm import PER_NODE_VARIABLES
+from orchestrator.engines.vllm.launch import PER_NODE_VARIABLES
 from orchestrator.plan.commands import plan_server
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.secrets import is_secret

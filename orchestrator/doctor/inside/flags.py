@@ -20,7 +20,7 @@ def check(cluster: Cluster, cells: Sequence[Cell], places: Places) -> list[Findi
     """Parse every command line in one process on the head. `versions` checks that other nodes have the same vLLM."""
     commands: dict[tuple[str, ...], Cell] = {}
     for cell in cells:
-        for job in plan_server(cell, cluster.sites).of_role("serve").values():
+        for job in plan_server(cell, cluster.sites).server_jobs:
             commands.setdefault(tuple(job.argv), cell)
     head, request, limit = cluster.head, {"commands": list(commands)}, _IMPORT_SECONDS + len(commands) / 10
     results = fan_out([head.name], lambda _: ask_at_length(cluster, head, "flags", request, limit))

@@ -49,6 +49,7 @@ class _Run:
         key = (os.environ.get("VLLM_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip() or None
         self._spec, self._output = spec, output
         self._client = Client(spec.host, spec.port, key)
+        self._counter = Client(*spec.tokenizer, key) if spec.tokenizer else self._client
         total = 0 if spec.duration or spec.tool == "command" else spec.num_warmups + spec.num_prompts + len(spec.checks)
         self._ledger = Ledger(total, key, output.append_request)
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
@@ -159,7 +160,7 @@ class _Run:
     async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
         self._ledger.phase = "prepare"
         self._ledger.step()
-        tokenizer = Tokenizer(self._client, model, spec.extra_body, self._ledger.step)
+        tokenizer = Tokenizer(self._counter, model, spec.extra_body, self._ledger.step)
         writer = Writer(spec, tokenizer, self._ledger)
         try:
             if spec.dataset_file:
@@ -167,6 +168,7 @@ class _Run:
             written = await writer.write()
         finally:
             self._client.close_idle()
+            self._counter.close_idle()
         self._exact = writer.exact
         return written
 

@@ -38,6 +38,8 @@ class Spec(NamedTuple):
     extra_body: dict[str, object]
     metric_percentiles: list[float]
     strict_length: bool = False
+    tokenizer: tuple[str, int] | None = None
+    """A replica that counts tokens, where the target is a router."""
     duration: float | None = None
     """Soak: send rounds of `num_prompts` for this many seconds."""
     checks: Sequence[CheckPrompt] = ()

@@ -56,8 +56,7 @@ class Tokenizer:
         """Return the text as a user's turn in the model's chat template; None if the server has none."""
         chat = {"messages": [{"role": "user", "content": text}], **self._options}
         tokens = _ids_in(await self._ask("/tokenize", chat))
-        prompt = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt") if tokens else None
-        return prompt if isinstance(prompt, str) else None
+        return await self._decode(tokens) if tokens else None
 
     async def words(self) -> list[str]:
         """Return whole-word tokens from all over the vocabulary, or common English words if it cannot be read."""
@@ -79,8 +78,16 @@ class Tokenizer:
 
     async def _decode_words(self, ids: range, separator: list[int]) -> list[str] | None:
         tokens = [token for one in ids for token in (*separator, one)]
-        text = (await self._ask("/detokenize", {"tokens": tokens})).get("prompt")
-        return _WORD.findall(text) if isinstance(text, str) else None
+        text = await self._decode(tokens)
+        return None if text is None else _WORD.findall(text)
+
+    async def _decode(self, tokens: list[int]) -> str | None:
+        """vLLM answers with `prompt`. SGLang answers with `text`, and keeps a template's tokens only if it is told."""
+        answer = await self._ask("/detokenize", {"tokens": tokens})
+        if "text" in answer:
+            answer = await self._ask("/detokenize", {"tokens": tokens, "skip_special_tokens": False})
+        text = answer.get("prompt", answer.get("text"))
+        return text if isinstance(text, str) else None
 
     async def _ask(self, path: str, body: dict[str, object]) -> dict[str, object]:
         answer = await self._client.ask(path, {"model": self._model, **body})

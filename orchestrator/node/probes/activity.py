@@ -58,6 +58,8 @@ class Sample(NamedTuple):
     gpus: Mapping[str, Gpu]
     logged: int = 0
     """The size of the processes' own logs."""
+    asked: float = float("-inf")
+    """Until when the server was last answering a request of ours."""
 
 
 class Activity(NamedTuple):
@@ -87,12 +89,10 @@ def advance(activity: Activity, before: Sample, after: Sample) -> Activity:
         if gpu.power is not None:
             lowest[name] = min(gpu.power, lowest.get(name, gpu.power))
     gains = [_gain(before.processes.get(pid), usage, seconds) for pid, usage in after.processes.items()]
-    kind = (
-        _gpu_work(after.gpus, lowest)
-        or _child_work(gains, _ended_cpu(before, after), seconds)
-        or _disk_work(gains, max(0, after.logged - before.logged), seconds)
-        or _memory_work(gains, seconds)
-    )
+    kind = _gpu_work(after.gpus, lowest) or _child_work(gains, _ended_cpu(before, after), seconds)
+    if after.asked >= before.time:  # A hung server still reads and writes hundreds of kilobytes to answer `/metrics`.
+        gains = []
+    kind = kind or _disk_work(gains, max(0, after.logged - before.logged), seconds) or _memory_work(gains, seconds)
     in_use = [gpu for gpu in after.gpus.values() if gpu.use or gpu.memory is None or gpu.memory >= IN_USE_MIB]
     spins = bool(in_use) and all((gpu.use or 0) >= SPIN_PERCENT for gpu in in_use) and not _gpu_work(after.gpus, lowest)
     since = (activity.spinning_since or after.time) if spins else None

@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from .. import processes
 from ..protocol import Captured
@@ -90,19 +91,26 @@ class Capture:
 
     def _nccl_ras(self) -> None:
         """Twice, because collective counts differ under load too. Only counts that stand still show a hang."""
-        address = self.context.env.get("NCCL_RAS_ADDR")
+        engines = [job for job in list(self.context.jobs.jobs.values()) if job.kind == "engine" and job.name != "serve"]
+        replicas = {f"-{job.name}": job.env for job in engines if job.env.get("CUDA_VISIBLE_DEVICES")}
+        with ThreadPoolExecutor() as pool:
+            for asked in [pool.submit(self._ras_of, *pair) for pair in (replicas or {"": self.context.env}).items()]:
+                asked.result()
+
+    def _ras_of(self, suffix: str, env: dict[str, str]) -> None:
+        address = env.get("NCCL_RAS_ADDR")
         if not address:
             raise MissingError("NCCL_RAS_ADDR is not set")
         host, _, port = address.rpartition(":")
         if not (host and port.isdigit()):
             raise MissingError(f"NCCL_RAS_ADDR is {address}, not HOST:PORT")
         try:
-            self._ask_ras(host.strip("[]"), int(port), "nccl-ras-1.txt")
+            self._ask_ras(host.strip("[]"), int(port), f"nccl-ras{suffix}-1.txt")
         except OSError as error:
             raise MissingError(f"NCCL does not answer at {address}: {error.strerror or error}") from error
         time.sleep(min(_RAS_PAUSE, self.context.left() / 2))
         with contextlib.suppress(OSError):
-            self._ask_ras(host.strip("[]"), int(port), "nccl-ras-2.txt")
+            self._ask_ras(host.strip("[]"), int(port), f"nccl-ras{suffix}-2.txt")
 
     def _ask_ras(self, host: str, port: int, file: str) -> None:
         reply = b""

@@ -26,6 +26,8 @@ class Member(NamedTuple):
     """`worker`, `engine`, `api` or `other`."""
     rank: str | None
     depth: int
+    job: str | None = None
+    """Its replica or the router, if the server has roles."""
 
 
 def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Process]:
@@ -42,7 +44,8 @@ def family(jobs: Jobs, table: dict[int, Process], idle: bool = False) -> list[Pr
 
 
 def members(jobs: Jobs) -> list[Member]:
-    found = {one.pid: one for one in family(jobs, processes.table())}
+    table = processes.table()
+    found = {one.pid: one for one in family(jobs, table)}
     titles = {pid: processes.title(pid) for pid in found}
     servers = {job.pid for job in list(jobs.jobs.values()) if job.kind == "engine"}
     described = []
@@ -56,8 +59,15 @@ def members(jobs: Jobs) -> list[Member]:
             role, rank = "worker" if role == "other" else role, rank or f"rank{number}"
         if role == "other" and pid in servers:
             role = "api"
-        described.append(Member(one, titles[pid], role, rank, processes.depth(pid, found)))
+        described.append(
+            Member(one, titles[pid], role, rank, processes.depth(pid, found), replica_of(jobs, one, table))
+        )
     return described
+
+
+def replica_of(jobs: Jobs, process: Process, table: dict[int, Process]) -> str | None:
+    name = jobs.owner(process, table)
+    return name if name != "serve" and name in jobs.of_kind("engine") else None
 
 
 def identify(title: str) -> tuple[str, str | None]:

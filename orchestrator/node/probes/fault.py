@@ -12,10 +12,10 @@ from .engine import Member
 _SIGNALS = {"freeze": signal.SIGSTOP, "kill": signal.SIGKILL}
 
 
-def inject(jobs: Jobs, action: str) -> Member:
+def inject(jobs: Jobs, action: str, job: str | None = None) -> Member:
     if action not in _SIGNALS:
         raise ValueError(f"the fault `{action}` is unknown: use freeze or kill")
-    members = engine.members(jobs)
+    members = [one for one in engine.members(jobs) if job in (None, one.job)]
     if not members:
         raise ValueError(f"there is nothing to {action}: no engine process runs on this node")
     victim = max(members, key=_preference)

@@ -46,6 +46,8 @@ class Roster:
             now, stopped = time.monotonic(), {}
             for one in family:
                 entry = _describe(titles[one.pid], titles.get(one.parent, ""))
+                if entry.name and (replica := engine.replica_of(self._jobs, one, table)):
+                    entry = entry._replace(name=f"{entry.name} of {replica}")
                 if entry.vital or (serving and entry.name and one.pid not in self._jobs.leaders()):
                     known = self._entries.get((one.pid, one.started))
                     self._entries[one.pid, one.started] = known if known and known.vital and not entry.vital else entry

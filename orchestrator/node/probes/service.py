@@ -81,10 +81,10 @@ class ProbeService:
         deadline = time.monotonic() + limit - MARGIN
         return CaptureContext(self._jobs, env, self._inside(folder), deadline, self._files.mask)
 
-    def fault(self, action: str, token: str) -> Victim:
+    def fault(self, action: str, token: str, job: str | None = None) -> Victim:
         with self._injecting:
             if token not in self._faults:
-                victim = fault.inject(self._jobs, action)
+                victim = fault.inject(self._jobs, action, job)
                 self._faults[token] = {"pid": victim.process.pid, "title": self._masked(victim.title)[:300]}
             return self._faults[token]
 

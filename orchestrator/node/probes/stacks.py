@@ -96,6 +96,7 @@ class _Dumps(threading.Thread):
             "title": self.context.masked(self.member.title)[:300],
             "role": self.member.role,
             "rank": self.member.rank,
+            "job": self.member.job,
             "state": state,
             "wchan": processes.wchan(self.pid),
             "cpu_percent": self.cpu,

@@ -91,7 +91,7 @@ class Watch:
         self.pids.update(used)
         self._on_sample()
         ours = {one.pid: used[one.pid] for one in family if one.pid in used}
-        return Sample(now, ours, gpus, usage.logged(family)), Sample(now, used, gpus)
+        return Sample(now, ours, gpus, usage.logged(family), self._jobs.asked), Sample(now, used, gpus)
 
     def _append(self, ports: dict[str, str], cpu: float | None, sample: Sample) -> None:
         available = usage.available_memory()

@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.report.bug import issue
 from orchestrator.report.bug.case import Case
@@ -19,7 +20,6 @@ from orchestrator.report.bug.title import separating_axes, title
 from orchestrator.report.markdown import findings
 from orchestrator.secrets import HIDDEN, scrub_code, secrets_in
 from orchestrator.spec import yamlwrite
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import write_json, write_text
 from orchestrator.store.originals import originals_of

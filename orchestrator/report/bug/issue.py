@@ -13,6 +13,7 @@ from orchestrator.report.bug.steps import server_steps
 from orchestrator.report.markdown import findings
 from orchestrator.report.words import figure
 from orchestrator.store.files import read_json
+from orchestrator.store.logs import server_logs
 from orchestrator.store.records import Commands, Findings, ReproLock, Row
 from orchestrator.verdict.logs.signature import same_failure
 
@@ -29,7 +30,7 @@ def issue(case: Case, manifest: Mapping[str, Any], found: str) -> str:
     lock = ReproLock.model_validate(read_json(case.folder / "lock.json"))
     nodes = (Commands.read(evidence) or Commands()).nodes
     cause = tracebacks.error_at(evidence, failure.where)
-    logs = sorted(evidence.glob("nodes/*/serve.log"))
+    logs = server_logs(evidence)
     ends = {} if cause else {path.parent.name: text for path in logs if (text := tracebacks.log_end(path))}
     stalled = failure.outcome == "hang" or failure.category == "engine_stall"
     values = {

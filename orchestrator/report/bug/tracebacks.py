@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.report import excerpts
 from orchestrator.report.words import plain
+from orchestrator.store.logs import server_logs
 from orchestrator.verdict.logs import Log, diagnose
 from orchestrator.verdict.logs.frames import native_frame, python_frame
 from orchestrator.verdict.logs.lines import Line, parse
@@ -114,7 +115,7 @@ def _is_frame(text: str) -> bool:
 
 def other_errors(evidence: Path, cause: Error | None) -> list[Error]:
     """Return every node's errors that differ from the cause, and are not merely its consequences."""
-    paths = sorted(evidence.glob("nodes/*/serve.log"))
+    paths = server_logs(evidence)
     found = diagnose([Log(path, path.relative_to(evidence).as_posix(), path.parent.name) for path in paths])
     places = [(one["file"], one["line"]) for one in found.others]
     if not cause and found.file and found.line and not found.only_consequences:

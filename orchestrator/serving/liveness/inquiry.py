@@ -1,20 +1,21 @@
 """While a request is silent, ask the server about it, and keep the stacks of each long silence."""
 
-import re
 import time
 
+from orchestrator.engines.counters import Counters
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.node.bench.records import LoadProgress
 from orchestrator.serving.capture import take_stacks
 from orchestrator.serving.liveness.stall import PROVEN, STALL
-from orchestrator.serving.server import Server
+from orchestrator.serving.server import Server, health_of
+from orchestrator.spec.settings import SERVE
 from orchestrator.store.records import Ending, Stall
 
 _INTERVAL = 2.0
 _STALLS_WITH_STACKS = 3
-_COUNTER = re.compile(
-    r"(?m)^(?:vllm|sglang):(prompt_tokens_total|generation_tokens_total|num_preemptions_total)(?:\{.*\})? (\S+)"
-)
+# Engines put their own name and a colon before these.
+_PREEMPTIONS = ("num_preemptions_total", "num_retracted_requests_total")
+_SIGNS_OF_WORK = ("prompt_tokens_total", "generation_tokens_total", *_PREEMPTIONS)
 
 
 class Inquiry:
@@ -24,23 +25,34 @@ class Inquiry:
         self.preempted = False
         self._server = server
         self._next = 0.0
-        self._counters: dict[str, float] = {}
+        self._counters: dict[tuple[str, str], float] = {}
         self._stall: Stall | None = None
 
-    def finds_it_dead(self, progress: LoadProgress) -> bool:
+    def death(self, progress: LoadProgress) -> Ending | None:
+        """Return the ending if a replica says that it is dead. A `/health` that generates a token is left alone."""
+        server, dead_status = self._server, self._server.cell.engine.traits.dead_status
         silent = max((one["silent_s"] for one in progress["quietest"]), default=0)
         if silent < _INTERVAL or time.monotonic() < self._next:
-            return False
-        replies = fan_out(("/health", "/metrics"), lambda path: self._server.get(path, 0.5)).unwrap()
+            return None
+        paths = ["/metrics", *(["/health"] if dead_status else [])]
+        replies = fan_out(paths, lambda path: server.get(path, 0.5, server.replicas)).unwrap()
         self._next = time.monotonic() + _INTERVAL
-        counters: dict[str, float] = {}
-        for name, value in _COUNTER.findall(replies["/metrics"].text):
-            counters[name] = counters.get(name, 0) + float(value)
-        if counters and self._counters and counters != self._counters:
-            self._server.activity.note("its token counters")
+        counters: dict[tuple[str, str], float] = {}
+        for job, reply in replies["/metrics"].items():
+            for name, _, value in Counters.parse(reply.text).samples:
+                if (short := name.partition(":")[2]) in _SIGNS_OF_WORK:
+                    counters[job, short] = counters.get((job, short), 0) + value
+        # A replica that misses one question has not thereby worked.
+        if any(self._counters.get(key, value) != value for key, value in counters.items()):
+            server.activity.note("its token counters")
         self._counters = counters if progress["idle_s"] >= _INTERVAL else {}
-        self.preempted = self.preempted or counters.get("num_preemptions_total", 0) > 0
-        return replies["/health"].status == 503
+        self.preempted |= any(value > 0 for (_, name), value in counters.items() if name in _PREEMPTIONS)
+        for job, reply in replies.get("/health", {}).items():
+            if reply.status == dead_status:
+                return Ending(
+                    kind="unhealthy", detail=f"{health_of(job)} says that the engine is dead", job=_named(job)
+                )
+        return None
 
     def follow_silence(self, seconds: float, request: int | None) -> None:
         """Announce each long silence, and keep its length and stacks in the evidence."""
@@ -66,12 +78,19 @@ class Inquiry:
     def after_the_last_request(self) -> Ending:
         """Ask the server once more. One that died at the end of the bench has crashed, whatever the requests say."""
         began, patience = time.monotonic(), (self._server.cell.settings.timeouts.stall or PROVEN) - STALL
-        status, text = self._server.get("/health", limit=STALL)
-        if text == "timed out" and patience > 0:
+        replies = self._server.get("/health", STALL)
+        if (slow := [job for job, reply in replies.items() if reply.text == "timed out"]) and patience > 0:
             self.follow_silence(time.monotonic() - began, None)
-            status, text = self._server.get("/health", limit=patience)
-            self.follow_silence(time.monotonic() - began, None) if status else self.forget_silence()
-        if status == 200:
-            return Ending(kind="finished")
-        detail = f"after the last request, /health gave: {status or text}"
-        return Ending(kind="stall" if (status or text) == "timed out" else "unhealthy", detail=detail)
+            replies |= self._server.get("/health", patience, slow)
+            answered = all(replies[job].status for job in slow)
+            self.follow_silence(time.monotonic() - began, None) if answered else self.forget_silence()
+        for job, (status, text) in replies.items():
+            if status != 200:
+                stuck = (status or text) in ("timed out", self._server.cell.engine.traits.stuck_status)
+                detail = f"after the last request, {health_of(job)} gave: {status or text}"
+                return Ending(kind="stall" if stuck else "unhealthy", detail=detail, job=_named(job))
+        return Ending(kind="finished")
+
+
+def _named(job: str) -> str | None:
+    return None if job == SERVE else job

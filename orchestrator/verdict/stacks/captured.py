@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from orchestrator.store.logs import server_logs
 from orchestrator.verdict.stacks.dump import Stack, leading_stack, python_frames
 
 _FORMAT = 1
@@ -30,12 +31,14 @@ class Captured:
     cpu_percent: float | None
     samples: tuple[Stack, ...]
     error: str | None
+    job: str | None = None
+    """Its replica or the router, if the server has roles."""
 
     @property
     def name(self) -> str:
         titled = self.title.split()[0] if re.match(r"\w+::", self.title) else None
         kind = {"api": "server", "other": "process"}.get(self.role, self.role)
-        return f"{self.node} {self.rank or titled or kind} pid {self.pid}"
+        return " ".join(filter(None, [self.node, self.job, self.rank or titled or kind, f"pid {self.pid}"]))
 
     @cached_property
     def paths(self) -> frozenset[tuple[str, ...]]:
@@ -95,13 +98,14 @@ def _captured(folder: Path, entry: dict[str, Any]) -> Captured:
         cpu_percent=entry.get("cpu_percent"),
         samples=tuple(filter(None, map(leading_stack, dumps))),
         error=entry.get("error"),
+        job=entry.get("job"),
     )
 
 
 def _logged_ranks(attempt: Path, wanted: list[Captured], addresses: dict[str, str]) -> dict[tuple[str, int], str]:
     """Find ranks in the logs. Ray sends all workers' lines to the head's, and twin containers share pids."""
     ranks: dict[tuple[str, int], str] = {}
-    for log in sorted(attempt.glob("nodes/*/serve.log")):
+    for log in server_logs(attempt):
         for rank, pid, address in _prefixes(log):
             nodes = [one.node for one in wanted if one.pid == pid]
             if address in addresses:

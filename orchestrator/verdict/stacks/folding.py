@@ -28,6 +28,7 @@ class Odd:
     rank: str | None
     pid: int
     why: str
+    job: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def fold(attempt: Path) -> Folded:
         marks = {f"{role}{_mark(_typical(members))}" for members in peers}
     return Folded(
         groups=[_group(members) for members in sets],
-        odd=[Odd(one.node, one.rank, one.pid, why) for one, why in odd],
+        odd=[Odd(one.node, one.rank, one.pid, why, one.job) for one, why in odd],
         summary=summary,
         signature_text="\n".join(sorted(marks)),
         missing=[f"{one.name}: {one.error or 'its dumps are empty'}" for one in everyone if not one.samples],

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from orchestrator.doctor.hosts import CheckInput, check_hosts
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
-from orchestrator.spec.playbook import load_playbook
 from tests.support.samples import b200_pair, ethernet_b200_pair, gb10_pair
 
 SPARKS = {"gpus": {"model": "GB10"}, "fabric": "roce", "parallelism": {"tp": 2}}

@@ -8,10 +8,10 @@ from orchestrator.cluster.deploy import configure
 from orchestrator.cluster.prepared import prepare
 from orchestrator.cluster.start import Request
 from orchestrator.doctor.inside import thorough
+from orchestrator.engines import load_playbook
 from orchestrator.hosts.pool import Pool
 from orchestrator.plan.commands import plan_cells, plan_cluster
 from orchestrator.progress import Progress
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.spec.topology import load_topology
 
 

@@ -9,10 +9,10 @@ import pytest
 from orchestrator.doctor.inside import image_fit, layout, memory, weights
 from orchestrator.doctor.inside.places import Places
 from orchestrator.doctor.inside.shape import read_shape
+from orchestrator.engines import load_playbook
 from orchestrator.imaging.fit import Fit
 from orchestrator.node.checks.models import answer
 from orchestrator.plan.cells import expand
-from orchestrator.spec.playbook import load_playbook
 from tests.doctor.inside.cluster import brief, examine, line_of, started
 from tests.doctor.inside.model import LLAMA, SHARDS, write_model
 

@@ -3,10 +3,10 @@
 import pytest
 
 from orchestrator.doctor.inside import quick
+from orchestrator.engines import load_playbook
 from orchestrator.imaging.software import provide
 from orchestrator.plan.commands import plan_cells
 from orchestrator.progress import Progress
-from orchestrator.spec.playbook import load_playbook
 from tests.doctor.inside.cluster import brief, examine, line_of, started
 
 pytestmark = [pytest.mark.vllm, pytest.mark.timeout(600)]

@@ -9,12 +9,12 @@ import tarfile
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.flat import flatten
 from orchestrator.report.bug.issue import MAX_CHARACTERS
 from orchestrator.report.bug.scripts import shell_line
 from orchestrator.spec import yamlwrite
-from orchestrator.spec.playbook import load_playbook
 from tests.support.user import User, eventually, fake_command
 
 CRASH = {"fake-crash-after": 2, "fake-only-rank": 0}

@@ -6,10 +6,10 @@ import shlex
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.errors import InputError
 from orchestrator.plan.commands import plan_cells
 from orchestrator.plan.tools import dataset_file, tool_argv
-from orchestrator.spec.playbook import load_playbook
 
 from .support import GOOD
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.engines import load_playbook
 from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.portable import portable_playbook, portable_topology
 from orchestrator.plan.sites import assumed_sites
-from orchestrator.spec.playbook import load_playbook
 from orchestrator.verdict.judge import judge
 from tests.report.bug.test_stored import edit
 from tests.store.formats.support import command, unpack

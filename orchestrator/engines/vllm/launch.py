@@ -1,10 +1,13 @@
 """vLLM's command line and environment for each node."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from orchestrator.engines.launch import Launch, flag_argv
+from orchestrator.engines.vllm import split
+from orchestrator.engines.vllm.flags import SECRET_FLAGS
 
 # Variables that hold one node's value, which vLLM must not copy from the head to Ray's workers.
 PER_NODE_VARIABLES = (
@@ -12,10 +15,7 @@ PER_NODE_VARIABLES = (
     *("NVSHMEM_HCA_LIST", "UCX_NET_DEVICES"),
 )
 
-# vLLM reads these secrets from the environment too, which keeps them out of argv.
-SECRET_FLAGS = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
-
-# Switches that have no `--no-` form.
+# Switches# Switches that have no `--no-` form.
 _ON_ONLY = ("disable-log-stats", "aggregate-engine-logging", "data-parallel-multi-port-external-lb", "grpc")
 
 # The CPU build would otherwise pin every rank to the same cores, and reserve most of the memory for its cache.
@@ -23,8 +23,8 @@ _CPU_VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "n
 
 
 def command(launch: Launch) -> list[str] | None:
-    """Return the node's argv, or None where Ray starts the workers."""
-    if launch.rank > 0 and launch.launcher == "ray":
+    """Return the node's argv, or None where Ray starts the workers or the layout needs none."""
+    if launch.rank >= launch.nodes or (launch.rank > 0 and launch.launcher == "ray"):
         return None
     sizes = launch.parallelism
     flags: dict[str, object] = {"host": launch.host, "port": launch.ports["api"]} if launch.rank == 0 else {}
@@ -36,6 +36,7 @@ def command(launch: Launch) -> list[str] | None:
     flags |= _ray_flags(launch) if launch.launcher == "ray" else _native_flags(launch)
     head_only = {"host", "port", *SECRET_FLAGS} | ({"api-server-count"} if launch.rank else set())
     flags |= {name: value for name, value in launch.flags.items() if name not in head_only}
+    flags |= split.flags(launch)
     flags = {name: value for name, value in flags.items() if not (value is False and name in _ON_ONLY)}
     return ["vllm", "serve", str(launch.model), *flag_argv(flags)]
 
@@ -45,9 +46,10 @@ def node_variables(address: str, on_cpu: bool) -> dict[str, str]:
     return {"VLLM_HOST_IP": address, "VLLM_NO_USAGE_STATS": "1"} | (_CPU_VARIABLES if on_cpu else {})
 
 
-def environment(launch: Launch, on_cpu: bool) -> dict[str, str]:
+def environment(launch: Launch) -> dict[str, str]:
     """Return every variable that we set for this server because it is vLLM."""
-    env = node_variables(launch.address, on_cpu)
+    on_cpu = launch.on_cpu
+    env = node_variables(launch.address, on_cpu) | split.environment(launch)
     if launch.launcher == "ray" and launch.parallelism.dp > 1 and _replica(launch) > launch.ranks_per_node:
         env["VLLM_RAY_DP_PACK_STRATEGY"] = "span"
     if launch.parallelism.dp > 1 or str(launch.flags.get("api-server-count", 1)) != "1":
@@ -67,6 +69,11 @@ def _compiles(flags: Mapping[str, Any]) -> bool:
     mode = config.get("mode", config.get("level")) if isinstance(config, dict) else config
     chosen = flags.get("optimization-level") if mode is None else mode
     return flags.get("enforce-eager") is not True and chosen not in (0, "0", "NONE", "none")
+
+
+def ray_files(envs: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Return the files that vLLM needs in each node's home to run on Ray."""
+    return {".config/vllm/ray_non_carry_over_env_vars.json": json.dumps(per_node_variables(envs))}
 
 
 def per_node_variables(envs: Sequence[Mapping[str, str]]) -> list[str]:

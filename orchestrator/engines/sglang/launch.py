@@ -1,0 +1,102 @@
+"""SGLang's command line and environment for each node. Every node runs the same command, with its own rank."""
+
+from orchestrator.engines.launch import Flags, Launch, flag_argv
+from orchestrator.engines.sglang import split
+from orchestrator.engines.sglang.flags import ATTENTION_DP
+
+_RENAMED_IN = (1, 0)
+"""This release dropped `--enable-dp-attention` and `--disable-cuda-graph`."""
+
+# A playbook for both engines may write these under vLLM's names. The limits are alike, and not equal.
+_FROM_VLLM = {
+    "max-model-len": "context-length",
+    "max-num-seqs": "max-running-requests",
+    "max-num-batched-tokens": "chunked-prefill-size",
+    "gpu-memory-utilization": "mem-fraction-static",
+    "tokenizer": "tokenizer-path",
+    "seed": "random-seed",
+    "enforce-eager": "disable-cuda-graph",
+}
+
+
+def own_flags(flags: Flags) -> Flags:
+    """Return the flags under SGLang's names. Where both names are written, its own wins."""
+    renamed = {_FROM_VLLM[name]: value for name, value in flags.items() if name in _FROM_VLLM}
+    if "enable-prefix-caching" in flags:
+        renamed["disable-radix-cache"] = flags["enable-prefix-caching"] is False
+    return renamed | {
+        name: value for name, value in flags.items() if name not in (*_FROM_VLLM, "enable-prefix-caching")
+    }
+
+
+def command(launch: Launch) -> list[str] | None:
+    """Return the node's argv, or None where the layout needs no rank."""
+    if launch.rank >= launch.nodes:
+        return None
+    old = () < launch.release < _RENAMED_IN
+    flags = {"model-path": launch.model, "host": launch.host, "port": launch.ports["api"], **_layout(launch, old)}
+    flags |= {"device": "cpu"} if launch.on_cpu else {}
+    flags |= {"enable-metrics": True, **split.flags(launch, old)}
+    flags |= {
+        name: value for name, value in own_flags(launch.flags).items() if name not in ("host", "port", ATTENTION_DP)
+    }
+    if not old and flags.pop("disable-cuda-graph", False):
+        flags |= {"disable-decode-cuda-graph": True, "disable-prefill-cuda-graph": True}
+    program = ["python3", "-m", "sglang.launch_server"] if old else ["sglang", "serve"]
+    # Few of its switches have a `--no-` form. Those that do are written with it.
+    return [*program, *flag_argv({name: value for name, value in flags.items() if value is not False})]
+
+
+def _has_attention_dp(launch: Launch) -> bool:
+    """Tell whether `dp` is attention DP, as it is for vLLM's experts, or whole replicas behind one port."""
+    chosen, sizes = launch.flags.get(ATTENTION_DP), launch.parallelism
+    if sizes.dp > 1 and chosen is False and launch.nodes > 1:
+        raise ValueError(
+            f"SGLang keeps whole replicas on one node, and dp {sizes.dp} needs {launch.nodes} nodes. "
+            f"Add `{ATTENTION_DP}`, or write `roles: {{serve: {{replicas: {sizes.dp}}}}}` instead of dp"
+        )
+    return sizes.dp > 1 and bool(sizes.expert_parallel or launch.nodes > 1 if chosen is None else chosen)
+
+
+def _layout(launch: Launch, old: bool) -> dict[str, object]:
+    sizes, attention = launch.parallelism, _has_attention_dp(launch)
+    group = sizes.tp * sizes.dp if attention else sizes.tp
+    if launch.nodes % sizes.pp and sizes.pp % launch.nodes:
+        raise ValueError(f"SGLang cannot lay pp {sizes.pp} over {launch.nodes} nodes. Make one a multiple of the other")
+    counts = {
+        "tp-size": group,
+        "pp-size": sizes.pp,
+        "attn-dp-size" if attention and not old else "dp-size": sizes.dp,
+        "dcp-size": sizes.dcp,
+        "ep-size": group if sizes.expert_parallel else 1,
+    }
+    flags: dict[str, object] = {name: count for name, count in counts.items() if count > 1}
+    flags |= {ATTENTION_DP: True} if attention and old else {}
+    if launch.nodes > 1:
+        flags |= {"nnodes": launch.nodes, "node-rank": launch.rank}
+    if launch.nodes > 1 or attention:  # Attention DP would otherwise take ports that nothing has reserved.
+        flags["dist-init-addr"] = f"{launch.head}:{launch.ports['master']}"
+    return flags
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    # Without its address, SGLang finds one by connecting a socket to a public resolver.
+    env = {"SGLANG_HOST_IP": launch.address}
+    if launch.on_cpu:
+        env["SGLANG_USE_CPU_ENGINE"] = "1"
+    if launch.on_cpu and launch.nodes * launch.ranks_per_node > 1:
+        env["SGLANG_CPU_OMP_THREADS_BIND"] = _cores_by_rank(launch)
+    return env
+
+
+def _cores_by_rank(launch: Launch) -> str:
+    """Share the node's cores among the ranks. By itself SGLang refuses more ranks than one host has NUMA nodes."""
+    ranks, cores = (
+        launch.nodes * launch.ranks_per_node,
+        list(launch.cores or range(launch.nodes * launch.ranks_per_node)),
+    )
+    # Nodes on one machine have loopback addresses, and share its cores.
+    sharing = ranks if launch.address.startswith("127.") else launch.ranks_per_node
+    each, first = max(1, len(cores) // sharing), launch.rank * launch.ranks_per_node if sharing == ranks else 0
+    starts = ((first + rank) % sharing * each % len(cores) for rank in range(ranks))
+    return "|".join(",".join(map(str, cores[start : start + each])) for start in starts)

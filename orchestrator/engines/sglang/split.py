@@ -1,0 +1,36 @@
+"""SGLang's separate prefill and decode: Mooncake's transfer, and the counters that show its work."""
+
+from orchestrator.engines.counters import Counters, Transfer
+from orchestrator.engines.launch import Launch
+from orchestrator.spec.settings import DECODE, PREFILL
+
+_FAILURES = ("sglang:num_transfer_failed_reqs_total", "sglang:num_bootstrap_failed_reqs_total")
+
+
+def flags(launch: Launch, old: bool) -> dict[str, object]:
+    if launch.role not in (PREFILL, DECODE):
+        return {}
+    flags: dict[str, object] = {"disaggregation-mode": launch.role}
+    if launch.role == PREFILL:
+        if "disaggregation-bootstrap-port" in launch.flags:
+            raise ValueError("each replica gets a free --disaggregation-bootstrap-port, and the router too. Remove it")
+        flags["disaggregation-bootstrap-port"] = launch.ports["kv"]
+    if launch.rdma_ports:
+        flags["disaggregation-ib-device"] = ",".join(dict.fromkeys(one.partition(":")[0] for one in launch.rdma_ports))
+    elif not old:  # Earlier releases leave it to Mooncake, which takes TCP on a host without RDMA devices.
+        flags["disaggregation-transfer-backend"] = "mooncake_tcp"
+    if launch.on_cpu and not old:  # Its default keeps a retracted request's KV in memory that CUDA has pinned.
+        flags["disaggregation-decode-retraction-backup"] = "cpu_tensor"
+    return flags
+
+
+def transfer(prefill: Counters, decode: Counters) -> Transfer | None:
+    """Prefill counts what it sends. Decode cannot compute a prompt, so all that it served had reached it."""
+    if not prefill.has("sglang:"):
+        return None
+    moved = prefill.total("sglang:kv_transfer_total_mb_sum") > 0
+    return Transfer(
+        moved=moved,
+        tokens=round(decode.total("sglang:prompt_tokens_total")) if moved else 0,
+        failed=round(max(sum(map(one.total, _FAILURES)) for one in (prefill, decode))),
+    )
