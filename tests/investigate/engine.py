@@ -17,6 +17,9 @@ from vllm.model import start
 flags = dict(zip(sys.argv, [*sys.argv[1:], ""]))
 os.execv(sys.executable, [sys.executable, "-S", {fake!r}, *sys.argv[1:], *start(flags)])
 """
+_ROUTER = """import os, sys
+os.execv(sys.executable, [sys.executable, "-S", {fake!r}, "--fake-router", *sys.argv[1:]])
+"""
 
 
 def model(*more_flags):
@@ -32,6 +35,8 @@ def install(folder, code=HEALTHY):
     shutil.copytree(repo.path / "vllm", site / "vllm")
     (site / "vllm-0.32.0.dist-info").mkdir()
     (site / "vllm-0.32.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0\n")
+    (site / "vllm_router").mkdir()
+    (site / "vllm_router/launch_router.py").write_text(_ROUTER.format(fake=FAKE_ENGINE))
     program = folder / "venv/bin/vllm"
     program.write_text(_PROGRAM.format(python=folder / "venv/bin/python", fake=FAKE_ENGINE))
     program.chmod(0o755)

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import incidents, tokens
 from .options import Options
+from .split import Connector
 from .stats import Stats
 from .web import Exchange, compact
 
@@ -40,6 +41,9 @@ class Completion:
             "created": int(time.time()),
             "model": options.names[0],
         }
+
+    async def get_kv(self, connector: Connector, params: dict[str, Any]) -> None:
+        self._envelope |= await connector.admit(params, len(self._prompt))
 
     async def send(self, exchange: Exchange) -> None:
         self._stats.running += 1

@@ -49,6 +49,26 @@ def check(base_url: str, model: str, chat: bool = True) -> None:
     assert values["generation_tokens_total"] > 0, values
 
 
+def check_split(prefill: str, decode: str, model: str) -> None:
+    """Decode counts a prompt as transferred only if it is given what prefill answered."""
+
+    def sources() -> list[float]:
+        text = fetch(decode, "/metrics")[1]
+        pattern = r'^vllm:prompt_tokens_by_source_total\{{.*source="{}".*\}} (\S+)$'
+        return [
+            float(re.findall(pattern.format(one), text, re.M)[0]) for one in ("external_kv_transfer", "local_compute")
+        ]
+
+    request, before = {"model": model, "prompt": f"Split: {_TEXT}", "max_tokens": 1}, sources()
+    first = _json(prefill, "/v1/completions", request | {"kv_transfer_params": {"do_remote_decode": True}})
+    tokens = _json(decode, "/v1/completions", request | {"kv_transfer_params": first["kv_transfer_params"]})["usage"]
+    assert sources() == [before[0] + tokens["prompt_tokens"], before[1]], (before, sources())
+    plain = _json(decode, "/v1/completions", request | {"prompt": f"Whole: {_TEXT}"})["usage"]
+    assert sources() == [before[0] + tokens["prompt_tokens"], before[1] + plain["prompt_tokens"]], (before, sources())
+    for name in ("failed_transfers", "kv_expired_reqs", "notifications_after_expiry"):
+        assert metrics(prefill)[f"nixl_num_{name}_total"] == 0
+
+
 def metrics(base_url: str) -> dict[str, float]:
     """The `vllm:` metrics by their short names, summed over labels."""
     status, text = fetch(base_url, "/metrics")

@@ -15,6 +15,7 @@ from . import faults, incidents, slowness
 from .log import log
 from .options import Options
 from .routes import VERSION, Routes
+from .split import Router
 from .stats import Stats
 from .web import serve_connection
 
@@ -42,7 +43,8 @@ async def _run(options: Options) -> None:
         log("Launching vLLM in headless mode", source="serve.py:1")
         await asyncio.Event().wait()
         return
-    server = await asyncio.start_server(partial(serve_connection, Routes(options).handle), sock=listener, backlog=4096)
+    routes = Router(options) if options.is_set("fake-router") else Routes(options)
+    server = await asyncio.start_server(partial(serve_connection, routes.handle), sock=listener, backlog=4096)
     log(f"Starting vLLM server on http://{options.host}:{listener.getsockname()[1]}")
     log("Application startup complete.")
     await server.serve_forever()

@@ -12,6 +12,7 @@ from . import faults, incidents, slowness, tokens
 from .completions import Completion
 from .log import log
 from .options import Options
+from .split import Connector
 from .stats import Stats
 from .web import Exchange
 
@@ -21,10 +22,12 @@ VERSION = "0.32.0+fake"
 class Routes:
     def __init__(self, options: Options) -> None:
         self._options, self._stats = options, Stats()
+        self._connector = Connector(options)
         self._slots = asyncio.Semaphore(int(options.text("fake-slots", "1000000")))
         self._table = {
             ("GET", "/health"): self._health,
             ("GET", "/fake/state"): self._state,
+            ("POST", "/fake/pull"): self._connector.pull,
             ("POST", "/v1/completions"): self._complete,
             ("POST", "/v1/chat/completions"): self._complete,
         }
@@ -74,7 +77,11 @@ class Routes:
         exchange.send_json({"object": "list", "data": models})
 
     async def _metrics(self, exchange: Exchange, body: dict[str, Any]) -> None:
-        exchange.send(200, self._stats.prometheus(self._options.names[0]), "text/plain; version=0.0.4")
+        exchange.send(
+            200,
+            self._stats.prometheus(self._options.names[0]) + self._connector.prometheus(),
+            "text/plain; version=0.0.4",
+        )
 
     async def _tokenize(self, exchange: Exchange, body: dict[str, Any]) -> None:
         if "messages" in body:
@@ -91,6 +98,7 @@ class Routes:
         completion = Completion(self._options, self._stats, body, chat="chat" in exchange.path)
         self._stats.requests += 1
         options, number = self._options, self._stats.requests
+        await completion.get_kv(self._connector, body.get("kv_transfer_params") or {})
         incidents.under_load(options, self._stats.running)
         fault = faults.hang if incidents.hangs(options, number) else faults.for_request(options, number)
         async with self._slots:

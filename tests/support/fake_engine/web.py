@@ -46,6 +46,15 @@ class Exchange:
     def end_stream(self) -> None:
         self._writer.write(b"0\r\n\r\n")
 
+    async def relay(self, reader: asyncio.StreamReader) -> None:
+        """Pass on another server's reply as it comes. One that never came, or broke off, breaks this one too."""
+        last = b""
+        while data := await reader.read(1 << 16):
+            self._writer.write(data)
+            last = (last + data)[-5:]
+        if not last.endswith((b"0\r\n\r\n", b"}")):
+            self.drop()
+
     def drop(self) -> None:
         self._writer.close()
 
