@@ -37,7 +37,7 @@ class Custom:
             **launch.parallelism.model_dump(),
         }
         values |= {"model": launch.model} if launch.model else {}
-        if "kv" in launch.ports:
+        if launch.replica is not None:
             values |= {"role": launch.role, "replica": launch.replica, "kv_port": launch.ports["kv"]}
         return Job(with_flags(str(launch.command), values, launch.flags))
 

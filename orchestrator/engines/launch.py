@@ -30,7 +30,8 @@ class Launch:
     startup_seconds: float
     command: str | None = None
     role: str = "serve"
-    replica: int = 0
+    replica: int | None = None
+    """Its number within its role, if the server has roles."""
     on_cpu: bool = False
     cores: Sequence[int] = ()
     """The node's processors, where they are known."""

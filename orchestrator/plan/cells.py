@@ -275,7 +275,7 @@ def _image(topology: Topology, settings: Settings) -> Image | None:
             return None  # The default engine is gigabytes that another server has no use for.
         if other and not (image.python or (image.from_ and not image.from_.startswith(DEFAULT.source.releases))):
             image = Image(version=engine.source.default_version)
-    needs = traits.router_needs * bool(settings.roles and not settings.of_role(ROUTER).command)
+    needs = traits.router_needs * bool(settings.roles)
     needs += traits.split_needs * (PREFILL in settings.roles)
     return image and image.serving(settings.engine if other else None, needs)
 

@@ -204,7 +204,7 @@ def _launch(cell: Cell, replica: Replica, name: str, sites: Sites, alone: bool) 
         startup_seconds=cell.settings.timeouts.startup,
         command=cell.settings.command,
         role=replica.role,
-        replica=replica.number,
+        replica=None if alone else replica.number,
         on_cpu=not topology.gpus,
         cores=site.cores,
         interface=site.interface,

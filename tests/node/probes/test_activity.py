@@ -105,3 +105,11 @@ def test_power_decides_where_the_memory_bus_is_not_measured(bus):
 
 def test_a_small_gpu_that_only_wakes_up_is_not_working():
     assert judge_gpu([[0, None, None, 4], [96, None, None, 19]]).work is None
+
+
+def test_what_a_server_does_to_answer_our_own_question_is_no_work():
+    """Real SGLang, hung, moves 260 KB for each `/metrics`."""
+    answering = {1: grown(copied=260 << 10, calls=5, cpu=0.2, faults=300)}
+    before = Sample(10, {1: OLD}, {})
+    assert advance(Activity(), before, Sample(11, answering, {}, asked=10.5)) == Activity()
+    assert advance(Activity(), before, Sample(11, answering, {}, asked=9.5)).work == 11
