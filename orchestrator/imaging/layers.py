@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.imaging.builder import REPOSITORY, Build, render
+from orchestrator.imaging.companions import companion_steps
 from orchestrator.imaging.recipe import Recipe, Step, make_recipe, tool_requirements
 from orchestrator.imaging.survey import Survey
 from orchestrator.plan.archs import numbers
@@ -74,15 +75,21 @@ class Packages:
         return Build(f"{REPOSITORY}packages:{key}", online=bool(self.system or self.setup))
 
 
+def recipe_for(topology: Topology, image: Image) -> Recipe:
+    """Return what goes into a new environment."""
+    cpu, companions = topology.gpus is None, companion_steps(topology, image)
+    return make_recipe(version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip, companions=companions)
+
+
 def packages_for(topology: Topology, image: Image, found: Survey | None) -> Packages:
     """`found` is what the parent has. An image's own Ray stays, since its vLLM was tested with that one."""
     if installs_engine(topology, image):
         cpu = topology.gpus is None
-        recipe = make_recipe(version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip)
         system = (() if found and found.libnuma else ("libnuma1",)) if cpu else ("gcc", "libc6-dev", "libibverbs1")
-        return Packages(recipe, True, system, image.setup)
+        return Packages(recipe_for(topology, image), True, system, image.setup)
     tools = tuple(item for name, item in tool_requirements().items() if not (found and name in found.programs))
     steps = [Step(" and ".join(item.line for item in tools), tools)] if tools and image.tools else []
+    steps += companion_steps(topology, image, found.packages if found else (), found.cuda if found else None)
     if image.pip:
         steps.append(make_recipe(version=None, cpu=False, pip=image.pip).steps[-1])
     return Packages(Recipe("tools", tuple(steps)), False, (), image.setup)

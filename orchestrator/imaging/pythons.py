@@ -11,8 +11,8 @@ from orchestrator.errors import BedError, NotBuiltError
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.changes import Edits
 from orchestrator.imaging.environment import base_python, ensure_environment, existing_environment
+from orchestrator.imaging.layers import recipe_for
 from orchestrator.imaging.lock import SoftwareLock
-from orchestrator.imaging.recipe import make_recipe
 from orchestrator.imaging.survey import node_script, survey_environment
 from orchestrator.plan.cells import digest
 from orchestrator.progress import Progress
@@ -40,8 +40,7 @@ def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progr
         path, found = existing_environment(host, image.python)
         packages = found.packages
     else:
-        recipe = make_recipe(version=image.version, cpu=topology.gpus is None, wheel=image.wheel, pip=image.pip)
-        path = ensure_environment(host, recipe, progress, may_build)
+        path = ensure_environment(host, recipe_for(topology, image), progress, may_build)
         packages = _built_packages(host, path)
     lock: SoftwareLock = {"packages": dict(sorted(packages.items()))}
     if host.local:

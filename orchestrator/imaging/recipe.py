@@ -5,7 +5,7 @@ Each step is a requirements file, so its wheels can be fetched in one place and 
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from orchestrator import paths
 from orchestrator.errors import InputError
@@ -52,7 +52,14 @@ class Recipe:
         return digest(steps, 64)
 
 
-def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip: Sequence[str] = ()) -> Recipe:
+def make_recipe(
+    *,
+    version: str | None,
+    cpu: bool,
+    wheel: str | None = None,
+    pip: Sequence[str] = (),
+    companions: Sequence[Step] = (),
+) -> Recipe:
     if version is not None:
         version = version.removeprefix("v")
         if not re.fullmatch(r"\d[\w.+!]*", version):
@@ -67,6 +74,7 @@ def make_recipe(*, version: str | None, cpu: bool, wheel: str | None = None, pip
     else:
         vllm = parse_requirement(f"vllm=={version}", "image.version")
         recipe = Recipe(f"vLLM {version}", (Step(f"vLLM {version}", (vllm,), release=version), _tools()))
+    recipe = replace(recipe, steps=(*recipe.steps, *companions))
     if not extras:
         return recipe
     # vLLM's kernels are linked against one torch: an extra that wants another must fail, not replace it.

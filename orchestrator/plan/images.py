@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from orchestrator.engines import DEFAULT, ENGINES
+from orchestrator.engines.source import Source
 from orchestrator.errors import InputError
 from orchestrator.plan.archs import capability_of, numbers, runs_on, targets_of
 from orchestrator.plan.cells import Cell
@@ -38,6 +40,11 @@ class ImagePlan:
     def least_cuda(self) -> str | None:
         """The oldest CUDA that compiles vLLM for the GPU, if that is known."""
         return _least_cuda(self.gpu) if self.gpu else None
+
+
+def source_of(image: Image | None) -> Source:
+    """Return the facts of the engine whose versions and code the image names."""
+    return (ENGINES[image.engine] if image and image.engine else DEFAULT).source
 
 
 def plan_image(topology: Topology) -> ImagePlan:

@@ -9,7 +9,7 @@ from pathlib import Path
 from orchestrator.errors import InputError
 from orchestrator.imaging import layers
 from orchestrator.imaging.preview import assumed_build
-from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Step, make_recipe
+from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Step
 from orchestrator.imaging.source import DEFAULT_REPO
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.images import plan_image
@@ -32,7 +32,7 @@ def write_setup(folder: Path, cell: Cell) -> str:
             packages = layers.packages_for(topology, image, None)
             steps, system = packages.recipe.steps, packages.system
         else:
-            steps = make_recipe(version=image.version, cpu=not topology.gpus, wheel=image.wheel, pip=image.pip).steps
+            steps = layers.recipe_for(topology, image).steps
     except InputError:  # The version of a user's own environment, which no recipe has.
         steps, missing = (), [*missing, f"vLLM {image.version} for the CPU"]
     lock = read_json(folder / "lock.json") or {}
