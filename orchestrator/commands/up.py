@@ -99,7 +99,7 @@ def _refuse_changes(topology: Topology, cell: Cell | None, found: FoundCluster) 
     described, handover = found.record["description"], found.handover
     wanted = cluster_description(topology)
     if cell is None and handover.get("server"):  # The playbook that is being served chose these.
-        wanted |= {key: described[key] for key in ("image", "mounts")}
+        wanted |= {key: described.get(key) for key in ("image", "mounts", "engine")}
     changes = list(_differences(described, wanted))
     if cell and handover.get("server"):
         changes += _differences(handover["serving"], server_description(cell))

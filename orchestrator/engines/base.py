@@ -20,8 +20,6 @@ class Traits:
     """Whether we write its command, and so place its ranks, fetch its model, check its flags and vary its layout."""
     on_ray: bool = False
     """Whether it can run with `launcher: ray`."""
-    every_node_listens: bool = True
-    """Whether nodes other than the first open the server's port too."""
     dead_status: int | None = None
     """The status with which `/health` says that the engine has died."""
     stuck_status: int | None = None

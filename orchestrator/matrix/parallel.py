@@ -19,8 +19,9 @@ def run_side_by_side(run: Run, pending: list[Cell], prepared: Prepared) -> None:
     for batch in grouped(pending, _shape):
         servers = grouped(batch, lambda cell: cell.server_key)
         gpus = _usable_gpus(batch[0].topology, prepared)
-        # A fixed port or a fault's node cannot move to another part.
-        movable = gpus is not None and not any("port" in cell.settings.serve or cell.settings.faults for cell in batch)
+        # A fixed port, a fault's node and the places of replicas cannot move to another part.
+        fixed = any("port" in one.serve or one.faults or one.roles for one in (cell.settings for cell in batch))
+        movable = gpus is not None and not fixed
         parts = list(islice(slices(batch[0], gpus or {}), min(run.options.parallel, len(servers)))) if movable else []
         if len(parts) < 2:
             work(run, [batch], prepared)
@@ -30,7 +31,7 @@ def run_side_by_side(run: Run, pending: list[Cell], prepared: Prepared) -> None:
 
 
 def _shape(cell: Cell) -> str:
-    return str(cell.layout)
+    return str([cell.layout, bool(cell.settings.roles)])
 
 
 def _usable_gpus(topology: Topology, prepared: Prepared) -> dict[str, list[int]] | None:

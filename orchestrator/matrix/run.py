@@ -26,9 +26,8 @@ def run_matrix(pool: Pool, playbook: Playbook, cells: list[Cell], options: Optio
     chosen, part = select(playbook, cells, options.only), None
     if options.shard:
         # Shards may run on different hosts, so those are left out.
-        whole = digest(
-            [[cell.id, *(cell.values[key] for key in ("model", "serve", "bench", "parallelism"))] for cell in chosen]
-        )
+        keys = ("model", "serve", "bench", "parallelism", "roles")
+        whole = digest([[cell.id, *(cell.values[key] for key in keys if key in cell.values)] for cell in chosen])
         part = Shard(number=options.shard[0], of=options.shard[1], matrix=whole, order=[cell.id for cell in chosen])
         chosen = shard(chosen, *options.shard)
     groups, rules, ids = order(chosen), load_rules(options.rules), {cell.id for cell in chosen}

@@ -184,8 +184,11 @@ def _deployment(
 
 def _launch(cell: Cell, replica: Replica, name: str, sites: Sites, alone: bool) -> Launch:
     topology, site, first = cell.topology, sites[name], sites[next(iter(replica.slots))]
-    # A replica listens where the router can reach it.
-    host, port = endpoint(cell, site) if alone else (site.address, site.ports["api"])
+    rank = list(replica.slots).index(name)
+    if rank and cell.engine.traits.managed:  # Nobody asks this node, so it keeps out of the first one's way.
+        host, port = site.address if site.address.startswith("127.") else "127.0.0.1", site.ports["api"]
+    else:  # A replica listens where the router can reach it.
+        host, port = endpoint(cell, site) if alone else (site.address, site.ports["api"])
     fabric = (
         {**site.env} | topology.env | cell.settings.env | topology.nodes[name].env if topology.fabric != "tcp" else {}
     )
@@ -194,7 +197,7 @@ def _launch(cell: Cell, replica: Replica, name: str, sites: Sites, alone: bool) 
         flags=cell.settings.serve,
         parallelism=topology.parallelism,
         launcher=topology.launcher,
-        rank=list(replica.slots).index(name),
+        rank=rank,
         nodes=replica.layout.nodes,
         ranks_per_node=replica.layout.ranks_per_node,
         address=site.address,

@@ -151,7 +151,7 @@ class Server:
             ray.await_ready(cluster, self._gpus_to_await)
 
         def reserve(node: Node) -> None:
-            listens = node is cluster.head or (cell.engine.traits.every_node_listens and not cell.settings.roles)
+            listens = node is cluster.head or not (cell.engine.traits.managed or cell.settings.roles)
             fixed = cell.of_role(ROUTER).settings.serve.get("port")
             cluster.reserve_ports(node, ports[node.name], [int(fixed)] if listens and fixed else [])
 

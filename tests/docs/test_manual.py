@@ -69,7 +69,8 @@ def test_each_yaml_example_loads(text, tmp_path):
     keys = re.findall(r"(?m)^(\w+):", text)
     for example in text.splitlines() if len(set(keys)) < len(keys) else [text]:  # Alternatives, one a line.
         data = yaml.safe_load(example) or {}
-        kind = "topology" if data.keys() - {"version", "image", "env"} & set(Topology.key_names()) else "playbook"
+        own = data.keys() - {"version", "image", "env"}
+        kind = "topology" if own and own <= set(Topology.key_names()) else "playbook"
         rest = {key: value for key, value in BASES[kind].items() if key not in data}
         path = tmp_path / "example.yaml"
         path.write_text(example + "\n" + (yaml.safe_dump(rest) if rest and "rules" not in data else ""))

@@ -127,3 +127,8 @@ def test_engine_as_an_axis_gives_each_its_own_image_and_flags_and_the_same_load(
 )
 def test_refusals_with_two_engines(tmp_path, text, said):
     assert said in " ".join(problems(tmp_path, text, BOTH))
+
+
+def test_only_the_first_node_listens_at_the_playbooks_address(tmp_path):
+    first, second = commands(tmp_path, "serve: {host: 0.0.0.0, port: 9000}", ONE.replace("h100x8-tp", "local"))
+    assert " --host 0.0.0.0 --port 9000 " in first and " --host 127.0.0.12 --port 8001 " in second

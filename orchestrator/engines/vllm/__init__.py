@@ -21,7 +21,6 @@ class Vllm:
     traits = Traits(
         "vLLM",
         on_ray=True,
-        every_node_listens=False,
         dead_status=503,
         takes_cache_salt=True,
         address_variable="VLLM_HOST_IP",
