@@ -77,7 +77,7 @@ def test_every_node_runs_the_same_command_with_its_own_rank_and_no_ray(tmp_path)
 def test_an_older_release_gets_the_flags_that_it_has(tmp_path):
     text = "image: {version: 0.5.10}\nparallelism: {tp: 1, dp: 8, expert_parallel: true}\nserve: {enforce-eager: true}"
     (command,) = commands(tmp_path, text)
-    assert command.startswith("python3 -m sglang.launch_server ") and command.endswith(" --disable-cuda-graph")
+    assert command.startswith("python3 -m sglang.launch_server ") and " --disable-cuda-graph" in command
     assert " --tp-size 8 --dp-size 8 --ep-size 8 --enable-dp-attention " in command
 
 

@@ -4,10 +4,11 @@ from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Launch
 from orchestrator.spec.settings import DECODE, PREFILL
 
+TCP_SINCE, _BACKUP_SINCE = (0, 5, 13), (0, 5, 18)
 _FAILURES = ("sglang:num_transfer_failed_reqs_total", "sglang:num_bootstrap_failed_reqs_total")
 
 
-def flags(launch: Launch, old: bool) -> dict[str, object]:
+def flags(launch: Launch) -> dict[str, object]:
     if launch.role not in (PREFILL, DECODE):
         return {}
     flags: dict[str, object] = {"disaggregation-mode": launch.role}
@@ -17,11 +18,19 @@ def flags(launch: Launch, old: bool) -> dict[str, object]:
         flags["disaggregation-bootstrap-port"] = launch.ports["kv"]
     if launch.rdma_ports:
         flags["disaggregation-ib-device"] = ",".join(dict.fromkeys(one.partition(":")[0] for one in launch.rdma_ports))
-    elif not old:  # Earlier releases leave it to Mooncake, which takes TCP on a host without RDMA devices.
+    elif not () < launch.release < TCP_SINCE:
         flags["disaggregation-transfer-backend"] = "mooncake_tcp"
-    if launch.on_cpu and not old:  # Its default keeps a retracted request's KV in memory that CUDA has pinned.
+    if launch.on_cpu and not () < launch.release < _BACKUP_SINCE:
+        # Its default keeps a retracted request's KV in memory that CUDA has pinned.
         flags["disaggregation-decode-retraction-backup"] = "cpu_tensor"
     return flags
+
+
+def environment(launch: Launch) -> dict[str, str]:
+    """Do what `mooncake_tcp` does in the releases before it. Mooncake would take any RDMA device that it finds."""
+    over_tcp = launch.role in (PREFILL, DECODE) and not launch.rdma_ports
+    chosen = launch.flags.keys() & {"disaggregation-ib-device", "disaggregation-transfer-backend"}
+    return {"MC_FORCE_TCP": "1"} if over_tcp and not chosen and () < launch.release < TCP_SINCE else {}
 
 
 def transfer(prefill: Counters, decode: Counters) -> Transfer | None:
