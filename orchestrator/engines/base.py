@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from orchestrator.engines.controls import Control, Failing
+from orchestrator.engines.checks import Checks
+from orchestrator.engines.controls import Control, Failing, Shrinking
 from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.source import Source
@@ -83,6 +84,8 @@ class Engine(Protocol):
     dialect: Dialect
     traits: Traits
     source: Source
+    checks: Checks
+    shrinking: Shrinking
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs: ...
 

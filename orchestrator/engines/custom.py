@@ -9,7 +9,8 @@ from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.sglang import Sglang
 from orchestrator.engines.template import with_flags
-from orchestrator.engines.vllm.controls import controls, seems_to_run
+from orchestrator.engines.vllm.checks import CHECKS
+from orchestrator.engines.vllm.controls import SHRINKING, controls, seems_to_run
 from orchestrator.engines.vllm.source import SOURCE
 from orchestrator.spec.flags import ANY_PROGRAM
 from orchestrator.spec.topology import Parallelism
@@ -20,6 +21,8 @@ class Custom:
 
     dialect = ANY_PROGRAM
     source = SOURCE
+    checks = CHECKS
+    shrinking = SHRINKING
     traits = Traits("the engine", managed=False, on_ray=True, exact_lengths=False)
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs:

@@ -22,6 +22,7 @@ CheckName = Literal[
     "mtu",
     "fabric-setup",
     "json-flags",
+    "split",
     # From inside the nodes.
     "reach",
     "shm",

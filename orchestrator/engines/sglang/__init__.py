@@ -7,7 +7,8 @@ from orchestrator.engines.controls import Control, Failing
 from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.router import router_job
-from orchestrator.engines.sglang.controls import controls
+from orchestrator.engines.sglang.checks import CHECKS
+from orchestrator.engines.sglang.controls import SHRINKING, controls
 from orchestrator.engines.sglang.flags import DIALECT
 from orchestrator.engines.sglang.launch import command, environment, own_flags
 from orchestrator.engines.sglang.source import SOURCE
@@ -21,6 +22,8 @@ _RENDEZVOUS_PORTS = 14
 class Sglang:
     dialect = DIALECT
     source = SOURCE
+    checks = CHECKS
+    shrinking = SHRINKING
     traits = Traits(
         "SGLang",
         stuck_status=503,

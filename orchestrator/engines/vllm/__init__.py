@@ -7,7 +7,8 @@ from orchestrator.engines.controls import Control, Failing
 from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.router import router_job
-from orchestrator.engines.vllm.controls import controls
+from orchestrator.engines.vllm.checks import CHECKS
+from orchestrator.engines.vllm.controls import SHRINKING, controls
 from orchestrator.engines.vllm.flags import DIALECT
 from orchestrator.engines.vllm.launch import PER_NODE_VARIABLES, command, environment
 from orchestrator.engines.vllm.source import SOURCE
@@ -18,6 +19,8 @@ from orchestrator.spec.topology import Parallelism
 class Vllm:
     dialect = DIALECT
     source = SOURCE
+    checks = CHECKS
+    shrinking = SHRINKING
     traits = Traits(
         "vLLM",
         on_ray=True,
