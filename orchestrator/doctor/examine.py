@@ -82,7 +82,7 @@ class Doctor:
         found: list[Finding] = []
         try:
             configure_without_ray(cluster, secret_env(cluster.topology, *cells[:1]))
-            found += quick(cluster, skip)
+            found += quick(cluster, skip, cells)
             found += thorough(cluster, self.playbook, cells, skip, self.progress)
             if self.with_fabric and "all-reduce" not in skip:
                 self.fabric = fabric(cluster, self.progress)

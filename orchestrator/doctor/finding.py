@@ -1,9 +1,10 @@
 """What a check reports, and the names by which checks are waived."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Severity = Literal["error", "warning", "not_checked"]
+from orchestrator.engines.checks import Severity
+
+__all__ = ["Finding", "Severity", "fact_and_remedy"]
 
 
 @dataclass(frozen=True)

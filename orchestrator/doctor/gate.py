@@ -73,7 +73,7 @@ class QuickChecks:
             part = replace(self, topology=cluster.topology, cells=cells)
             found = [finding for finding in part._check(hosts) if finding.check in _PASSING]
         configure_without_ray(cluster)
-        self._report(found + quick(cluster, self._skip))
+        self._report(found + quick(cluster, self._skip, cells))
 
     def _report(self, found: list[Finding]) -> None:
         found = [one if one.stops_a_run else replace(one, severity="warning") for one in found]

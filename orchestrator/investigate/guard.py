@@ -99,8 +99,10 @@ def consent(cells: list[Cell]) -> Iterator[str]:
         yield f"Runs in containers on the hosts' network, and mounts: {', '.join(shown)}"
     yield f"Secrets: {', '.join(sorted({name for cell in cells for name in cell.settings.secrets})) or 'none'}"
     described = describe(cells)["cells"]
-    for cell in {cell.server_key: cell for cell in cells if cell.settings.env}.values():
-        yield f"Variables: {flow(cell.settings.env)}"
+    for cell in {cell.server_key: cell for cell in cells}.values():
+        if cell.settings.env:
+            yield f"Variables: {flow(cell.settings.env)}"
+        yield from (f"Variables of {name}: {flow(role.env)}" for name, role in cell.settings.roles.items() if role.env)
     commands = [(node["name"], argv) for one in described for node in one["nodes"] for argv in node["commands"]]
     commands += [("the head", one["bench_command"]) for one in described if one["bench_command"]]
     yield from dict.fromkeys(

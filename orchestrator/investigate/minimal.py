@@ -15,13 +15,18 @@ def minimal_playbook(playbook: Playbook, trial: Trial, references: list[Cell], r
     cell, verdict = trial.cell, trial.verdict
     data, path = flatten(cell), playbook.topologies[cell.settings.topology].document.path.absolute()
     entries = [difference(data, flatten(other)) for other in references]
-    env, serve = data.get("env", {}), data.get("serve", {})
-    data["secrets"] = [*data.get("secrets", []), *filter(is_secret, env)]
-    data["env"] = {name: value for name, value in env.items() if not is_secret(name)}
-    data["serve"] = {name: value for name, value in serve.items() if not is_secret(name)}
+    flags: list[str] = []
+    for holder in (data, *data.get("roles", {}).values()):
+        env, serve = holder.get("env", {}), holder.get("serve", {})
+        data["secrets"] = list(dict.fromkeys([*data.get("secrets", []), *filter(is_secret, env)]))
+        flags += filter(is_secret, serve)
+        for key, section in (("env", env), ("serve", serve)):
+            holder[key] = {name: value for name, value in section.items() if not is_secret(name)}
+            if not holder[key]:
+                del holder[key]
     comments = [f"The smallest cell of {playbook.name} that was seen to fail like this:", trial.cause[:300]]
     comments += [] if confirmed else ["The search ended before its last run, so it may get smaller."]
-    comments += [f"The secret flag --{name} is left out." for name in serve if is_secret(name)]
+    comments += [f"The secret flag --{name} is left out." for name in dict.fromkeys(flags)]
     expect = {"outcome": verdict.outcome} | ({} if verdict.category == "none" else {"category": verdict.category})
     pattern = cell.expect and cell.expect.pattern
     if pattern and not unmet(Expectation(outcome=verdict.outcome, pattern=pattern), verdict, trial.folder):

@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from orchestrator.engines.controls import Control
+from orchestrator.engines.controls import Changes, Control
 from orchestrator.errors import BedError
 from orchestrator.investigate.controls import controls_for, took_effect
 from orchestrator.investigate.minimal import minimal_playbook
+from orchestrator.investigate.reach import reach
 from orchestrator.investigate.search import Answer, Failure, Search
 from orchestrator.investigate.shrink import Shrinker
 from orchestrator.investigate.trials import Trial
-from orchestrator.investigate.vary import Changes, shown, try_vary
+from orchestrator.investigate.vary import shown, try_vary
 from orchestrator.plan.cells import Cell, make_cell
 from orchestrator.plan.flat import difference, flatten
 from orchestrator.plan.gpu_evidence import SWITCH
 from orchestrator.plan.secrets import secret_values
 from orchestrator.secrets import secrets_in
-from orchestrator.spec.playbook import read_assignment
+from orchestrator.spec.playbook import Choice, read_assignment
 from orchestrator.store.files import write_text
 from orchestrator.store.records import Phrase
 
+_OWN = "yours"
 _PAST_ONSET = 4
 _MOST_PROMPTS = 1_000_000
 _MOST_NEIGHBOURS = 8
@@ -65,14 +67,16 @@ class Minimize(Search):
     confirmed: Trial | None = None
 
     def choose(self, own_controls: Sequence[str], controls: bool, shrink: bool) -> None:
-        choices = [read_assignment("--control", text, self.cells[0].engine.dialect) for text in own_controls]
-        for choice in choices:
+        self.written = own_controls
+        for choice in self._choices(self.cells[0]):
             self.secrets |= secret_values(make_cell(self.playbook, (*self.cells[0].choice, *choice)))
         self.secrets |= secrets_in("\n".join(own_controls))
-        self.own = [Control("yours", {one.path: one.value for one in choice}) for choice in choices]
         self.with_controls, self.with_shrinking = controls, shrink
         self.tried: list[Tried] = []
         self.untried: list[Phrase] = []
+
+    def _choices(self, cell: Cell) -> list[Choice]:
+        return [read_assignment("--control", text, cell.engine.dialect) for text in self.written]
 
     def search(self) -> None:
         if not (failure := self.find_failure(self.cells)):
@@ -94,7 +98,8 @@ class Minimize(Search):
         """If no run has named the kernel of an illegal access, make one with dumps on and one kernel at a time."""
         if failure.kernel or failure.first.verdict.category != "cuda_illegal_access" or not small.topology.gpus:
             return
-        if cell := try_vary(self.playbook, small, {("env", SWITCH): "1", ("env", "CUDA_LAUNCH_BLOCKING"): "1"}):
+        changes = reach(small, {("env", SWITCH): "1", ("env", "CUDA_LAUNCH_BLOCKING"): "1"})
+        if cell := try_vary(self.playbook, small, changes):
             self.trials.say("looking for the kernel")
             failure.is_in(self.trials.run(cell))
 
@@ -103,7 +108,7 @@ class Minimize(Search):
         for control in self._controls(failure):
             passed = [one.control.title for one in self.tried if one.result != "same"]
             cell = try_vary(self.playbook, small, control.changes)
-            if cell is None and control in self.own:
+            if cell is None and control.title == _OWN:
                 why = "it changes nothing, or gives a cell that `plan` skips or refuses"
                 self.untried.append([f"{{}} was not run: {why}.", shown(control.changes)])
             elif cell and cell.values not in seen and control.needs in (None, *passed):
@@ -116,12 +121,13 @@ class Minimize(Search):
                     self.untried.append(["{} could not be run: {}", shown(control.changes), error.problems[0]])
 
     def _controls(self, failure: Failure) -> Iterator[Control]:
-        yield from self.own
+        cell = failure.first.cell
+        for choice in self._choices(cell):
+            yield Control(_OWN, reach(cell, {one.path: one.value for one in choice}))
         if not self.with_controls:
             return
-        cell = failure.first.cell
         packages = self.trials.prepare(cell).software.lock.get("packages", {})
-        yield from controls_for(cell, failure.first.verdict, packages)
+        yield from controls_for(self.playbook, cell, failure.first.verdict, packages)
         own = {one.path: one.value for one in cell.choice}
         neighbours = []
         for other in self.planned:

@@ -3,57 +3,57 @@
 import re
 from collections.abc import Iterator
 
-from orchestrator.investigate.vary import Changes
+from orchestrator.engines.controls import Changes
+from orchestrator.investigate.reach import reach
 from orchestrator.plan.cells import Cell
 from orchestrator.secrets import is_secret
+from orchestrator.spec.settings import ROUTER
 
-# Without these the engine would take more memory or a download, or could not load the model at all.
-_KEPT = {
-    "gpu-memory-utilization",
-    "max-model-len",
-    "kv-cache-memory-bytes",
-    "cpu-offload-gb",
-    "load-format",
-    "trust-remote-code",
-    "config-format",
-    "tokenizer",
-    "tokenizer-mode",
-    "skip-tokenizer-init",
-    "hf-config-path",
-    "revision",
+_VAGUE = {
+    "vllm",
+    "sglang",
+    "use",
+    "enable",
+    "enabled",
+    "disable",
+    "max",
+    "num",
+    "size",
+    "config",
+    "model",
+    "torch",
+    "cuda",
 }
-# vLLM refuses to start with only a part of one of these sets.
-_TOGETHER = (
-    ("enable-auto-tool-choice", "tool-call-parser", "tool-parser-plugin"),
-    ("reasoning-parser", "reasoning-parser-plugin"),
-    ("enable-lora", "lora-modules", "max-loras", "max-lora-rank"),
-    ("enable-eplb", "eplb-config"),
-    ("enable-dbo", "all2all-backend"),
-)
-_VAGUE = {"vllm", "use", "enable", "enabled", "disable", "max", "num", "size", "config", "model", "torch", "cuda"}
 
 
 def removals(cell: Cell) -> Iterator[Changes]:
-    """Yield the changes that leave the model the memory it had."""
-    settings = cell.settings
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for name in settings.serve:
-        if name not in _KEPT and not is_secret(name):
-            groups.setdefault(next((one for one in _TOGETHER if name in one), (name,)), []).append(name)
-    yield from ({("serve", name): None for name in names} for names in groups.values())
-    yield from ({("env", name): None} for name in settings.env if not is_secret(name))
-    if cell.engine.traits.managed and settings.serve.get("load-format") != "dummy" and not settings.checks:
-        yield {("serve", "load-format"): "dummy"}
+    """Yield the changes that leave the model the memory it had. The base and each role lose a setting separately."""
+    settings, tables = cell.settings, cell.engine.shrinking
+    holders = [((), settings.serve, settings.env)]
+    roles = [(("roles", name), role.serve, role.env) for name, role in settings.roles.items()]
+    groups: dict[tuple[str, ...], dict[tuple[str, ...], None]] = {}
+    for at, flags, _ in (*holders, *roles):
+        for name in flags:
+            if name not in tables.kept and not is_secret(name):
+                path, together = (*at, "serve", name), () if ROUTER in at else tables.together
+                groups.setdefault(next((one for one in together if name.startswith(one)), path), {})[path] = None
+    yield from groups.values()
+    yield from ({(*at, "env", name): None} for at, _, env in (*holders, *roles) for name in env if not is_secret(name))
+    formats = {worker.settings.serve.get("load-format") for worker in cell.workers.values()}
+    if cell.engine.traits.managed and formats != {"dummy"} and not settings.checks:
+        yield reach(cell, {("serve", "load-format"): "dummy"})
 
 
 def layouts(cell: Cell) -> Iterator[Changes]:
-    """Yield the changes to a plainer layout, on which the model may not fit."""
-    sizes = cell.topology.parallelism
+    """Yield the changes to a plainer layout, on which the model may not fit. They hold for every role."""
+    every = [worker.topology.parallelism for worker in cell.workers.values()]
     if not cell.engine.traits.managed:
         return
-    if sizes.expert_parallel:
+    if any(sizes.expert_parallel for sizes in every):
         yield {("parallelism", "expert_parallel"): False}
-    yield from ({("parallelism", key): 1} for key in ("dcp", "dp", "pp", "tp") if getattr(sizes, key) > 1)
+    for key in ("dcp", "dp", "pp", "tp"):
+        if any(getattr(sizes, key) > 1 for sizes in every):
+            yield {("parallelism", key): 1}
     if cell.topology.launcher == "ray":
         yield {("launcher",): "native"}
 

@@ -6,10 +6,13 @@ A pass costs a bench and a failure costs a start, so loads are tried from small 
 import math
 from dataclasses import dataclass, field
 
+from orchestrator.engines.controls import Changes
+from orchestrator.investigate.controls import for_role
+from orchestrator.investigate.reach import failed_role, one_replica_each, reach, without_roles
 from orchestrator.investigate.removals import is_named, layouts, removals
 from orchestrator.investigate.search import Failure, Search
 from orchestrator.investigate.trials import Trial
-from orchestrator.investigate.vary import Changes, try_vary
+from orchestrator.investigate.vary import try_vary
 
 _COUNT, _WIDTH = ("bench", "num_prompts"), ("bench", "max_concurrency")
 _INPUT, _OUTPUT = ("bench", "random_input_len"), ("bench", "random_output_len")
@@ -56,10 +59,23 @@ class Shrinker:
         if self._sized:
             self._concurrency()
             self._lengths()
+        self._roles(harmless)
         self._drop([changes for changes in removals(self.best.cell) if changes not in harmless])
-        needed = {path for changes in harmless for path in changes}
-        self._drop([changes for changes in layouts(self.best.cell) if not needed & changes.keys()])
-        self._halve_layout(harmless)
+        # A control that takes the roles away also brings their sizes along, which says nothing of those.
+        needed = {path[-2:] for changes in harmless if ("roles",) not in changes for path in changes}
+        self._drop([changes for changes in layouts(self.best.cell) if not needed & changes.keys()], everywhere=True)
+        for role in self.best.cell.workers if self.best.cell.engine.traits.managed else ():
+            self._halve_layout(role, harmless)
+
+    def _roles(self, harmless: list[Changes]) -> None:
+        """Try one plain server, then one replica of each role, then of single roles."""
+        cell = self.best.cell
+        plain = without_roles(cell, failed_role(cell, self.failure.first.verdict.role))
+        if plain and plain not in harmless and self._take(plain):
+            return
+        singles = [{path: count} for path, count in one_replica_each(cell).items()]
+        for group in ([one] for one in singles) if one_replica_each(cell) in harmless else [singles]:
+            self._drop([changes for changes in group if changes not in harmless])
 
     def _fails(self, changes: Changes, fresh: bool = True) -> Trial | None:
         search, flaky = self.search, self.failure.rate.passes
@@ -139,27 +155,30 @@ class Shrinker:
         start, bench = self.failure.first.seconds.get("startup", 0), self.search.trials.history[-1].seconds.get("bench")
         return max(value + 1, value * 6 // 5 if start > _CHEAP_BENCH * (bench or 0) else value * 2)
 
-    def _drop(self, group: list[Changes]) -> None:
+    def _drop(self, group: list[Changes], everywhere: bool = False) -> None:
         """Try all at once, since most are beside the point, and else each half.
 
         If the server no longer starts, the changes that its error names are given up without a start of their own.
         """
         history = self.search.trials.history
-        tried = len(history)
-        if not group or self._take({path: value for one in group for path, value in one.items()}):
+        tried, merged = len(history), {path: value for one in group for path, value in one.items()}
+        if not group or self._take(reach(self.best.cell, merged) if everywhere else merged):
             return
         last = history[-1]
         error = last.cause if history[tried:] and last.verdict.outcome == "start_failure" else ""
         if len(rest := [changes for changes in group if not is_named(changes, error)]) < len(group):
-            self._drop(rest)
+            self._drop(rest, everywhere)
         elif len(group) > 1:
-            self._drop(group[: len(group) // 2])
-            self._drop(group[len(group) // 2 :])
+            self._drop(group[: len(group) // 2], everywhere)
+            self._drop(group[len(group) // 2 :], everywhere)
 
-    def _halve_layout(self, harmless: list[Changes]) -> None:
-        for key in ("dp", "pp", "tp") if self.best.cell.engine.traits.managed else ():
-            while (size := getattr(self.best.cell.topology.parallelism, key) // 2) > 1:
-                if (smaller := {("parallelism", key): size}) in harmless or not self._take(smaller):
+    def _halve_layout(self, role: str, harmless: list[Changes]) -> None:
+        """A size of 1 has been tried for all roles at once, so it is left to try only where there are several."""
+        least = 1 if len(self.best.cell.workers) > 1 else 2
+        for key in ("dp", "pp", "tp"):
+            while (size := getattr(self.best.cell.workers[role].topology.parallelism, key) // 2) >= least:
+                smaller = for_role(self.search.playbook, self.best.cell, {("parallelism", key): size}, role)
+                if smaller in harmless or not self._take(smaller):
                     break
 
     def _lengths(self) -> None:

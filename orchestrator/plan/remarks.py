@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.plan.cells import Cell, runs_as_pasted
 from orchestrator.spec.flags import Backend
-from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.playbook import Choice, Playbook
 
 
 def remarks(playbook: Playbook, cells: list[Cell]) -> list[str]:
@@ -14,12 +14,16 @@ def remarks(playbook: Playbook, cells: list[Cell]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def _assignments(playbook: Playbook, cell: Cell) -> Choice:
+    return (*cell.choice, *playbook.of_engine(cell.choice), *playbook.base)
+
+
 def _about_sizes(playbook: Playbook, cell: Cell) -> Iterator[str]:
     topology = playbook.topologies[cell.settings.topology].topology
     own = cell.settings.parallelism.model_fields_set
     sizes = topology.parallelism.model_dump(exclude_defaults=True, exclude=own)
     words = ", ".join(name if value is True else f"{name} {value}" for name, value in sizes.items())
-    pasted = [one for one in (*cell.choice, *playbook.base) if one.pasted]
+    pasted = [one for one in _assignments(playbook, cell) if one.pasted and one.path[0] != "roles"]
     if sizes and runs_as_pasted(playbook, cell.choice):
         place = next((one.place for one in pasted if one.pasted == "command"), playbook.document.place("serve"))
         yield (
@@ -40,7 +44,7 @@ def _about_ray(playbook: Playbook, cell: Cell) -> Iterator[str]:
 
 
 def _about_backend(playbook: Playbook, cell: Cell) -> Iterator[str]:
-    chosen = next((one for one in (*cell.choice, *playbook.base) if one.path == ("launcher",)), None)
+    chosen = next((one for one in _assignments(playbook, cell) if one.path == ("launcher",)), None)
     if not chosen or not isinstance(backend := chosen.value, Backend) or backend.flag != "distributed-executor-backend":
         return
     sizes = cell.topology.parallelism

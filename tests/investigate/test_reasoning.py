@@ -66,10 +66,8 @@ def test_a_rarer_failure_needs_more_passes(rate, passes):
 
 
 def changes(playbook, outcome, category, version):
-    cell = plan_cells(load_playbook(playbook))[0]
-    return [
-        shown(one.changes) for one in controls_for(cell, Verdict(outcome, category=category), {"vllm": version or ""})
-    ]
+    book, verdict = load_playbook(playbook), Verdict(outcome, category=category)
+    return [shown(one.changes) for one in controls_for(book, plan_cells(book)[0], verdict, {"vllm": version or ""})]
 
 
 def test_controls_suit_the_category_and_the_version():
@@ -110,8 +108,8 @@ MOE = "INFO Using FLASHINFER_TRTLLM Fp8 MoE backend out of potential backends\n"
     ],
 )
 def test_a_control_that_the_engine_ignored_is_found_out(tmp_path, before, after, effect):
-    cell = plan_cells(load_playbook("flashmla-crash"))[0]
-    controls = controls_for(cell, Verdict("crash", category="cuda_launch_config"), {})
+    book = load_playbook("flashmla-crash")
+    controls = controls_for(book, plan_cells(book)[0], Verdict("crash", category="cuda_launch_config"), {})
     (control,) = [one for one in controls if one.title == "another attention-backend"]
     for name, text in (("before", before), ("after", after)):
         (tmp_path / name / "nodes/a").mkdir(parents=True)

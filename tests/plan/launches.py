@@ -69,3 +69,15 @@ def planned_nodes(folder, launcher, serve, topology=TOPOLOGY):
 
 def serve_argv(node):
     return next((argv for argv in node["commands"] if argv[0] == "vllm"), None)
+
+
+def assert_routes(read, kv_port=lambda parsed: None):
+    """`read` has a server's jobs with what their parsers made of them. The router, last, must know every replica."""
+    found = {"prefill": [], "decode": [], "serve": []}
+    for job, parsed in read[:-1]:
+        if job.ready:
+            url = f"http://{parsed['host']}:{parsed['port']}"
+            found[job.role].append([url, kv_port(parsed)] if job.role == "prefill" else url)
+    router, parsed = read[-1]
+    assert [parsed[key] for key in ("prefill_urls", "decode_urls", "worker_urls")] == list(found.values())
+    assert (parsed["host"], parsed["port"], parsed["prometheus_host"]) == ("127.0.0.1", router.ready.port, "127.0.0.1")

@@ -1,4 +1,4 @@
-"""Real vLLM reads every planned command line as the plan means it."""
+"""Real vLLM and its router read every planned command line as the plan means it."""
 
 import json
 import os
@@ -9,14 +9,12 @@ import pytest
 
 from orchestrator import paths
 from orchestrator.engines import load_playbook
-from orchestrator.hosts.facts import gather
-from orchestrator.hosts.pool import Host, Pool
-from orchestrator.imaging.environment import ensure_environment
-from orchestrator.imaging.recipe import make_recipe
+from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.software import provide
 from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.progress import Progress
-from tests.plan.launches import LAUNCHES, TOPOLOGY, H
+from tests.plan.launches import LAUNCHES, TOPOLOGY, H, assert_routes
 from tests.support.planning import cells, write
 
 # What places each node, as (the head's, the other node's).
@@ -32,42 +30,65 @@ PLACEMENT = {
     "switches": {"disable_log_stats": [False], "enable_prefix_caching": [False]},
 }
 SWITCHES = ("native", "{disable-log-stats: false, enable-prefix-caching: off, served-model-name: [a, b], seed: -1}")
+ROLES = (
+    "{prefill: {replicas: 2, parallelism: {tp: 4}}, decode: {parallelism: {dp: 8}, serve: {max-num-seqs: 8}}}",
+    "{prefill: {serve: -tp 4 -pp 2}, decode: {serve: -tp 8 -dcp 2}, router: {serve: {policy: random}}}",
+    "{serve: {replicas: 4, parallelism: {tp: 4}}}",
+    "{serve: {parallelism: {dp: 16}}}",
+    "{serve: {parallelism: {tp: 16}}}",
+)
+KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
 
 
 @pytest.mark.vllm
-def test_vllm_parses_every_planned_command(tmp_path):
+@pytest.mark.timeout(900)
+def test_vllm_and_its_router_parse_every_planned_command(tmp_path):
     write(tmp_path, TOPOLOGY, "t.yaml")
+    base = "version: 1\ntopology: t\nmodel: /m\n"
     named = [(path.stem, plan_cells(load_playbook(str(path)))) for path in paths.shipped("playbooks").glob("*.yaml")]
     for name, (launcher, serve, *_) in (LAUNCHES | {"switches": SWITCHES}).items():
-        text = f"version: 1\ntopology: t\nmodel: /m\nlauncher: {launcher}\nserve: {serve}"
-        named.append((name, cells(tmp_path, text, base="")))
+        named.append((name, cells(tmp_path, f"launcher: {launcher}\nserve: {serve}", base)))
+    named += [(roles, cells(tmp_path, f"roles: {roles}", base)) for roles in ROLES]
     planned = [
-        (name, cell, rank, job.argv)
+        (name, cell, plan_server(cell, assumed_sites(cell.topology)).server_jobs)
         for name, found in named
         for cell in found
         if not cell.skip_reason and cell.settings.engine == "vllm"
-        for rank, job in enumerate(plan_server(cell, assumed_sites(cell.topology)).of_role("serve").values())
     ]
+    split = plan_cells(load_playbook("cpu-prefill-decode"))[0].topology  # Its environment has the router too.
     with Pool() as pool:
-        here = Host(pool.local, gather(pool.local, "parser", str(paths.home())), pool)
-        python = ensure_environment(here, make_recipe(version="0.32.0", cpu=True), Progress())
-    source, result = write(tmp_path, json.dumps([argv for *_, argv in planned]), "argv.json"), tmp_path / "parsed.json"
+        python = provide(split, pool.reach(split).unwrap(), [], None, Progress()).pythons[split.head]
+    argvs = [job.argv for *_, jobs in planned for job in jobs]
+    source, result = write(tmp_path, json.dumps(argvs), "argv.json"), tmp_path / "parsed.json"
     subprocess.run(
         [python, Path(__file__).with_name("parse_with_vllm.py"), source, result],
         env=os.environ | {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1"},
         check=True,
     )
-    for (name, cell, rank, _), parsed in zip(planned, json.loads(result.read_text()), strict=True):
-        sizes = cell.topology.parallelism
-        wanted = {
-            "model_tag": cell.settings.model,
-            "tensor_parallel_size": sizes.tp,
-            "pipeline_parallel_size": sizes.pp,
-            "data_parallel_size": sizes.dp,
-            "decode_context_parallel_size": sizes.dcp,
-            "enable_expert_parallel": sizes.expert_parallel,
-            "headless": rank > 0,
-            **{flag.replace("-", "_"): value for flag, value in cell.settings.serve.items()},
-            **{key: values[rank] for key, values in PLACEMENT.get(name, {}).items()},
-        }
-        assert {key: parsed[key] for key in wanted} == wanted, f"{name}, cell {cell.id}, node {rank}"
+    rest = iter(json.loads(result.read_text()))
+    for name, whole, jobs in planned:
+        read = [(job, next(rest)) for job in jobs]
+        for job, parsed in read:
+            cell, rank = whole.of_role(job.role), [one.node for one in jobs if one.name == job.name].index(job.node)
+            wanted = {flag.replace("-", "_"): value for flag, value in cell.settings.serve.items()}
+            if job.role == "router":
+                assert_routes(read)
+                wanted["vllm_pd_disaggregation"] = "prefill" in whole.settings.roles
+            else:
+                wanted = _meant(cell, job.role, rank) | wanted
+                wanted |= {key: values[rank] for key, values in PLACEMENT.get(name, {}).items()}
+            assert {key: parsed[key] for key in wanted} == wanted, f"{name}, cell {cell.id}, {job.name} on {job.node}"
+
+
+def _meant(cell, role, rank):
+    sizes = cell.topology.parallelism
+    return {
+        "model_tag": cell.settings.model,
+        "tensor_parallel_size": sizes.tp,
+        "pipeline_parallel_size": sizes.pp,
+        "data_parallel_size": sizes.dp,
+        "decode_context_parallel_size": sizes.dcp,
+        "enable_expert_parallel": sizes.expert_parallel,
+        "headless": rank > 0,
+        **({"kv_connector": "NixlConnector", "kv_role": KV_ROLES[role]} if role in KV_ROLES else {}),
+    }

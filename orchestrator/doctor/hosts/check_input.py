@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from orchestrator.doctor.places import Role, roles_of
 from orchestrator.errors import InputError
 from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.hardware import GpuState, Hardware
@@ -39,7 +40,11 @@ class CheckInput:
 
     @cached_property
     def servers(self) -> list[Cell]:
-        return list({cell.server_key: cell for cell in self.cells}.values())
+        return list({cell.server_key: cell for cell in self.cells if not cell.skip_reason}.values())
+
+    @cached_property
+    def roles(self) -> list[Role]:
+        return roles_of(self.playbook, self.servers)
 
     @cached_property
     def _addressing(self) -> tuple[dict[str, tuple[str, str]], list[str]]:
@@ -63,28 +68,33 @@ class CheckInput:
     def spans_hosts(self) -> bool:
         return len({node.ssh for node in self.topology.nodes.values()}) > 1
 
-    def gpus(self, node: str) -> list[GpuState]:
-        """Return the node's own GPUs, as far as the host has them."""
+    def gpus(self, node: str, share: slice = slice(None)) -> list[GpuState]:
+        """Return the node's own GPUs, or a replica's share of them, as far as the host has them."""
         wanted = [str(index) for index in self.topology.gpu_indexes(node)]
         visible = self.facts[node].visible_gpus if self.topology.runtime == "process" else None
         if visible and not isinstance(self.topology.nodes[node].gpus, tuple):
             wanted = [name.strip() for index, name in enumerate(visible.split(",")) if str(index) in wanted]
-        return [gpu for gpu in self.hardware[node].gpus if str(gpu.index) in wanted or gpu.uuid in wanted]
-
-    def place(self, cell: Cell, *key: str) -> str:
-        return self.playbook.place(cell.choice, *key) if self.playbook else self.document.place()
+        return [gpu for gpu in self.hardware[node].gpus if {str(gpu.index), gpu.uuid} & {*wanted[share]}]
 
     def variable(self, name: str) -> Iterator[Variable]:
-        """Yield every value that some node gets for it from the files."""
+        """Yield every value that some node gets for it from the files. A role's value reaches only its nodes."""
+        everywhere = list(self.topology.nodes)
         shared = [
-            (cell.settings.env[name], self.place(cell, "env", name))
-            for cell in self.servers
-            if name in cell.settings.env
+            (role.cell.settings.env[name], role.place("env", name), role.nodes)
+            for role in self.roles
+            if name in role.cell.settings.env
         ]
-        if name in self.topology.env and len(shared) < max(len(self.servers), 1):
-            shared.append((self.topology.env[name], self.document.place("env", name)))
+        if name in self.topology.env:
+            users = [role.nodes for role in self.roles if name not in role.cell.settings.env]
+            for nodes in users if self.roles else [everywhere]:
+                shared.append((self.topology.env[name], self.document.place("env", name), nodes))
+        reached: dict[tuple[str, str], set[str]] = {}
+        for value, place, nodes in shared:
+            reached.setdefault((value, place), set()).update(nodes)
         for node in self.facts:
             if name in (own := self.topology.nodes[node].env):
                 yield Variable(node, own[name], self.document.place("nodes", node, "env", name), False)
             else:
-                yield from (Variable(node, value, place, True) for value, place in dict.fromkeys(shared))
+                for (value, place), where in reached.items():
+                    if node in where:
+                        yield Variable(node, value, place, len(where) == len(everywhere))

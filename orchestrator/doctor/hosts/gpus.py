@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.hosts.check_input import CheckInput
+from orchestrator.doctor.places import Role
 from orchestrator.hosts.hardware import GpuState
 from orchestrator.imaging.images import PLATFORMS
-from orchestrator.plan.cells import Cell
 from orchestrator.plan.gpus import Gpu, driver_for, find_gpu
 from orchestrator.plan.images import plan_image
 
-DEFAULT_UTILIZATION = 0.92
 _UNIFIED_HEADROOM = 8 << 30
 """For the system, Ray, and the engine's own processes and compilers."""
 _NOTICEABLE_MIB = 2048
@@ -28,8 +27,10 @@ def check(given: CheckInput) -> Iterator[Finding]:
             yield from _healthy(node, gpu)
         if gpus := given.gpus(node):
             yield from _driver(given, node, gpus[0], plan.gpu, None if plan.cuda_is_assumed else plan.cuda)
-            for cell in given.servers:
-                yield from _budget(given, node, gpus, cell)
+        for role in given.roles:
+            own = [gpu for slots in role.replicas if node in slots for gpu in given.gpus(node, slots[node])]
+            if own and role.cell.engine.traits.managed:
+                yield from _budget(given, node, own, role)
     drivers = {gpu.driver: node for node in given.hardware for gpu in given.gpus(node)}
     if len(drivers) > 1:
         fact = "the drivers differ: " + ", ".join(f"{driver} on {node}" for driver, node in drivers.items())
@@ -103,34 +104,34 @@ def _driver(given: CheckInput, node: str, gpu: GpuState, declared: Gpu, cuda: st
         yield Finding("driver", "warning" if bridged else "error", node, fact, remedy)
 
 
-def _budget(given: CheckInput, node: str, gpus: list[GpuState], cell: Cell) -> Iterator[Finding]:
-    if cell.settings.engine != "vllm":
-        return
-    place = given.place(cell, "serve", "gpu-memory-utilization")
+def _budget(given: CheckInput, node: str, gpus: list[GpuState], role: Role) -> Iterator[Finding]:
+    cell, needs, checks = role.cell, role.cell.needs, role.cell.engine.checks
+    flag, of_free = str(needs.memory_flag), checks.shares_free_memory
     try:
-        share = float(cell.settings.serve.get("gpu-memory-utilization") or DEFAULT_UTILIZATION)
-    except (TypeError, ValueError):
-        return  # The engine's own parser has the words for that.
-    for gpu in gpus:
+        share = float(str(needs.memory_share or checks.default_share))
+    except ValueError:
+        return  # The engine chooses for itself, or its own parser has the words for that.
+    place = role.place("serve", flag)
+    for gpu in () if of_free else gpus:
         if gpu.memory_mib and (free := gpu.memory_mib - (gpu.used_mib or 0)) < share * gpu.memory_mib:
             fact = f"{share:g} of GPU {gpu.index} on {node} is {share * gpu.memory_mib:,.0f} MiB, but {free:,} are free"
-            yield Finding("memory", "error", place, fact, "Free the GPU, or lower gpu-memory-utilization")
+            yield Finding("memory", "error", place, fact, f"Free the GPU, or lower {flag}")
     memory = given.hardware[node].memory
     if gpus[0].memory_mib is not None or "MemAvailable" not in memory:
         return
-    budget, available = share * memory["MemTotal"], memory["MemAvailable"]
-    if budget + _UNIFIED_HEADROOM > available:
-        fits = int(100 * max(available - _UNIFIED_HEADROOM, 0) / memory["MemTotal"]) / 100
+    available = memory["MemAvailable"]
+    whole = available if of_free else memory["MemTotal"]
+    if (budget := share * whole) + _UNIFIED_HEADROOM > available:
+        fits = int(100 * max(available - _UNIFIED_HEADROOM, 0) / max(whole, 1)) / 100
         fact = (
             f"{node}'s GPU shares the host's memory, and {share:g} of it is {budget / 2**30:.0f} GiB, "
             f"of {available / 2**30:.0f} GiB available"
         )
-        remedy = (
-            f"Set gpu-memory-utilization to {fits:g} or less, which leaves {_UNIFIED_HEADROOM >> 30} GiB for the rest"
-        )
+        remedy = f"Set {flag} to {fits:g} or less, which leaves {_UNIFIED_HEADROOM >> 30} GiB for the rest"
         yield Finding("memory", "error" if budget > available else "warning", place, fact, remedy)
-    elif budget > memory.get("MemFree", budget):
-        fact = "the page cache holds memory that the GPU needs, and some vLLM releases count it as used"
+    elif not of_free and budget > memory.get("MemFree", budget):
+        title = cell.engine.traits.title
+        fact = f"the page cache holds memory that the GPU needs, and some {title} releases count it as used"
         yield Finding("memory", "warning", node, fact, "As root: sync; echo 3 > /proc/sys/vm/drop_caches")
     for one in given.variable("RAY_memory_monitor_refresh_ms"):
         if one.value != "0" and cell.topology.launcher == "ray":

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding, Severity, fact_and_remedy
 from orchestrator.doctor.hosts.check_input import CheckInput
+from orchestrator.engines import DEFAULT
 
 
 def check(given: CheckInput) -> Iterator[Finding]:
@@ -20,13 +21,14 @@ def check(given: CheckInput) -> Iterator[Finding]:
 
 
 def _addresses(given: CheckInput) -> Iterator[Finding]:
-    for one in given.variable("VLLM_HOST_IP"):
-        if one.value != (address := given.addresses[one.node][0]):
-            scope = "is the same on every node" if one.for_all and len(given.facts) > 1 else f"is {one.value}"
-            fact = f"VLLM_HOST_IP {scope}, but Ray and the other nodes know {one.node} as {address}"
-            yield Finding(
-                "host-ip", "error", one.place, fact, "Remove it. To choose an address, set the node's `address`"
-            )
+    read = {cell.engine.traits.address_variable or DEFAULT.traits.address_variable for cell in given.servers}
+    for name in sorted(filter(None, read or {DEFAULT.traits.address_variable})):
+        for one in given.variable(name):
+            if one.value != (address := given.addresses[one.node][0]):
+                scope = "is the same on every node" if one.for_all and len(given.facts) > 1 else f"is {one.value}"
+                fact = f"{name} {scope}, but the other nodes know {one.node} as {address}"
+                remedy = "Remove it. To choose an address, set the node's `address`"
+                yield Finding("host-ip", "error", one.place, fact, remedy)
     for node, (address, _) in given.addresses.items():
         if given.spans_hosts and address.startswith("127."):
             fact = f"{node}'s address is {address}, at which no other host can reach it"

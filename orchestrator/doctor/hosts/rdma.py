@@ -1,5 +1,6 @@
 """RoCE and InfiniBand between hosts, and what special fabrics need."""
 
+import re
 from collections.abc import Iterator
 
 from orchestrator.doctor.finding import Finding
@@ -26,6 +27,21 @@ def check(given: CheckInput) -> Iterator[Finding]:
         )
         yield Finding("rdma", "warning", given.topology.name, fact, "Check the links with `ibstat`")
     yield from _variables(given, ports)
+    yield from _kv_devices(given)
+
+
+def _kv_devices(given: CheckInput) -> Iterator[Finding]:
+    for role in given.roles:
+        flag = role.cell.engine.checks.devices_flag
+        listed = str(role.cell.settings.serve.get(flag) or "") if flag else ""
+        if not (flag and re.fullmatch(r"[\w, ]+", listed)):  # It may also be a table by GPU, or a file.
+            continue
+        for node in (node for node in role.nodes if node in given.hardware):
+            active = {port.hca for port in given.hardware[node].rdma if port.active}
+            if wrong := [name for name in re.findall(r"\w+", listed) if name not in active]:
+                fact = f"{flag} names {', '.join(wrong)}, and {node} has no such active device"
+                remedy = "Remove it, and each node gets its own exact list"
+                yield Finding("rdma", "error", role.place("serve", flag), fact, remedy)
 
 
 def _no_port(given: CheckInput, node: str) -> Finding:
@@ -84,11 +100,12 @@ def _variables(given: CheckInput, ports: dict[str, tuple[RdmaPort, ...]]) -> Ite
 
 def _prerequisites(given: CheckInput) -> Iterator[Finding]:
     gpu = plan_image(given.topology).gpu
-    backends = [str(cell.settings.serve.get("all2all-backend")) for cell in given.servers if cell.layout.nodes > 1]
-    deepep = any(
-        name.startswith("deepep")
-        for name in (*backends, *(one.value for one in given.variable("VLLM_ALL2ALL_BACKEND")))
-    )
+    deepep = {one.node for one in given.variable("VLLM_ALL2ALL_BACKEND") if one.value.startswith("deepep")}
+    if given.roles and all(role.places.role and role.cell.layout.nodes == 1 for role in given.roles):
+        deepep.clear()
+    for role in given.roles:
+        backend = str(role.cell.settings.serve.get(role.cell.engine.checks.all_to_all_flag))
+        deepep.update(role.nodes if role.cell.layout.nodes > 1 and backend.startswith("deepep") else ())
     for node, hardware in given.hardware.items():
         if gpu and gpu.name in ("GB200", "GB300") and not any("imex" in device for device in hardware.devices):
             fact = "there is no IMEX channel, which NVLink between hosts needs"
@@ -96,7 +113,7 @@ def _prerequisites(given: CheckInput) -> Iterator[Finding]:
             if not any(one.value == "0" for one in given.variable("NCCL_MNNVL_ENABLE")):
                 yield Finding("fabric-setup", "error", node, fact, remedy)
         ibgda = "PeerMappingOverride=1" in hardware.nvidia_params and "EnableStreamMemOPs: 1" in hardware.nvidia_params
-        if deepep and not ibgda and "/dev/gdrdrv" not in hardware.devices:
+        if node in deepep and not ibgda and "/dev/gdrdrv" not in hardware.devices:
             fact = "DeepEP between hosts needs IBGDA, and neither its driver options nor GDRCopy are there"
             remedy = 'Load nvidia with NVreg_EnableStreamMemOPs=1 NVreg_RegistryDwords="PeerMappingOverride=1;"'
             yield Finding("fabric-setup", "error", node, fact, remedy)

@@ -1,21 +1,24 @@
 """`shm`, `rdma-runtime` and `versions`, judged from what each node says of itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.doctor.finding import Finding, Severity
 from orchestrator.doctor.inside.format import size, some
+from orchestrator.engines import DEFAULT
 from orchestrator.node.checks.basics import Basics, Rdma
+from orchestrator.plan.cells import Cell
 from orchestrator.spec.topology import Topology
 
-# vLLM's queues between processes take a few hundred MiB. With GPUs, NCCL's buffers and Ray's store come on top.
+# An engine's queues between processes take a few hundred MiB. With GPUs, NCCL's buffers and Ray's store come on top.
 _SHM_CPU, _SHM_GPU = 256 << 20, 1 << 30
 _LEAST_MEMLOCK = 1 << 30
 
 
-def shm(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
+def shm(topology: Topology, nodes: Mapping[str, Basics], cells: Sequence[Cell] = ()) -> Iterator[Finding]:
     needed, docker = _SHM_GPU if topology.gpus else _SHM_CPU, topology.runtime == "docker"
     sizes = topology.parallelism
     ranks = sum(len(topology.gpu_indexes(name)) for name in topology.nodes) or sizes.tp * sizes.pp * sizes.dp
+    ranks = max([ranks, *(cell.layout.ranks_per_node for cell in cells if cell.settings.roles)])
     # A container has ample room unless a mount took it away. On a host, one rank alone gets by with little.
     severity: Severity = "error" if docker or ranks > 1 else "warning"
     enlarge = "Enlarge it on the host: `mount -o remount,size=16g /dev/shm`, or `--shm-size` if the host is a container"
@@ -61,20 +64,23 @@ def _rdma_problems(found: Rdma, docker: bool) -> Iterator[tuple[str, str]]:
         )
 
 
-def versions(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
+def versions(topology: Topology, nodes: Mapping[str, Basics], cells: Sequence[Cell] = ()) -> Iterator[Finding]:
+    managed = {cell.engine.traits.title for cell in cells if cell.engine.traits.managed}
+    engines = sorted(managed) or [DEFAULT.traits.title]
     on_ray = topology.launcher == "ray"
     where = "the image" if topology.runtime == "docker" else "the environment"
     if on_ray and (lacking := [name for name, facts in nodes.items() if not facts["has_ray"]]):
         fact = f"{where} has no Ray, which `launcher: ray` needs"
         yield Finding("versions", "error", some(lacking), fact, f"Add Ray to {where}, or use `launcher: native`")
-    for package in ("Python", *(["Ray"] if on_ray else []), "vLLM", "torch", "NCCL"):
+    for package in ("Python", *(["Ray"] if on_ray else []), *engines, "torch", "NCCL"):
         holders: dict[str, list[str]] = {}
         for name, facts in nodes.items():
             if package != "Ray" or facts["has_ray"]:
                 holders.setdefault(facts["versions"].get(package, "missing"), []).append(name)
         if len(holders) < 2:
             continue
-        fatal = package in ("Ray", "vLLM") or (package == "NCCL" and bool(topology.gpus) and "missing" not in holders)
+        fatal = package in ("Ray", *engines)
+        fatal |= package == "NCCL" and bool(topology.gpus) and "missing" not in holders
         if package == "Python" and on_ray:
             relaxed = all(facts["python_match"] == "minor" for facts in nodes.values())
             fatal = not relaxed or len({version.rpartition(".")[0] for version in holders}) > 1

@@ -41,8 +41,8 @@ def check(cluster: Cluster, listeners: Mapping[str, int | str | None], marker: s
             one_way = target in refusals and all(name in targets and name not in refusals[target] for name in sources)
             fact = f"cannot connect to {target} at {address}:{port} ({why})"
             remedy = (
-                f"Let {target}'s firewall accept every TCP port from the other nodes, since Ray, NCCL and vLLM pick "
-                "theirs at random, or set `address` or `subnet` to a network that all nodes share"
+                f"Let {target}'s firewall accept every TCP port from the other nodes, since NCCL and the engine "
+                "pick theirs at random, or set `address` or `subnet` to a network that all nodes share"
             )
             fact += ", although the other direction works" if one_way else ""
             findings.append(Finding("reach", "error", some(sources), fact, remedy))

@@ -1,7 +1,8 @@
-"""The sizes in a model's config.json that decide how it can be split, under the names that vLLM knows."""
+"""The sizes in a model's config.json that decide how it can be split, under the names that engines know."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from orchestrator.engines.checks import ModelShape
 
 _NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
 _HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads", "decoder_attention_heads")
@@ -18,23 +19,7 @@ _LAYERS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_la
 _EXPERTS = ("num_experts", "moe_num_experts", "n_routed_experts", "num_local_experts")
 
 
-@dataclass(frozen=True)
-class ModelShape:
-    """A size is None where the config leaves it to the model's code."""
-
-    heads: int | None
-    kv_heads: int | None
-    layers: int | None
-    stored_layers: int | None
-    """Before `hf-overrides`."""
-    experts: int | None
-    """0 for a model that is certainly dense."""
-    mla: bool
-    quantized: bool
-
-
-def read_shape(config: Mapping[str, object], flags: Mapping[str, object]) -> ModelShape:
-    overrides = flags.get("hf-overrides")
+def read_shape(config: Mapping[str, object], overrides: object = None) -> ModelShape:
     whole = _merged(config, overrides) if isinstance(overrides, dict) else config
     text = _text_model(whole)
     heads = _first(text, _HEADS)

@@ -9,14 +9,13 @@ from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import basics, flags, image_fit, models, reach
 from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import once
-from orchestrator.doctor.inside.places import Places
 from orchestrator.node.checks.basics import Basics
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
 from orchestrator.spec.playbook import Playbook
 
 
-def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
+def quick(cluster: Cluster, skip: Container[str], cells: Sequence[Cell] = ()) -> list[Finding]:
     """Run the checks that are cheap enough for every run. Nodes have their planned environment, but need no Ray."""
     topology, several = cluster.topology, len(cluster.nodes) > 1
     applies = {
@@ -39,9 +38,13 @@ def quick(cluster: Cluster, skip: Container[str]) -> list[Finding]:
     findings = unanswered(wanted, results)
     if "reach" in wanted:
         findings += reach.check(cluster, {name: facts["listener"] for name, facts in results.values.items()}, marker)
-    for check, judge in (("shm", basics.shm), ("rdma-runtime", basics.rdma), ("versions", basics.versions)):
-        if check in wanted:
-            findings += judge(topology, results.values)
+    nodes = results.values
+    judged = (
+        *basics.shm(topology, nodes, cells),
+        *basics.rdma(topology, nodes),
+        *basics.versions(topology, nodes, cells),
+    )
+    findings += [one for one in judged if one.check in wanted]
     return once(findings)
 
 
@@ -53,14 +56,13 @@ def thorough(
     if cluster.topology.gpus and "image-fit" not in skip:
         progress.status("checking that the image fits the GPUs")
         # A custom engine need not hold anything to judge by, but a driver that is too old is so for any engine.
-        custom = bool(cells) and all(cell.settings.engine == "custom" for cell in cells)
+        custom = bool(cells) and not any(cell.engine.traits.managed for cell in cells)
         findings += [one for one in image_fit.check(cluster) if one.severity == "error" or not custom]
-    servers = {cell.server_key: cell for cell in cells if not cell.skip_reason and cell.settings.engine == "vllm"}
+    servers = {cell.server_key: cell for cell in cells if not cell.skip_reason and cell.engine.traits.managed}
     if servers:
-        places = Places(playbook)
         progress.status("checking the model's files")
-        findings += models.check(cluster, list(servers.values()), places, skip)
+        findings += models.check(cluster, list(servers.values()), playbook, skip)
         if "flags" not in skip:
-            progress.status("giving the flags to vLLM's parser")
-            findings += flags.check(cluster, list(servers.values()), places)
+            progress.status("giving the flags to the engine's parser")
+            findings += flags.check(cluster, list(servers.values()), playbook)
     return once(findings)

@@ -46,7 +46,8 @@ def judge(
     if needs_weights and (elsewhere or form not in _KNOWN_FORMATS):
         needs_weights = False
         flag = "download-dir" if elsewhere else f"load-format {form}"
-        yield Finding("weights", "not_checked", some(copies), f"with {flag}, only vLLM knows where the weights are")
+        fact = f"with {flag}, only the engine knows where the weights are"
+        yield Finding("weights", "not_checked", some(copies), fact)
     alike: dict[tuple[Severity, str, str], list[str]] = {}
     for node, copy in copies.items():
         for fact in _problems(model, copy, needs_config, needs_weights):

@@ -3,8 +3,26 @@
 import re
 from collections.abc import Iterator
 
-from orchestrator.engines.controls import CODE, KERNELS, LINKS, MEMORY, STUCK, Control, Failing
+from orchestrator.engines.controls import CODE, KERNELS, LINKS, MEMORY, STUCK, Control, Failing, Shrinking
 from orchestrator.engines.launch import Flags
+from orchestrator.engines.vllm.checks import HANDSHAKE_FLAGS
+
+SHRINKING = Shrinking(
+    kept=frozenset(
+        {"gpu-memory-utilization", "max-model-len", "kv-cache-memory-bytes", "cpu-offload-gb", "load-format"}
+        | {"trust-remote-code", "config-format", "hf-config-path", "revision"}
+        | {"tokenizer", "tokenizer-mode", "skip-tokenizer-init"}
+    ),
+    together=(
+        ("enable-auto-tool-choice", "tool-call-parser", "tool-parser-plugin"),
+        ("reasoning-parser",),
+        ("enable-lora", "lora-modules", "max-loras", "max-lora-rank"),
+        ("enable-eplb", "eplb-config"),
+        ("enable-dbo", "all2all-backend"),
+        *((name,) for name in (*HANDSHAKE_FLAGS, "block-size", "kv-transfer-config")),
+    ),
+    of_a_split=("kv-transfer-config",),
+)
 
 _OWN_FLAGS = {"compilation-config", "enforce-eager", "max-model-len", "max-num-seqs", "gpu-memory-utilization"}
 # The releases in which a flag took over from a variable.

@@ -8,7 +8,14 @@ import sys
 from importlib.machinery import PathFinder
 from typing import TypedDict
 
-_PACKAGES = {"ray": "Ray", "vllm": "vLLM", "torch": "torch", "nvidia_nccl_cu12": "NCCL", "nvidia_nccl_cu13": "NCCL"}
+_PACKAGES = {
+    "ray": "Ray",
+    "vllm": "vLLM",
+    "sglang": "SGLang",
+    "torch": "torch",
+    "nvidia_nccl_cu12": "NCCL",
+    "nvidia_nccl_cu13": "NCCL",
+}
 _CAP_IPC_LOCK = 14
 
 

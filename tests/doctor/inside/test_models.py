@@ -1,14 +1,16 @@
 """`weights`, `layout` and `model-memory`, on models written here."""
 
 import json
+import venv
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.doctor.inside import image_fit, layout, memory, weights
-from orchestrator.doctor.inside.places import Places
+from orchestrator.doctor.inside import image_fit, memory, weights
+from orchestrator.doctor.inside.models import layout
 from orchestrator.doctor.inside.shape import read_shape
+from orchestrator.doctor.places import roles_of
 from orchestrator.engines import load_playbook
 from orchestrator.imaging.fit import Fit
 from orchestrator.node.checks.models import answer
@@ -31,11 +33,11 @@ def _own_home(user, monkeypatch):
         shard.unlink()
 
 
-def planned(user, sizes, serve=None, gpus=32):
+def planned(user, sizes, serve=None, gpus=32, **more):
     user.topology(nodes={"a": {}}, gpus={"model": "B200", "per_node": gpus})
-    name = user.write("play.yaml", topology="pair.yaml", model="/m", parallelism=sizes, serve=serve or {})
+    name = user.write("play.yaml", topology="pair.yaml", model="/m", parallelism=sizes, serve=serve or {}, **more)
     playbook = load_playbook(str(user.folder / name))
-    return expand(playbook)[0], Places(playbook)
+    return roles_of(playbook, expand(playbook))
 
 
 def look(name, **env):
@@ -138,8 +140,8 @@ def test_shards_are_counted_without_an_index_and_compared_between_nodes(tmp_path
     ids=lambda value: json.dumps(value)[:24],
 )
 def test_layout(user, config, sizes, serve, severity, expected):
-    cell, places = planned(user, sizes, serve)
-    found = list(layout.judge(cell, read_shape(config, cell.settings.serve), places))
+    (role,) = planned(user, sizes, serve)
+    found = layout(role, read_shape(config, serve.get("hf-overrides")))
     assert [(one.severity, expected in one.fact) for one in found] == ([(severity, True)] if severity else [])
 
 
@@ -155,9 +157,9 @@ def test_layout(user, config, sizes, serve, severity, expected):
     ],
 )
 def test_a_ranks_share_of_8_gib(user, tensor, kind, sizes, serve, gib):
-    cell, _ = planned(user, sizes, serve)
+    (role,) = planned(user, sizes, serve)
     copy = look(write_model(user.folder / "m", shard_bytes=4 * GIB, tensor=tensor, kind=kind))
-    assert memory.bytes_per_rank(cell, read_shape(LLAMA, cell.settings.serve), copy) == gib * GIB
+    assert memory.bytes_per_rank(role.cell, read_shape(LLAMA, serve.get("hf-overrides")), copy) == gib * GIB
 
 
 @pytest.mark.parametrize(
@@ -165,10 +167,10 @@ def test_a_ranks_share_of_8_gib(user, tensor, kind, sizes, serve, gib):
     [(None, 0.9, []), (None, 0.85, ["warning"]), (None, 0.78, ["error"]), (81920, 0.99, ["error"])],
 )
 def test_100_gib_against_the_budget_of_a_gpu_or_of_unified_memory(user, gpu_mib, utilization, expected):
-    cell, places = planned(user, {}, {"gpu-memory-utilization": utilization})
+    (role,) = planned(user, {}, {"gpu-memory-utilization": utilization})
     copies = {"a": look(write_model(user.folder / "m", shard_bytes=50 * GIB))}
     host = SimpleNamespace(gpus=[SimpleNamespace(index=0, uuid="", memory_mib=gpu_mib)], memory={"MemTotal": 120 * GIB})
-    found = list(memory.judge(cell, read_shape(LLAMA, {}), copies, {"a": host}, {"a": ["0"]}, places))
+    found = list(memory.judge([(role, read_shape(LLAMA), copies)], {"a": host}, {"a": ["0"]}))
     assert [one.severity for one in found] == expected
     assert all(("Raise gpu-memory-utilization" in one.remedy) == (gpu_mib is None) for one in found)
 
@@ -179,3 +181,70 @@ def test_the_fit_of_an_image_becomes_a_finding():
     assert (found.severity, found.remedy) == ("error", "Use an image built for 12.1")
     assert brief(image_fit.judge("a", replace(fit, verdict="unknown"))) == [("image-fit", "not_checked", "a")]
     assert image_fit.judge("a", replace(fit, verdict="fits")) == []
+
+
+EP = {"expert_parallel": True}
+
+
+@pytest.mark.parametrize(
+    ("config", "sizes", "serve", "severity", "expected"),
+    [
+        (LLAMA, {"tp": 5}, {}, "error", "24 attention heads"),
+        (MOE, {"tp": 4, "dp": 3} | EP, {}, None, ""),
+        (MOE, {"dp": 8} | EP, {}, "error", "size 8 does not divide the 12 experts"),
+        (MOE, {"dp": 8} | EP, {"ep-num-redundant-experts": 4}, None, ""),
+        (MOE, {"tp": 4, "dp": 2} | EP, {"enable-dp-attention": False}, None, ""),
+        (MOE, {"tp": 8}, {"moe-a2a-backend": "deepep"}, "error", "12 experts"),
+        (MOE, {"tp": 8}, {"ep-size": 4}, None, ""),
+        (MOE, {"tp": 8}, {"ep-size": 3}, "error", "ep-size 3 does not divide"),
+        (LLAMA, {"tp": 2} | EP, {}, "warning", "has no experts"),
+        (LLAMA, {"dp": 2}, {"enable-dp-attention": True}, "warning", "attention DP"),
+    ],
+)
+def test_sglangs_layout(user, config, sizes, serve, severity, expected):
+    found = layout(*planned(user, sizes, serve, engine="sglang"), read_shape(config))
+    assert [(one.severity, expected in one.fact) for one in found] == ([(severity, True)] if severity else [])
+
+
+def test_sglang_spreads_experts_over_attention_dp_but_not_over_whole_replicas(user):
+    copy = look(write_model(user.folder / "m", shard_bytes=4 * GIB, tensor="mlp.experts.0.up"))
+    cells = [planned(user, {"dp": 4} | more, engine="sglang")[0].cell for more in ({}, EP)]
+    assert [memory.bytes_per_rank(cell, read_shape(MOE), copy) for cell in cells] == [8 * GIB, 2 * GIB]
+
+
+def test_roles_on_one_host_share_its_memory(user):
+    user.topology()
+    name = user.write("play.yaml", topology="pair.yaml", model="/m", roles={"prefill": {}, "decode": {"replicas": 2}})
+    playbook = load_playbook(str(user.folder / name))
+    copy = look(write_model(user.folder / "m", shard_bytes=4 * GIB))
+    models = [(one, read_shape(LLAMA), dict.fromkeys(one.nodes, copy)) for one in roles_of(playbook, expand(playbook))]
+    hosts = dict.fromkeys("ab", SimpleNamespace(gpus=[], memory={"MemAvailable": 20 * GIB}))
+    found = list(memory.judge(models, hosts, {"a": [], "b": []}))
+    assert found and all(one.severity == "error" and "take 24.0 GiB" in one.fact for one in found)
+
+
+@pytest.mark.slow
+def test_each_role_is_checked_with_its_own_model_sizes_and_nodes(user):
+    good, gone = str(write_model(user.folder / "good")), str(user.folder / "gone")
+    overrides = {"json-model-override-args": {"num_attention_heads": 9}}
+    with started(user, user.topology()) as cluster:
+        lacking = examine(user, cluster, engine="sglang", model=good, roles={"prefill": {}, "decode": {"model": gone}})
+        roles = {"prefill": {}, "decode": {"parallelism": {"tp": 2}, "serve": overrides}}
+        (uneven,) = examine(user, cluster, engine="sglang", model=good, roles=roles)
+    assert [one.place for one in lacking if one.severity == "error"] == ["b"]
+    assert brief([uneven]) == [("layout", "error", line_of(user, "play.yaml", "tp: 2"))]
+    assert uneven.fact.startswith("decode: tp 2 does not divide the 9 attention heads")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("engine", "lacking"),
+    [("vllm", ["vLLM", "nixl", "vllm-router"]), ("sglang", ["SGLang", "mooncake-transfer-engine", "sglang-router"])],
+)
+def test_an_environment_without_the_engine_its_connector_and_its_router(user, engine, lacking):
+    venv.create(user.folder / "bare", symlinks=True)
+    skip, roles = ("weights", "layout", "model-memory"), {"prefill": {}, "decode": {}}
+    with started(user, user.topology(image={"python": "./bare", "tools": False})) as cluster:
+        found = examine(user, cluster, skip, engine=engine, model="/m", roles=roles)
+    assert brief(found) == [("flags", "error", "a")] * 3
+    assert all(name in one.remedy for name, one in zip(lacking, found, strict=True))
