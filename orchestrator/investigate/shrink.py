@@ -173,12 +173,19 @@ class Shrinker:
             self._drop(group[len(group) // 2 :], everywhere)
 
     def _halve_layout(self, role: str, harmless: list[Changes]) -> None:
-        """A size of 1 has been tried for all roles at once, so it is left to try only where there are several."""
-        least = 1 if len(self.best.cell.workers) > 1 else 2
+        """The plainest sizes have been tried for all roles at once, so only one of several has them left to try."""
+        several = len(self.best.cell.workers) > 1
+
+        def takes(key: str, value: object) -> bool:
+            changes = for_role(self.search.playbook, self.best.cell, {("parallelism", key): value}, role)
+            return changes not in harmless and self._take(changes)
+
+        for key, plain in (("expert_parallel", False), ("dcp", 1)) if several else ():
+            if getattr(self.best.cell.workers[role].topology.parallelism, key) != plain:
+                takes(key, plain)
         for key in ("dp", "pp", "tp"):
-            while (size := getattr(self.best.cell.workers[role].topology.parallelism, key) // 2) >= least:
-                smaller = for_role(self.search.playbook, self.best.cell, {("parallelism", key): size}, role)
-                if smaller in harmless or not self._take(smaller):
+            while (size := getattr(self.best.cell.workers[role].topology.parallelism, key) // 2) >= (1 if several else 2):
+                if not takes(key, size):
                     break
 
     def _lengths(self) -> None:
