@@ -11,9 +11,15 @@ from orchestrator.cli.app import AcceptNew, Hosts, Json, TopologyArgument, Wait,
 from orchestrator.cli.output import printable, progress, show, show_json, show_table, tell
 
 if TYPE_CHECKING:
+    from orchestrator.commands.inspect import RoleEntry
     from orchestrator.spec.topology import Topology
 
 NodeOption = Annotated[str | None, typer.Option("--node", "-n", help="Only this node.")]
+
+
+def _show_roles(roles: "list[RoleEntry]") -> None:
+    for one in roles:
+        show(f"  {one['name']} on {', '.join(one['nodes'])}: {one['url']}")
 
 
 def _topology(argument: str, hosts: str) -> "Topology":
@@ -68,8 +74,7 @@ def up(
     show(f"{cluster.name} is {'up' if result.changed else 'already up'}: {listed}")
     if server:
         show(f"Serving at {url}" + (f" on {cluster.head}" if head.ssh else ""))
-        for one in roles_of(server):
-            show(f"  {one['name']} on {', '.join(one['nodes'])}: {one['url']}")
+        _show_roles(roles_of(server))
         if head.ssh:
             show(f"From here: {cluster.tunnel_command(server['host'], server['port'])}")
     show(f"End it with: orchestrator down {topology}" + (f" --hosts {hosts}" if hosts else ""))
@@ -95,6 +100,7 @@ def status(topology: TopologyArgument, hosts: Hosts = "", accept_new: AcceptNew 
             show(f"Ray: {report['ray']['alive']} nodes alive")
         if report["server"]:
             show(f"Server: {report['server']['url']}")
+            _show_roles(report["server"]["roles"])
         for one in report["clusters"]:
             state = "live" if one["live"] else "ended, and `down` fetches its logs"
             show(f"Started by {one['owner']} with `{one['kind']}` at {one['since']}: {state}")

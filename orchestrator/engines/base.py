@@ -34,6 +34,8 @@ class Traits:
     split_needs: tuple[str, ...] = ()
     """The distributions that its router and its KV connector take, beside the engine."""
     router_ready: str = "/health"
+    split_key: tuple[str, str] | None = None
+    """The variable with the replicas' API key, and the one from which a split's router signs every request for them."""
 
 
 @dataclass(frozen=True)

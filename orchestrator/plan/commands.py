@@ -22,7 +22,7 @@ from orchestrator.plan.tools import named_version, tool_problems
 from orchestrator.secrets import is_secret
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.settings import ROUTER
+from orchestrator.spec.settings import PREFILL, ROUTER
 from orchestrator.spec.topology import Topology
 
 Sites = Mapping[str, Site]
@@ -141,6 +141,11 @@ def _router(whole: Cell, sites: Sites, jobs: Sequence[JobPlan]) -> JobPlan:
     """Return the router's job. It runs on the head, has no GPU, and starts once every replica is ready."""
     cell, head = whole.of_role(ROUTER), whole.topology.head
     host, port = endpoint(cell, sites[head])
+    if split_key(whole) and not cell.settings.command and not re.fullmatch(r"127\.[0-9.]+|localhost|::1", host):
+        raise ValueError(
+            f"the router of a split lets every request through with the API key, so the key would not guard {host}. "
+            "Remove `host`, or give the router a `command` that checks the key"
+        )
     workers: dict[str, list[Worker]] = {}
     for job in jobs:
         if isinstance(job.ready, Endpoint):
@@ -234,6 +239,13 @@ def endpoint(cell: Cell, site: Site) -> tuple[str, int]:
     """Where a node's server listens: on loopback and a free port, unless the playbook says otherwise."""
     flags = cell.settings.serve
     return str(flags.get("host") or "127.0.0.1"), int(flags.get("port") or site.ports["api"])
+
+
+def split_key(cell: Cell) -> tuple[str, str] | None:
+    """Return the variables of the replicas' key and of the router's, if the cell is a split that has an API key."""
+    variables, settings = cell.engine.traits.split_key, cell.settings
+    given = {*flag_secrets(cell), *settings.secrets, *settings.env, *cell.topology.env}
+    return variables if variables and PREFILL in settings.roles and variables[0] in given else None
 
 
 def flag_secrets(cell: Cell) -> dict[str, str]:

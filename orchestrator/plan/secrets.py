@@ -5,7 +5,7 @@ import os
 from orchestrator import secrets
 from orchestrator.errors import InputError
 from orchestrator.plan.cells import Cell
-from orchestrator.plan.commands import flag_secrets
+from orchestrator.plan.commands import flag_secrets, split_key
 from orchestrator.spec.topology import Topology
 
 
@@ -18,7 +18,10 @@ def secret_env(topology: Topology, cell: Cell | None = None) -> dict[str, str]:
     found = {name: os.environ[name] for name in passed if name in os.environ}
     written = topology.env | (cell.settings.env if cell else {})
     found |= {name: value for name, value in written.items() if secrets.is_secret(name)}
-    return found | (flag_secrets(cell) if cell else {})
+    found |= flag_secrets(cell) if cell else {}
+    if cell and (variables := split_key(cell)) and variables[0] in found:
+        found[variables[1]] = found[variables[0]]
+    return found
 
 
 def secret_values(cell: Cell) -> set[str]:

@@ -13,6 +13,7 @@ from orchestrator.plan.commands import plan_cells, plan_server
 from orchestrator.plan.flat import flatten
 from orchestrator.plan.layout import NoFitError, Wish, place
 from orchestrator.plan.ports import wanted_ports
+from orchestrator.plan.secrets import secret_env
 from orchestrator.plan.sites import assumed_sites
 from orchestrator.spec.topology import Parallelism, load_topology
 from tests.support.planning import cells, plan, problems, write
@@ -179,6 +180,17 @@ def test_a_flat_playbook_keeps_a_roles_size_that_only_looks_like_a_default(tmp_p
 def test_refusals(tmp_path, text, said):
     found = " ".join(problems(tmp_path, text, BASE))
     assert said in found and "Zq8w" not in found
+
+
+def test_a_splits_router_gets_the_api_key_in_the_variable_that_it_reads_and_stays_on_loopback(tmp_path):
+    key = "serve: {api-key: Zq8wLm4Tx9aa}"
+    (cell,) = cells(tmp_path, SPLIT + key, BASE)
+    assert (
+        secret_env(cell.topology, cell).items()
+        >= dict.fromkeys(["VLLM_API_KEY", "OPENAI_API_KEY"], "Zq8wLm4Tx9aa").items()
+    )
+    assert "Zq8w" not in json.dumps(plan(tmp_path, SPLIT + key, BASE))
+    assert "would not guard 0.0.0.0" in problems(tmp_path, f"{SPLIT}{key}\nserve.host: 0.0.0.0", BASE)[0]
 
 
 def test_no_two_replicas_ask_for_one_port(tmp_path):

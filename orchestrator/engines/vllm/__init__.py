@@ -8,7 +8,7 @@ from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.router import router_job
 from orchestrator.engines.vllm.controls import controls
-from orchestrator.engines.vllm.flags import DIALECT
+from orchestrator.engines.vllm.flags import DIALECT, SECRET_FLAGS
 from orchestrator.engines.vllm.launch import PER_NODE_VARIABLES, command, environment
 from orchestrator.engines.vllm.source import SOURCE
 from orchestrator.engines.vllm.split import transfer
@@ -28,6 +28,7 @@ class Vllm:
         router_needs=("vllm-router",),
         split_needs=("nixl",),
         router_ready="/readiness",
+        split_key=(SECRET_FLAGS["api-key"], "OPENAI_API_KEY"),
     )
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs:
