@@ -184,7 +184,9 @@ class Shrinker:
             if getattr(self.best.cell.workers[role].topology.parallelism, key) != plain:
                 takes(key, plain)
         for key in ("dp", "pp", "tp"):
-            while (size := getattr(self.best.cell.workers[role].topology.parallelism, key) // 2) >= (1 if several else 2):
+            while (size := getattr(self.best.cell.workers[role].topology.parallelism, key) // 2) >= (
+                1 if several else 2
+            ):
                 if not takes(key, size):
                     break
 
