@@ -39,6 +39,3 @@ nvcc:
 
 # The driver branch that each major version of CUDA needs.
 drivers: {11: 450, 12: 525, 13: 580}
-
-# The CUDA of vLLM's default image, from each release on.
-vllm_releases: {"0.0": "12.1", "0.5.4": "12.4", "0.9.0": "12.8", "0.11.1": "12.9", "0.20.0": "13.0", "0.35.0": "13.2"}

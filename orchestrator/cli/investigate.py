@@ -106,7 +106,7 @@ def bisect(
     images: Annotated[str, typer.Option(metavar="A,B,...", help="Search these images, oldest first.")] = "",
     versions: Annotated[str, typer.Option(metavar="A,B,...", help="Search these releases, oldest first.")] = "",
     metric: Annotated[str | None, typer.Option(metavar="LIMIT", help="What is good: 'output_throughput>=900'.")] = None,
-    repo: Annotated[str | None, typer.Option(metavar="URL", help="Default: the playbook's, or vLLM's.")] = None,
+    repo: Annotated[str | None, typer.Option(metavar="URL", help="Default: the playbook's, or its engine's.")] = None,
     built_from: BuiltFrom = None,
     out: Out = None,
     only: Only = None,

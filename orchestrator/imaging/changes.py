@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from orchestrator.engines.base import Engine
 from orchestrator.errors import InputError
 from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.source import Changes, Overlay, Source, read_changes, resolve
@@ -21,11 +22,13 @@ class Edits:
     def key(self) -> str:
         return self.changes.key if self.changes else self.overlay.key if self.overlay else ""
 
-    def make(self, survey: Callable[[list[str]], Survey], where: str) -> tuple[str, Overlay]:
-        """The folder that holds `vllm`, and the files to lay over it."""
+    def make(self, engine: Engine, survey: Callable[[list[str]], Survey], where: str) -> tuple[str, Overlay]:
+        """The folder that holds the engine's package, and the files to lay over it."""
         found = survey(list(self.changes.paths) if self.changes else [])
         if found.site is None:
-            raise InputError(f"image: {where} has no vLLM to change. Remove the changes, or name one that has.")
+            raise InputError(
+                f"image: {where} has no {engine.traits.title} to change. Remove the changes, or name one that has."
+            )
         overlay = self.changes.apply(found.originals()) if self.changes else self.overlay
         assert overlay is not None
         return found.site, overlay
@@ -42,14 +45,14 @@ class Code:
         return {"source": origin.lock} if origin else {}
 
 
-_resolved: dict[str, Code] = {}
+_resolved: dict[tuple[str | None, str], Code] = {}
 
 
 def code_of(image: Image | None, say: Callable[[str], None]) -> Code:
     """Remembered, so that a branch cannot move between two cells of one run."""
     if image is None:
         return Code()
-    key = image.model_dump_json()
+    key = image.engine, image.model_dump_json()
     if key not in _resolved:
         _resolved[key] = _resolve(image, say)
     return _resolved[key]
@@ -58,7 +61,7 @@ def code_of(image: Image | None, say: Callable[[str], None]) -> Code:
 def forget_local(image: Image | None) -> None:
     """Have a checkout or a patch file read again. A program that uses the API may edit them between two servers."""
     if image and (image.source or image.patches):
-        _resolved.pop(image.model_dump_json(), None)
+        _resolved.pop((image.engine, image.model_dump_json()), None)
 
 
 def _resolve(image: Image, say: Callable[[str], None]) -> Code:

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrator import paths
+from orchestrator.engines.base import Engine
 from orchestrator.node.fit import STEP_SECONDS, Device, FitReport, Library, VisibleGpus
 from orchestrator.plan.archs import gencode, numbers, runs_on, targets_of
 from orchestrator.plan.gpus import driver_for
-from orchestrator.plan.images import ImagePlan
+from orchestrator.plan.images import ImagePlan, engine_of
 
 Verdict = Literal["fits", "does_not_fit", "unknown"]
 Run = Callable[[list[str], float], tuple[int | None, str]]
 Finding = tuple[Verdict, str]
 """With `fits`, the text is only a note."""
 
-_CORE = re.compile(r"vllm/_C[^/]*\.so|torch/lib/libtorch_cuda\.so")
 _WRONG_CODE = (200, 209)
 _OLD_DRIVER = (35, 222, 803, 804)
 
@@ -37,6 +37,7 @@ def check_fit(run: Run, program: Callable[..., list[str]], plan: ImagePlan) -> F
     source = (paths.shipped("images") / "canary" / "canary.cu").read_text(encoding="utf-8")
     timeout = 2 * STEP_SECONDS + 15
     flags = [f"--flag={gencode(target)}" for target in targets_of(plan.cuda_archs)]
+    flags.append(f"--package={engine_of(plan.image).source.kernel_package}")
     status, text = run(program("fit", f"--source={source}", *flags), timeout)
     documents = re.findall(r'^\{"gpus": .*\}', text, re.M)
     try:
@@ -53,9 +54,10 @@ def judge(facts: FitReport, plan: ImagePlan) -> Fit:
     if error := facts["gpus"]["error"]:
         return Fit("unknown", [f"No GPU was seen: {error}. Check the driver and the node's GPUs."], libraries)
     cuda = facts["engine"]["cuda"] or (None if plan.cuda_is_assumed else plan.cuda)
-    findings = [*_driver(facts["gpus"], cuda, plan), *_coverage(facts), *_canary(facts, cuda, plan)]
+    engine = engine_of(plan.image)
+    findings = [*_driver(facts["gpus"], cuda, plan), *_coverage(facts, engine), *_canary(facts, cuda, plan)]
     for device in facts["gpus"]["devices"]:
-        findings += _code(libraries, device, facts["gpus"]["driver_cuda"], cuda)
+        findings += _code(engine, _merged(libraries), device, facts["gpus"]["driver_cuda"], cuda)
         if plan.gpu and device["capability"] != plan.gpu.capability:
             note = (
                 f"The topology names {plan.gpu.name} ({plan.gpu.capability}), but the node has {_name(device)}. "
@@ -64,6 +66,24 @@ def judge(facts: FitReport, plan: ImagePlan) -> Fit:
             findings.append(("fits", note))
     findings.sort(key=lambda finding: ("does_not_fit", "unknown", "fits").index(finding[0]))
     return Fit(findings[0][0] if findings else "fits", list(dict.fromkeys(text for _, text in findings)), libraries)
+
+
+def _is_core(name: str, engine: Engine) -> bool:
+    own = rf"{engine.source.kernel_package}/(sm\d+/)?{engine.source.core_libraries}"
+    return bool(re.fullmatch(rf"{own}|torch/lib/libtorch_cuda\.so", name))
+
+
+def _merged(libraries: dict[str, Library]) -> dict[str, Library]:
+    """Join the builds of one library in folders such as sm90 and sm100, of which the engine loads only one."""
+    merged: dict[str, Library] = {}
+    for path, one in libraries.items():
+        other = merged.setdefault(name := re.sub(r"/sm\d+/", "/", path), one)
+        if one["error"]:
+            merged[name] = one
+        elif other is not one and not other["error"]:
+            cubin, ptx = (list(dict.fromkeys(other[kind] + one[kind])) for kind in ("cubin", "ptx"))
+            merged[name] = Library(error=None, cubin=cubin, ptx=ptx)
+    return merged
 
 
 def _name(device: Device) -> str:
@@ -86,29 +106,29 @@ def _driver(gpus: VisibleGpus, cuda: str | None, plan: ImagePlan) -> Iterator[Fi
         yield "does_not_fit", f"{fact} Upgrade the driver, or use an image with an older CUDA."
 
 
-def _coverage(facts: FitReport) -> Iterator[Finding]:
+def _coverage(facts: FitReport, engine: Engine) -> Iterator[Finding]:
     """Report a missing engine, or one that was not built for CUDA at all."""
-    packages = facts["engine"]["packages"]
+    packages, own = facts["engine"]["packages"], engine.source.kernel_package
     if error := facts["inventory"]["error"]:
         yield "unknown", f"The engine's libraries were not read: {error}. Add cuobjdump to the image."
         return
-    core = {name: one for name, one in facts["inventory"]["libraries"].items() if _CORE.fullmatch(name)}
+    core = {name: one for name, one in facts["inventory"]["libraries"].items() if _is_core(name, engine)}
     holders = {name.partition("/")[0] for name, one in core.items() if one["error"] or one["cubin"] or one["ptx"]}
-    if "vllm" in packages:
+    if own in packages:
         for package in packages.keys() - holders:
-            # A library with no device code is a CPU build. A vLLM with no library may keep it somewhere else.
-            certain = package == "torch" or any(name.startswith("vllm/") for name in core)
+            # A library with no device code is a CPU build. An engine with no library may keep it somewhere else.
+            certain = package == "torch" or any(name.startswith(f"{own}/") for name in core)
             text = f"{package} in {packages[package]} holds no CUDA code. Use a CUDA build."
             yield "does_not_fit" if certain else "unknown", text
     elif not holders and not (facts["canary"].get("built") and not facts["canary"]["error"]):
-        yield "unknown", "There is no vLLM, CUDA build of torch or built canary to judge by."
+        yield "unknown", f"There is no {engine.traits.title}, CUDA build of torch or built canary to judge by."
 
 
 def _code(
-    libraries: dict[str, Library], device: Device, driver_cuda: str | None, cuda: str | None
+    engine: Engine, libraries: dict[str, Library], device: Device, driver_cuda: str | None, cuda: str | None
 ) -> Iterator[Finding]:
     for name, library in libraries.items():
-        core = bool(_CORE.fullmatch(name))
+        core = _is_core(name, engine)
         if library["error"]:
             yield "unknown" if core else "fits", f"{name} was not read: {library['error']}."
             continue

@@ -17,7 +17,7 @@ from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.ship import ImageInfo, inspect_image, ship_image
 from orchestrator.imaging.source import Overlay, Source
 from orchestrator.imaging.survey import Survey, survey_image
-from orchestrator.plan.images import plan_image
+from orchestrator.plan.images import engine_of, plan_image
 from orchestrator.progress import Progress
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
@@ -40,6 +40,7 @@ class ImageMaker:
         self.may_build = may_build
         self.topology = topology
         self.image = topology.image or Image()
+        self.engine = engine_of(self.image)
         self.plan = plan_image(topology)
         self.hosts = hosts
         self.head = hosts[0]
@@ -72,7 +73,8 @@ class ImageMaker:
         found = self._survey(held)
         self._check_cuda(held, found)
         if edits.key and found.site and not layers.installs_engine(self.topology, self.image):
-            edits.make(lambda files: self._survey(held, files), held.name)  # A bad patch fails before any build.
+            # A bad patch fails before any build.
+            edits.make(self.engine, lambda files: self._survey(held, files), held.name)
         if packages := layers.packages_for(self.topology, self.image, found):
             held = self._add_packages(held, packages, found)
         lock: SoftwareLock = {
@@ -81,7 +83,7 @@ class ImageMaker:
             "cuda_archs": list(self.plan.cuda_archs),
         }
         lock["packages"] = self._survey(held).packages
-        overlay = edits.make(lambda files: self._survey(held, files), held.name) if edits.key else None
+        overlay = edits.make(self.engine, lambda files: self._survey(held, files), held.name) if edits.key else None
         name = self._ship(held, self.hosts)
         if overlay:
             site, files = overlay
@@ -90,7 +92,7 @@ class ImageMaker:
         return name, {"image": name, **lock}
 
     def _survey(self, held: HostImage, files: Sequence[str] = ()) -> Survey:
-        return survey_image(held.host, held.name, held.info.content, files)
+        return survey_image(held.host, held.name, held.info.content, files, self.engine)
 
     def _find(self, name: str) -> HostImage | None:
         infos = _inspect(self.hosts, name)

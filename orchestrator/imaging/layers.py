@@ -9,11 +9,10 @@ from orchestrator.imaging.recipe import Recipe, Step, make_recipe, tool_requirem
 from orchestrator.imaging.survey import Survey
 from orchestrator.plan.archs import numbers
 from orchestrator.plan.cells import digest
-from orchestrator.plan.gpus import release_cuda
+from orchestrator.plan.images import engine_of, usual_cuda
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
 
-RELEASES = "vllm/vllm-openai"
 PYTHON_IMAGE = "python:3.12-slim-bookworm"
 _VENV = "/opt/orchestrator/venv"
 
@@ -29,7 +28,7 @@ def installs_engine(topology: Topology, image: Image) -> bool:
 
 def other_cuda(topology: Topology, image: Image) -> tuple[int, ...] | None:
     """Return `cuda` as (major, minor), if it asks for a release's image with another CUDA than its usual one."""
-    usual = release_cuda(image.version or "")
+    usual = usual_cuda(image)
     if installs_engine(topology, image) or not usual or not image.cuda or numbers(image.cuda)[:2] == numbers(usual):
         return None
     return numbers(image.cuda)[:2]
@@ -42,8 +41,8 @@ def base_name(topology: Topology, image: Image) -> str:
     if image.version and not installs_engine(topology, image):
         tag = f"v{image.version.removeprefix('v')}"
         if cuda := other_cuda(topology, image):
-            tag = re.sub(r"(-cu[0-9]+)?(-ubuntu[0-9]+)?$", rf"-cu{cuda[0]}{cuda[1]}\2", tag, count=1)
-        return f"{RELEASES}:{tag}"
+            tag = re.sub(r"(-cu[0-9]+)?(-ubuntu[0-9]+|-runtime)?$", rf"-cu{cuda[0]}{cuda[1]}\2", tag, count=1)
+        return f"{engine_of(image).source.releases}:{tag}"
     return topology.base_image or PYTHON_IMAGE
 
 
@@ -78,16 +77,21 @@ class Packages:
 def recipe_for(topology: Topology, image: Image) -> Recipe:
     """Return what goes into a new environment."""
     cpu, companions = topology.gpus is None, companion_steps(topology, image)
-    return make_recipe(version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip, companions=companions)
+    return make_recipe(
+        version=image.version, cpu=cpu, wheel=image.wheel, pip=image.pip, companions=companions, engine=engine_of(image)
+    )
 
 
 def packages_for(topology: Topology, image: Image, found: Survey | None) -> Packages:
-    """`found` is what the parent has. An image's own Ray stays, since its vLLM was tested with that one."""
+    """`found` is what the parent has. An image's own Ray stays, since its engine was tested with that one."""
+    engine = engine_of(image)
     if installs_engine(topology, image):
         cpu = topology.gpus is None
-        system = (() if found and found.libnuma else ("libnuma1",)) if cpu else ("gcc", "libc6-dev", "libibverbs1")
+        system = (() if found and found.libnuma else ("libnuma1",)) if cpu else engine.source.system_packages
         return Packages(recipe_for(topology, image), True, system, image.setup)
-    tools = tuple(item for name, item in tool_requirements().items() if not (found and name in found.programs))
+    # An image in `from` is the same for every engine, so that their servers can share a cluster.
+    skipped = [*(found.programs if found else ()), *(() if engine.traits.on_ray or image.from_ else ("ray",))]
+    tools = tuple(item for name, item in tool_requirements().items() if name not in skipped)
     steps = [Step(" and ".join(item.line for item in tools), tools)] if tools and image.tools else []
     steps += companion_steps(topology, image, found.packages if found else (), found.cuda if found else None)
     if image.pip:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from orchestrator.imaging.changes import Code
-from orchestrator.imaging.source import DEFAULT_REPO
+from orchestrator.plan.images import engine_of
 from orchestrator.spec.image import Image
 
 _LOCAL_KEYS = ("source", "built_from", "python", "patches")
@@ -24,19 +24,19 @@ def portable_image(image: Image | None, code: Code, packages: dict[str, str]) ->
     if image is None:
         return PortableImage()
     data = image.model_dump(mode="json", exclude_defaults=True, exclude=set(_LOCAL_KEYS))
-    notes, diffs = [], []
+    notes, diffs, upstream = [], [], engine_of(image).source
     if source := code.source:
         diffs = [source.diff(image.built_from)]
         data = {key: value for key, value in data.items() if key not in ("ref", "prs", "repo")}
         if not image.built_from:
-            repo = source.lock["repo"] or DEFAULT_REPO
-            data |= {"ref": source.commit} | ({} if repo == DEFAULT_REPO else {"repo": repo})
+            repo = source.lock["repo"] or upstream.repository
+            data |= {"ref": source.commit} | ({} if repo == upstream.repository else {"repo": repo})
             if image.source:
                 notes.append(f"The source was a local checkout. Its commit {source.commit[:12]} must be in `repo`.")
     elif code.edits.changes:
         diffs = list(code.edits.changes.patches)
     if image.python:
-        version = packages.get("vllm", "").partition("+")[0]
+        version = packages.get(upstream.package, "").partition("+")[0]
         data |= {"version": version} if version else {}
         notes.append("The run used an environment of its own. `lock.json` lists its packages.")
     # What comes before the first file names the author.

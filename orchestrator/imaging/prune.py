@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
+from orchestrator.engines import ENGINES
 from orchestrator.errors import BedError
 from orchestrator.hosts.facts import sections
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.builder import REPOSITORY
 
-_OURS = re.compile(rf"{REPOSITORY}(vllm|packages|overlay|copy):[0-9a-f]+")
+_COMPILED = "|".join(sorted({engine.source.package for engine in ENGINES.values()}))
+_OURS = re.compile(rf"{REPOSITORY}({_COMPILED}|packages|overlay|copy):[0-9a-f]+")
 _KINDS = ("envs", "overlays", "wheels")
 _MARK = """root=$1; shift; mkdir -p "$root/images"; cd "$root" || exit
 for path do case $path in images/*) touch "$path" ;; *) touch -c "$path" ;; esac; done"""

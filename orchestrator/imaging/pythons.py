@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines.base import Engine
 from orchestrator.errors import BedError, NotBuiltError
 from orchestrator.hosts.pool import Host
 from orchestrator.imaging.changes import Edits
@@ -15,6 +16,7 @@ from orchestrator.imaging.layers import recipe_for
 from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.survey import node_script, survey_environment
 from orchestrator.plan.cells import digest
+from orchestrator.plan.images import engine_of
 from orchestrator.progress import Progress
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Topology
@@ -45,7 +47,7 @@ def provide_python(topology: Topology, host: Host, edits: Edits, progress: Progr
     lock: SoftwareLock = {"packages": dict(sorted(packages.items()))}
     if host.local:
         lock["environment"] = digest([path, json.dumps(lock["packages"])], 16) if image.python else path.split("/")[-3]
-    return Python(path, _lay(host, path, edits, lock, may_build) if edits.key else None, lock)
+    return Python(path, _lay(host, path, engine_of(image), edits, lock, may_build) if edits.key else None, lock)
 
 
 def _built_packages(host: Host, python: str) -> dict[str, str]:
@@ -60,8 +62,10 @@ def _built_packages(host: Host, python: str) -> dict[str, str]:
     return packages
 
 
-def _lay(host: Host, python: str, edits: Edits, lock: SoftwareLock, may_build: bool) -> str:
-    site, overlay = edits.make(lambda files: survey_environment(host, python, files), f"{python} on {host}")
+def _lay(host: Host, python: str, engine: Engine, edits: Edits, lock: SoftwareLock, may_build: bool) -> str:
+    site, overlay = edits.make(
+        engine, lambda files: survey_environment(host, python, files, engine), f"{python} on {host}"
+    )
     folder = f"{host.facts.root}/overlays/{digest([site, lock, overlay.key], 16)}"
     lock["overlay"] = overlay.key
     if host.shell.run(["test", "-d", folder]).status:
@@ -69,7 +73,7 @@ def _lay(host: Host, python: str, edits: Edits, lock: SoftwareLock, may_build: b
             raise NotBuiltError(f"the image's changes are not applied yet on {host}")
         files = {name: base64.b64encode(data).decode() for name, data in overlay.files.items()}
         changes = {"files": files, "deleted": overlay.deleted, "executable": sorted(overlay.executable)}
-        request = json.dumps({"site": site, "folder": folder, **changes})
+        request = json.dumps({"site": site, "package": engine.source.package, "folder": folder, **changes})
         done = host.shell.run([python, "-I", "-c", node_script("overlay.py")], request.encode(), timeout=120)
         if done.status:
             raise BedError(f"{host}: could not write {folder}: {done.stderr.rpartition(chr(10))[2]}. Check the disk.")

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from orchestrator import paths
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.base import Engine
 from orchestrator.errors import InputError
 from orchestrator.imaging.requirement import Requirement, hide_credentials, parse_requirement, url_path
 from orchestrator.imaging.wheels import Wheel
 from orchestrator.plan.cells import digest
 
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-_WHEEL_NAME = re.compile(r"(?P<name>vllm(_cpu)?)-(?P<version>\d[^-+]*)(\+[^-]+)?(-[^-]+){3,4}\.whl")
+_WHEEL_NAME = re.compile(r"(?P<name>\w+)-(?P<version>\d[^-+]*)(\+[^-]+)?(-[^-]+){3,4}\.whl")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Step:
     cpu_torch: bool = False
     """Whether it needs a `+cpu` build of torch, which the usual index lacks."""
     release: str = ""
-    """The vLLM version whose date the packages are to have."""
+    package: str = ""
+    """The engine's version whose date the packages are to have, and its distribution."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Recipe:
     def digest(self) -> str:
         """Equal for recipes that install the same things."""
         steps = [
-            {key: value for key, value in asdict(step).items() if key != "release" or value}
+            {key: value for key, value in asdict(step).items() if key != "package" and (key != "release" or value)}
             | {"title": "", "requirements": [item.identity for item in step.requirements]}
             for step in self.steps
         ]
@@ -59,21 +62,25 @@ def make_recipe(
     wheel: str | None = None,
     pip: Sequence[str] = (),
     companions: Sequence[Step] = (),
+    engine: Engine = DEFAULT,
 ) -> Recipe:
+    package = engine.source.package
     if version is not None:
         version = version.removeprefix("v")
         if not re.fullmatch(r"\d[\w.+!]*", version):
-            raise InputError(f"image.version: {version!r} is not a version. Write one like {cpu_version()}.")
+            example = engine.source.default_version or cpu_version()
+            raise InputError(f"image.version: {version!r} is not a version. Write one like {example}.")
     extras = tuple(parse_requirement(text, "image.pip") for text in pip)
     if wheel is not None:
-        recipe = _from_wheel(wheel, version, cpu)
+        recipe = _from_wheel(engine, wheel, version, cpu)
     elif version is None:
-        recipe = Recipe("Ray", (_tools(),))
+        recipe = Recipe("Ray", (_tools(DEFAULT),))
     elif cpu:
+        check_cpu_release(engine, version)
         recipe = _community_build(version)
     else:
-        vllm = parse_requirement(f"vllm=={version}", "image.version")
-        recipe = Recipe(f"vLLM {version}", (Step(f"vLLM {version}", (vllm,), release=version), _tools()))
+        title, release = f"{engine.traits.title} {version}", parse_requirement(f"{package}=={version}", "image.version")
+        recipe = Recipe(title, (Step(title, (release,), release=version, package=package), _tools(engine)))
     recipe = replace(recipe, steps=(*recipe.steps, *companions))
     if not extras:
         return recipe
@@ -82,6 +89,16 @@ def make_recipe(
     keep = torch.line if any(torch in step.requirements for step in recipe.steps) else ""
     last = Step("the extra packages", extras, constraints=keep, cpu_torch=bool(keep))
     return Recipe(recipe.title, (*recipe.steps, last), recipe.community_build)
+
+
+def check_cpu_release(engine: Engine, version: str) -> None:
+    """Refuse a release without GPUs, if the engine has no wheels for that."""
+    if suffix := engine.source.cpu_image:
+        raise InputError(
+            f"image.version: the wheels of {engine.traits.title} need a GPU, and the topology has no `gpus`. Set "
+            "`image.python` to an environment that has its CPU build, or use `runtime: docker` and set `image.from` "
+            f"to its makers' CPU image, {engine.source.releases}:v{version.removeprefix('v')}{suffix}."
+        )
 
 
 def tool_requirements() -> dict[str, Requirement]:
@@ -105,32 +122,34 @@ def _community_build(version: str) -> Recipe:
     return Recipe(f"vLLM {cpu_version()} for CPU", steps, community_build=True)
 
 
-def _from_wheel(wheel: str, version: str | None, cpu: bool) -> Recipe:
+def _from_wheel(engine: Engine, wheel: str, version: str | None, cpu: bool) -> Recipe:
+    title, package = engine.traits.title, engine.source.package
     filename = (url_path(wheel) if "://" in wheel else wheel).rpartition("/")[2]
     parts = _WHEEL_NAME.fullmatch(filename)
-    if not parts:
+    if not parts or parts["name"].removesuffix("_cpu") != package:
         raise InputError(
-            f"image.wheel: {hide_credentials(wheel)} is not named like a vLLM wheel. "
-            "Give the path or URL of a vllm-VERSION-....whl file, under its original name."
+            f"image.wheel: {hide_credentials(wheel)} is not named like a wheel of {title}. "
+            f"Give the path or URL of a file {package}-VERSION-....whl, under its original name."
         )
     found = parts["version"]
     if version is not None and version.partition("+")[0] != found:
         raise InputError(
-            f"image.wheel: {filename} is vLLM {found}, but image.version is {version}. Remove the version."
+            f"image.wheel: {filename} is {title} {found}, but image.version is {version}. Remove the version."
         )
-    vllm = parse_requirement(wheel, "image.wheel")
-    if not cpu:
-        return Recipe(f"vLLM {found}", (Step(filename, (vllm,), release=found), _tools()))
+    step = Step(filename, (parse_requirement(wheel, "image.wheel"),), cpu_torch=cpu, release=found, package=package)
+    if not cpu or engine.source.cpu_image:
+        return Recipe(f"{title} {found}", (step, _tools(engine)))
     if found == cpu_version():
-        steps = [*_pinned_dependencies(), Step(filename, (vllm,), resolve=False)]
+        steps = [*_pinned_dependencies(), Step(filename, step.requirements, resolve=False)]
     else:
-        excludes = _shipped("cpu/excludes.txt").line
-        steps = [Step(filename, (vllm,), excludes=excludes, cpu_torch=True, release=found), _tools()]
-    return Recipe(f"vLLM {found} for CPU", (*steps, _cpu_additions(parts["name"], found)))
+        steps = [replace(step, excludes=_shipped("cpu/excludes.txt").line), _tools(engine)]
+    return Recipe(f"{title} {found} for CPU", (*steps, _cpu_additions(parts["name"], found)))
 
 
-def _tools() -> Step:
-    return Step("Ray and py-spy", (_shipped("tools.txt"),))
+def _tools(engine: Engine) -> Step:
+    if engine.traits.on_ray:
+        return Step("Ray and py-spy", (_shipped("tools.txt"),))
+    return Step("py-spy", (tool_requirements()["py-spy"],))
 
 
 def _pinned_dependencies() -> tuple[Step, Step]:

@@ -44,6 +44,18 @@ def parse_requirement(text: str, place: str) -> Requirement:
     return Requirement(f"{name}{path.as_uri()}{extras}", f"{name}{path.name}{extras} {digest}")
 
 
+def name_of(requirement: str) -> str:
+    """Return the distribution's name. Of a file or a URL, it is the last part, which starts with the name."""
+    named = re.match(r"\s*(\w[\w.-]*)\s*($|[\[<>=!~;@(])", requirement)
+    text = named[1] if named else re.sub(r"(\.git)?(@[^/]*)?/*$", "", url_path(requirement)).rpartition("/")[2]
+    return re.sub(r"[-_.]+", "-", text).lower()
+
+
+def is_build_of(name: str, distribution: str) -> bool:
+    """Whether the name is the distribution's own, or that of a build of it such as `nixl-cu12`."""
+    return f"{name}-".startswith(f"{distribution}-")
+
+
 def url_path(url: str) -> str:
     """Unlike `urlsplit`, it does not judge the host, so that a bad one gets the installer's own message."""
     return unquote(re.sub(r"^[\w+.-]+:(//[^/?#]*)?|[?#].*", "", url))

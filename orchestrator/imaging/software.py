@@ -13,11 +13,11 @@ from orchestrator.imaging.layers import compiles, other_cuda
 from orchestrator.imaging.lock import SoftwareLock
 from orchestrator.imaging.prune import mark_used
 from orchestrator.imaging.pythons import Python, provide_python
+from orchestrator.imaging.recipe import check_cpu_release
 from orchestrator.imaging.ship import provide_models
 from orchestrator.plan.archs import numbers
 from orchestrator.plan.cells import Cell, digest
-from orchestrator.plan.gpus import release_cuda
-from orchestrator.plan.images import plan_image
+from orchestrator.plan.images import engine_of, plan_image, usual_cuda
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.mounts import model_paths
 from orchestrator.progress import Progress
@@ -63,11 +63,13 @@ def check_image(topology: Topology) -> None:
             f"image: {str(image.unavailable).strip().rstrip('.')}. "
             "Name an image of your own in `image.from`, in the playbook or with `--set image.from=NAME`."
         )
+    if image and image.version and not (image.wheel or topology.gpus):
+        check_cpu_release(engine_of(image), image.version)
     if image and topology.runtime == "process":
-        if (cuda := other_cuda(topology, image)) and cuda[:1] != numbers(release_cuda(str(image.version)) or "")[:1]:
+        if (cuda := other_cuda(topology, image)) and cuda[:1] != numbers(usual_cuda(image) or "")[:1]:
             raise InputError(
-                f"image.cuda: the package index has vLLM {image.version} only for CUDA "
-                f"{release_cuda(str(image.version))}. Name the release's wheel for CUDA {image.cuda} in `wheel`, "
+                f"image.cuda: the package index has {engine_of(image).traits.title} {image.version} only for CUDA "
+                f"{usual_cuda(image)}. Name the release's wheel for CUDA {image.cuda} in `wheel`, "
                 "or use `runtime: docker`."
             )
         refused = {

@@ -9,6 +9,8 @@ from importlib import resources
 from typing import Any
 
 from orchestrator import paths
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.base import Engine
 from orchestrator.errors import BedError
 from orchestrator.hosts.pool import Host
 from orchestrator.plan.cells import digest
@@ -25,7 +27,7 @@ class Survey:
     libnuma: bool
     cuda: str | None
     site: str | None
-    """The folder that holds the `vllm` package."""
+    """The folder that holds the engine's package."""
     files: dict[str, str]
 
     def originals(self) -> dict[str, bytes]:
@@ -36,8 +38,9 @@ def node_script(name: str) -> str:
     return resources.files("orchestrator.node").joinpath(name).read_text(encoding="utf-8")
 
 
-def _ask(host: Host, argv: list[str], files: Sequence[str], what: str) -> dict[str, Any]:
-    result = host.shell.run([*argv, "-B", "-c", node_script("survey.py")], json.dumps(list(files)).encode(), 120)
+def _ask(host: Host, argv: list[str], files: Sequence[str], engine: Engine, what: str) -> dict[str, Any]:
+    argv = [*argv, "-B", "-c", node_script("survey.py"), engine.source.package]
+    result = host.shell.run(argv, json.dumps(list(files)).encode(), 120)
     try:
         return dict(json.loads(result.text.strip().rpartition("\n")[2]))
     except ValueError:
@@ -45,16 +48,17 @@ def _ask(host: Host, argv: list[str], files: Sequence[str], what: str) -> dict[s
         raise BedError(f"{host}: {what} does not run as Python 3.9 or later: {said}. Check `image`.") from None
 
 
-def survey_environment(host: Host, python: str, files: Sequence[str] = ()) -> Survey:
-    return Survey(**_ask(host, [python], files, python))
+def survey_environment(host: Host, python: str, files: Sequence[str] = (), engine: Engine = DEFAULT) -> Survey:
+    return Survey(**_ask(host, [python], files, engine, python))
 
 
-def survey_image(host: Host, name: str, content: str, files: Sequence[str] = ()) -> Survey:
+def survey_image(host: Host, name: str, content: str, files: Sequence[str] = (), engine: Engine = DEFAULT) -> Survey:
     """Survey an image. The answer is cached by the image's content, since starting a container takes a second."""
-    remembered = paths.home() / "surveys" / f"{digest([content, list(files), node_script('survey.py')], 24)}.json"
+    key = digest([content, list(files), engine.source.package, node_script("survey.py")], 24)
+    remembered = paths.home() / "surveys" / f"{key}.json"
     if (found := read_json(remembered)) is None:
         argv = ["docker", "run", "--rm", "--interactive", "--network=none", "--user=0", "--entrypoint=python3", name]
-        found = _ask(host, argv, files, f"`python3` of {name}")
+        found = _ask(host, argv, files, engine, f"`python3` of {name}")
         with suppress(OSError):  # Clusters that start side by side may both write it.
             write_json(remembered, found)
     return Survey(**found)

@@ -34,8 +34,8 @@ from orchestrator.imaging.survey import Survey
 from orchestrator.imaging.wheels import Wheel
 from orchestrator.plan.cells import digest
 
-# vLLM's kernels are linked against these builds, so only a requirement that names one may replace it.
-_PROTECTED = re.compile(r"vllm|torch|triton|nvidia-|flashinfer")
+# An engine's kernels are linked against these builds, so only a requirement that names one may replace it.
+_PROTECTED = re.compile(r"vllm|sglang|sgl-|torch|triton|nvidia-|flashinfer")
 _REMEDY = "Check the names, the network and `pip config list`. A package with no wheel can be installed by `setup`."
 _DATED_REMEDY = (
     f"Use a Python of that release's time. Or set {CUTOFF} to a later date, or to `false` for the newest packages."
@@ -187,17 +187,17 @@ class _Fetcher:
         """Return the flags that hide what came after the step's release. The user's own cutoff wins."""
         if not step.release:
             return []
-        flags = [f"--exclude-newer-package={name}=false" for name in ("vllm", *UNDATED)]
+        flags = [f"--exclude-newer-package={name}=false" for name in (step.package, *UNDATED)]
         if CUTOFF in os.environ:
             return flags
-        self._write({"release.txt": f"vllm=={step.release}"})
+        self._write({"release.txt": f"{step.package}=={step.release}"})
         files = []
         with suppress(BuildError):  # A wheel of the user's own may be of no release.
-            self._compile(Step("vLLM"), ["release.txt", "--no-deps", "--output-file=pylock.toml"], _REMEDY)
+            self._compile(Step(step.title), ["release.txt", "--no-deps", "--output-file=pylock.toml"], _REMEDY)
             (package,) = tomllib.loads((self.scratch / "pylock.toml").read_text())["packages"]
             files = [package.get("sdist", {}), *package.get("wheels", [])]
         if not (dates := [file["upload-time"] for file in files if "upload-time" in file]):
-            self.say(f"warning: pip's index has no date for vLLM {step.release}, so it gets the newest dependencies")
+            self.say(f"warning: pip's index has no date for {step.title}, so it gets the newest dependencies")
             return []
         cutoff = cutoff_after(min(dates))
         self.say(f"Taking its dependencies from before {cutoff}, as at its release")

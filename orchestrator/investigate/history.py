@@ -9,6 +9,7 @@ from orchestrator.imaging.source.checkout import Checkout
 from orchestrator.imaging.source.mirror import Mirror, Say
 from orchestrator.imaging.source.remote import Remote
 from orchestrator.plan.cells import Cell
+from orchestrator.plan.images import repo_of
 from orchestrator.spec.image import Image
 
 _BUILT = ("from", "version", "wheel", "python")
@@ -34,7 +35,8 @@ class History:
         image = cell.topology.image or Image()
         self._say, self._compiles = say, cell.topology.runtime == "docker"
         self._checkout = Checkout(image.source, say) if image.source and not repo else None
-        self._remote = self._checkout.remote if self._checkout else Remote(Mirror(say), repo or image.repo)
+        self._remote = self._checkout.remote if self._checkout else Remote(Mirror(say), repo or repo_of(image))
+        self._engine = image.engine
         self._repo = repo or image.source or image.repo
         release = image.version and f"v{image.version.removeprefix('v').partition('+')[0]}"
         base = built_from or image.built_from or release
@@ -65,7 +67,7 @@ class History:
             return data
         overlaid = data | {"built_from": self._built_from}
         try:
-            code_of(Image.model_validate(overlaid), self._say)
+            code_of(Image.model_validate(overlaid).serving(self._engine), self._say)
         except InputError:
             if not self._compiles:
                 raise

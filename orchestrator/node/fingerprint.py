@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator
 from typing import TypedDict
 
 ABSENT = ""
+_ENGINES = ("vllm", "sglang")
+"""Programs that are named like their packages."""
 _CODE = (".py", ".sh", ".so", ".jinja")
 _BYPRODUCT = re.compile(r"^\.|^(__pycache__|logs?|nohup\.out)$|\.(log(\.\d+)?|pyc|pid|lock|sock|tmp|swp)$")
 _IMPORT = re.compile(r"(?m)^[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import\b|import[ \t]+([\w., \t]+))")
@@ -143,7 +145,7 @@ class _Search:
                 self._script(name, path, path)
         elif place := self._locate(name, self.request["path"], os.path.isfile):
             self._script(name, *place)
-        elif name == "vllm":
+        elif name in _ENGINES:
             self._module(name, [])
 
     def _named(self, role: str, name: str, folders: list[str]) -> None:
@@ -182,8 +184,9 @@ class _Search:
                         self._named("file", spelling, folders)
             for module in re.findall(r"\s-m\s+(\w+)", _text(real)):
                 self._module(module, folders)
-            if re.search(r"\bvllm\s+serve\b", _text(real)):
-                self._module("vllm", [])
+            for engine in _ENGINES:
+                if re.search(rf"\b{engine}\s+serve\b", _text(real)):
+                    self._module(engine, [])
 
     def _module(self, module: str, folders: list[str]) -> None:
         search, name = [*folders, *self.request["python_path"]], f"module {module}"

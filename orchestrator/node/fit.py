@@ -87,8 +87,9 @@ def report(args: list[str]) -> int:
     parser.add_argument("--canary", default=CANARY, help="a built canary")
     parser.add_argument("--source", default="", help="the canary's source, for when none is built")
     parser.add_argument("--flag", action="append", default=[], help="an nvcc flag that chooses a target")
+    parser.add_argument("--package", default="vllm", help="the package that holds the engine's kernels")
     options = parser.parse_args(args)
-    packages = {name: folder for name in ("vllm", "torch") if (folder := _package_folder(name))}
+    packages = {name: folder for name in (options.package, "torch") if (folder := _package_folder(name))}
     with ThreadPoolExecutor() as pool:
         gpus = pool.submit(lambda: _attempt(_gpus))
         inventory = pool.submit(lambda: _attempt(lambda: _inventory(packages)))
@@ -181,7 +182,7 @@ def _torch_cuda(folder: str | None) -> str | None:
 
 
 def _inventory(packages: dict[str, str]) -> Inventory:
-    patterns = {"vllm": "**/*.so", "torch": "lib/libtorch_cuda*.so"}
+    patterns = dict.fromkeys(packages, "**/*.so") | {"torch": "lib/libtorch_cuda*.so"}
     files = {
         f"{name}/{os.path.relpath(path, folder)}": path
         for name, folder in packages.items()

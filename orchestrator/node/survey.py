@@ -1,6 +1,7 @@
 """What a Python has installed. Sent whole as `python -c`, so it imports nothing of ours.
 
-Standard input is a JSON list of files, relative to the folder that holds `vllm`, to send back too.
+The argument is the engine's package. Standard input is a JSON list of files to send back too, relative to the
+folder that holds that package.
 """
 
 from __future__ import annotations
@@ -17,8 +18,8 @@ import shutil
 import sys
 
 
-def survey(wanted: list[str]) -> dict[str, object]:
-    spec = importlib.util.find_spec("vllm")
+def survey(package: str, wanted: list[str]) -> dict[str, object]:
+    spec = importlib.util.find_spec(package)
     site = os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
     found = [(item.metadata["Name"], item.version) for item in importlib.metadata.distributions()]
     files = {}
@@ -44,5 +45,5 @@ def survey(wanted: list[str]) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    del sys.path[0]  # The working folder may hold a checkout of vLLM, which is not what is installed.
-    print(json.dumps(survey(json.load(sys.stdin))))
+    del sys.path[0]  # The working folder may hold a checkout of the engine, which is not what is installed.
+    print(json.dumps(survey(sys.argv[1], json.load(sys.stdin))))

@@ -8,6 +8,8 @@ from typing import Any
 import yaml
 
 from orchestrator import paths
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.base import Engine
 from orchestrator.plan.archs import numbers
 from orchestrator.spec.model import suggest
 from orchestrator.spec.topology import Gpus
@@ -78,11 +80,11 @@ def driver_for(cuda: str) -> int | None:
     return drivers.get(numbers(cuda)[0])
 
 
-def release_cuda(version: str) -> str | None:
-    """The CUDA that a vLLM release is built with. None for what is no release, such as `nightly`."""
+def release_cuda(version: str, engine: Engine = DEFAULT) -> str | None:
+    """The CUDA that a release is built with. None for what is no known release, such as `nightly`."""
     if not re.match(r"v?[0-9]+\.[0-9]+", version):
         return None
     if variant := re.search(r"[-+.]cu([0-9]{2})([0-9])\b", version):
         return f"{variant[1]}.{variant[2]}"
-    releases: dict[str, str] = _data()["vllm_releases"]
-    return [cuda for first, cuda in releases.items() if numbers(first) <= (*numbers(version), 0)][-1]
+    releases = reversed(list(engine.source.release_cudas.items()))
+    return next((cuda for first, cuda in releases if numbers(first) <= (*numbers(version), 0)), None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from orchestrator.engines import DEFAULT, ENGINES
-from orchestrator.engines.source import Source
+from orchestrator.engines.base import Engine
 from orchestrator.errors import InputError
 from orchestrator.plan.archs import capability_of, numbers, runs_on, targets_of
 from orchestrator.plan.cells import Cell
@@ -34,17 +34,26 @@ class ImagePlan:
         image = self.image
         if image is None or self.cuda is None or image.awaited:
             return True
-        return image.prebuilt and not image.cuda and not release_cuda(image.version or "")
+        return image.prebuilt and not image.cuda and not usual_cuda(image)
 
     @property
     def least_cuda(self) -> str | None:
-        """The oldest CUDA that compiles vLLM for the GPU, if that is known."""
+        """The oldest CUDA that compiles the engine for the GPU, if that is known."""
         return _least_cuda(self.gpu) if self.gpu else None
 
 
-def source_of(image: Image | None) -> Source:
-    """Return the facts of the engine whose versions and code the image names."""
-    return (ENGINES[image.engine] if image and image.engine else DEFAULT).source
+def engine_of(image: Image | None) -> Engine:
+    """Return the engine whose versions and code the image names."""
+    return ENGINES[image.engine] if image and image.engine else DEFAULT
+
+
+def repo_of(image: Image) -> str:
+    return image.repo or engine_of(image).source.repository
+
+
+def usual_cuda(image: Image) -> str | None:
+    """Return the CUDA that the release in `version` is built with."""
+    return release_cuda(image.version or "", engine_of(image))
 
 
 def plan_image(topology: Topology) -> ImagePlan:
@@ -66,12 +75,13 @@ def stated_cuda(image: Image) -> str | None:
 def _cuda(image: Image | None, gpu: Gpu) -> str | None:
     if image is None:
         return DEFAULT_CUDA
-    if stated := stated_cuda(image) or release_cuda(image.version or ""):
+    if stated := stated_cuda(image) or usual_cuda(image):
         return stated
     if image.prebuilt or not (image.ref or image.source):
         return DEFAULT_CUDA
     if re.fullmatch(r"v[0-9]+\.[0-9]+\.[\w.]+", image.ref or ""):
-        return max(str(release_cuda(str(image.ref))), _least_cuda(gpu) or "", key=numbers)
+        own = release_cuda(str(image.ref), engine_of(image))
+        return own and max(own, _least_cuda(gpu) or "", key=numbers)
     return None
 
 
@@ -129,7 +139,8 @@ def _problems(topology: Topology, place: Place) -> list[str]:
 def cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[str]:
     implied = bool(image.version and not image.cuda)
     at = place("image", "version" if implied else "cuda")
-    subject = f"vLLM {image.version} is built with CUDA {cuda}" if implied else f"the image has CUDA {cuda}"
+    title, by_arch = engine_of(image).traits.title, engine_of(image).source.dockerfile.arch_args
+    subject = f"{title} {image.version} is built with CUDA {cuda}" if implied else f"the image has CUDA {cuda}"
 
     def remedy(wanted: str) -> str:
         return f"Choose another version, or build one with `ref` and {wanted}" if implied else f"Set {wanted}"
@@ -146,8 +157,8 @@ def cuda_problems(image: Image, gpu: Gpu, cuda: str, place: Place) -> Iterator[s
                 f"{at}: {subject}, whose nvcc no longer builds arch {arch} for {gpu.name}. "
                 f"{remedy(f'`cuda` below {removed}')}."
             )
-    if _needs_family_targets(gpu) and not image.prebuilt and numbers(cuda) < (13, 0):
+    if by_arch and _needs_family_targets(gpu) and not image.prebuilt and numbers(cuda) < (13, 0):
         yield (
-            f"{place('gpus', 'archs')}: under CUDA {cuda}, vLLM builds its specialised kernels for exactly "
+            f"{place('gpus', 'archs')}: under CUDA {cuda}, {title} builds its specialised kernels for exactly "
             f"{', '.join(gpu.archs)}, so they would not run on {gpu.name}. Add {gpu.capability}, or use CUDA 13."
         )

@@ -3,12 +3,10 @@
 from orchestrator.imaging.source.arguments import build_arguments, check_archs
 from orchestrator.imaging.source.changes import Changes, read_changes
 from orchestrator.imaging.source.overlay import Overlay
-from orchestrator.imaging.source.remote import DEFAULT_REPO
 from orchestrator.imaging.source.resolution import resolve
 from orchestrator.imaging.source.tree import Source
 
 __all__ = [
-    "DEFAULT_REPO",
     "Changes",
     "Overlay",
     "Source",

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.source import Dockerfile
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.dockerfile import read_declarations
 from orchestrator.imaging.source.tree import Source
 from orchestrator.plan.archs import numbers
-
-TARGET = "vllm-openai"
 
 _GIB = 1 << 30
 # Estimates, on the safe side: CUTLASS kernels take several GiB each, and a build that runs out loses hours.
@@ -20,7 +20,6 @@ _CUDA_RELEASES = (
     *("11.8.0", "12.0.1", "12.1.1", "12.2.2", "12.3.2", "12.4.1", "12.5.1", "12.6.3", "12.8.1", "12.9.1"),
     *("13.0.2", "13.1.0", "13.2.1"),
 )
-_ARCH_ARGS = ("torch_cuda_arch_list", "TORCH_CUDA_ARCH_LIST")
 _PROXY_ARGS = {"http_proxy", "https_proxy", "ftp_proxy", "no_proxy", "all_proxy"}
 """Docker declares these for every Dockerfile."""
 
@@ -42,26 +41,33 @@ def build_arguments(
     cpus: int,
     commit: str,
     overrides: Mapping[str, str],
+    facts: Dockerfile = DEFAULT.source.dockerfile,
 ) -> DockerBuild:
     """`dockerfile` is the file's text. No `cuda_archs` means a CPU build."""
     found = read_declarations(dockerfile)
     declared, notes = found.args, list[str]()
-    _check_declared(declared, cuda_archs, overrides)
-    wanted = {"RUN_WHEEL_CHECK": "false", "VLLM_USE_PRECOMPILED": "", "VLLM_BUILD_COMMIT": commit}
-    wanted |= _jobs(len(cuda_archs), memory_bytes, cpus, notes)
+    _check_declared(declared, facts, cuda_archs, overrides)
+    wanted = {**facts.args, facts.commit_arg: commit}
+    wanted |= dict.fromkeys(facts.job_args, str(_jobs(len(cuda_archs), memory_bytes, cpus, notes)))
+    # nvcc uses a thread per arch, and setup.py runs max_jobs / nvcc_threads compilers. The number of threads is on
+    # nvcc's command line, so making it the same on every host also keeps the compile cache valid.
+    wanted |= dict.fromkeys(facts.thread_args, "1")
     if cuda_archs:
-        wanted |= dict.fromkeys(_ARCH_ARGS, " ".join(cuda_archs))
-        version = overrides.get("CUDA_VERSION") or _cuda_version(declared, cuda, notes)
+        wanted |= dict.fromkeys(facts.arch_args, " ".join(cuda_archs))
+        version = overrides.get("CUDA_VERSION") or _cuda_version(dockerfile, declared, cuda, notes)
         if version:
             wanted["CUDA_VERSION"] = version
         if "BUILD_BASE_IMAGE" in declared and "BUILD_BASE_IMAGE" not in overrides:
             wanted |= _base_image(declared, version, platform, notes)
-    if not {"max_jobs", "MAX_JOBS"} & declared.keys():
-        notes = [*notes, "The Dockerfile has no max_jobs argument, so the build's use of memory is not bounded"]
-    if overrides.get("VLLM_USE_PRECOMPILED", "").lower() not in ("", "0", "false"):
-        notes.append("VLLM_USE_PRECOMPILED takes upstream's binaries, so changes to C++ and CUDA are not built")
+    if facts.kernel_wheels:
+        notes.append("The Dockerfile installs the released kernels that the source pins, and does not compile them")
+    elif not declared.keys() & facts.job_args:
+        notes.append(f"The Dockerfile has no {facts.job_args[0]} argument, so the build's use of memory is not bounded")
+    for name, caution in facts.cautions.items():
+        if overrides.get(name, "").lower() not in ("", "0", "false"):
+            notes.append(f"{name} {caution}")
     args = {name: value for name, value in wanted.items() if name in declared} | dict(overrides)
-    return DockerBuild(TARGET if TARGET in found.stages else None, args, notes)
+    return DockerBuild(next((target for target in facts.targets if target in found.stages), None), args, notes)
 
 
 def check_archs(source: Source, cuda_archs: Sequence[str]) -> None:
@@ -77,7 +83,9 @@ def check_archs(source: Source, cuda_archs: Sequence[str]) -> None:
         )
 
 
-def _check_declared(declared: Mapping[str, str], cuda_archs: Sequence[str], overrides: Mapping[str, str]) -> None:
+def _check_declared(
+    declared: Mapping[str, str], facts: Dockerfile, cuda_archs: Sequence[str], overrides: Mapping[str, str]
+) -> None:
     problems = []
     by_lower_case = {name.lower(): name for name in declared}
     for name in overrides:
@@ -85,30 +93,28 @@ def _check_declared(declared: Mapping[str, str], cuda_archs: Sequence[str], over
             close = difflib.get_close_matches(name.lower(), by_lower_case, 1)
             remedy = f"Did you mean {by_lower_case[close[0]]}?" if close else "Remove it."
             problems.append(f"image.build_args: the Dockerfile declares no {name}, so it would do nothing. {remedy}")
-    if cuda_archs and not declared.keys() & _ARCH_ARGS:
+    if cuda_archs and facts.arch_args and not declared.keys() & facts.arch_args:
         problems.append(
-            f"image: the Dockerfile has no {_ARCH_ARGS[0]} argument, so it cannot be built for CUDA arch "
+            f"image: the Dockerfile has no {facts.arch_args[0]} argument, so it cannot be built for CUDA arch "
             f"{', '.join(cuda_archs)}. Choose a ref whose Dockerfile has one, or add it with a patch."
         )
     if problems:
         raise InputError(problems)
 
 
-def _jobs(archs: int, memory_bytes: int, cpus: int, notes: list[str]) -> dict[str, str]:
+def _jobs(archs: int, memory_bytes: int, cpus: int, notes: list[str]) -> int:
     each = _CUDA_JOB_BYTES if archs else _CPU_JOB_BYTES
     jobs = max(1, min(cpus, (memory_bytes - _RESERVED_BYTES) // each))
     if memory_bytes < each:
         notes.append(f"The build host has {memory_bytes / _GIB:.1f} GiB of memory, which one compiler may exceed")
-    # nvcc uses a thread per arch, and setup.py runs max_jobs / nvcc_threads compilers. The number of threads is on
-    # nvcc's command line, so making it the same on every host also keeps the compile cache valid.
-    return {"max_jobs": str(jobs), "MAX_JOBS": str(jobs), "nvcc_threads": "1", "NVCC_THREADS": "1"}
+    return jobs
 
 
 def _series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
-def _cuda_version(declared: Mapping[str, str], cuda: str | None, notes: list[str]) -> str | None:
+def _cuda_version(dockerfile: str, declared: Mapping[str, str], cuda: str | None, notes: list[str]) -> str | None:
     """None leaves the default."""
     if cuda is None:
         return None
@@ -120,7 +126,15 @@ def _cuda_version(declared: Mapping[str, str], cuda: str | None, notes: list[str
         if cuda not in (default, _series(cuda)):
             notes.append(f"Using the Dockerfile's CUDA {default}. To insist on {cuda}, set CUDA_VERSION in build_args")
         return None
-    full = cuda if cuda != _series(cuda) else next((one for one in _CUDA_RELEASES if _series(one) == cuda), None)
+    cases = " ".join(re.findall(r'(?s)case "\$\{?CUDA_VERSION\}?" in(.*?)esac', dockerfile))
+    listed = sorted(set(re.findall(r"\b\d\d\.\d+\.\d+(?=[|)])", cases)), key=numbers)
+    known = (one for one in (*listed, *_CUDA_RELEASES) if _series(one) == cuda)
+    full = cuda if cuda != _series(cuda) else next(known, None)
+    if listed and full not in listed and "Unsupported CUDA" in cases:
+        raise InputError(
+            f"image.cuda: the Dockerfile builds only with CUDA {', '.join(listed)}, not {cuda}. "
+            "Choose one of those, or another ref."
+        )
     if full is None:
         raise InputError(
             f"image.cuda: no base image is known for CUDA {cuda}. Give the full version in a tag of nvidia/cuda, "

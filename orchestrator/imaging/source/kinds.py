@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-PACKAGE = "vllm"
+from orchestrator.engines.source import Folders
+
 REGULAR, EXECUTABLE, SYMLINK = "100644", "100755", "120000"
 
 _COMPILED = {
@@ -13,10 +14,7 @@ _COMPILED = {
     *(".rs", ".pyx", ".pxd", ".proto", ".cmake", ".so", ".a", ".o"),
 }
 _BUILD_FILES = {"CMakeLists.txt", "Cargo.toml", "Cargo.lock", "Makefile"}
-_INERT_FOLDERS = (
-    *("docs/", "tests/", "examples/", "benchmarks/", "tools/pre_commit/"),
-    *(".github/", ".buildkite/", ".agents/", ".claude/", ".gemini/"),
-)
+_INERT_FOLDERS = (".github/", ".buildkite/", ".agents/", ".claude/", ".gemini/")
 _INERT_FILES = {
     *(".clang-format", ".coveragerc", ".git-blame-ignore-revs", ".gitignore", ".markdownlint.yaml", ".shellcheckrc"),
     *(".pre-commit-config.yaml", ".readthedocs.yaml", ".yapfignore", "DCO", "LICENSE", "format.sh", "mkdocs.yaml"),
@@ -37,17 +35,15 @@ class Kind(enum.Enum):
     """May affect a build. Whatever is not known to be harmless is this."""
 
 
-def kind_of(path: str) -> Kind:
+def kind_of(path: str, folders: Folders) -> Kind:
     file = PurePosixPath(path)
-    if file.suffix == ".md" or path in _INERT_FILES or path.startswith(_INERT_FOLDERS):
+    if file.suffix == ".md" or path in _INERT_FILES or path.startswith(_INERT_FOLDERS + folders.inert):
         return Kind.INERT
-    if path.startswith(f"{PACKAGE}/") and file.suffix.lower() not in _COMPILED and file.name not in _BUILD_FILES:
+    suffix = file.suffix.lower()
+    compiled = (suffix in _COMPILED and suffix not in folders.compiled_late) or file.name in _BUILD_FILES
+    if path.startswith(f"{folders.package}/") and not (compiled or path.startswith(folders.kernels)):
         return Kind.OVERLAY
     return Kind.NATIVE
-
-
-def lists_requirements(path: str) -> bool:
-    return path.startswith("requirements")
 
 
 def stays_inside(path: str) -> bool:

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.source import Folders
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.kinds import stays_inside
-from orchestrator.imaging.source.patch_paths import git_path, plain_path, quote, unquote
+from orchestrator.imaging.source.patch_paths import git_path, plain_path, quote, rooted, unquote
 from orchestrator.text import decode
 
 MAX_BYTES = 32 << 20
@@ -78,7 +80,7 @@ class Patch:
         return {"name": Path(self.name).name, "sha256": self.sha256}
 
 
-def read_patches(paths: tuple[str, ...]) -> list[Patch]:
+def read_patches(paths: tuple[str, ...], folders: Folders = DEFAULT.source.folders) -> list[Patch]:
     patches, problems = [], []
     for path in paths:
         try:
@@ -90,7 +92,7 @@ def read_patches(paths: tuple[str, ...]) -> list[Patch]:
                 raise InputError(
                     f"{path}: the patch passes the limit of {MAX_LINES:,} lines. Split it, or use `source`."
                 )
-            patches.append(parse_patch(path, data))
+            patches.append(parse_patch(path, data, folders))
         except OSError as error:
             problems.append(f"{path}: the patch cannot be read: {error.strerror}. Check the path in `patches`.")
         except InputError as error:
@@ -100,10 +102,10 @@ def read_patches(paths: tuple[str, ...]) -> list[Patch]:
     return patches
 
 
-def parse_patch(name: str, data: bytes) -> Patch:
+def parse_patch(name: str, data: bytes, folders: Folders = DEFAULT.source.folders) -> Patch:
     text = _as_written(name, data)
     try:
-        changes = tuple(_changes(text))
+        changes = tuple(_changes(text, folders))
     except _Malformed as error:
         line = text.count(b"\n", 0, min(error.args[0], len(text) - 1)) + 1
         raise InputError(f"{name}:{line}: {error.args[1]}. {error.remedy}.") from None
@@ -127,12 +129,12 @@ def _as_written(name: str, data: bytes) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
 
 
-def _changes(text: bytes) -> Iterator[FileChange]:
+def _changes(text: bytes, folders: Folders) -> Iterator[FileChange]:
     at = commit = unpacked = 0
     while line := _LINE.match(text, at):
         found = _HEADER.match(text, at)
         if found and (found["names"] or found["old"]):
-            old, new, header = _renamed(found)
+            old, new, header = _renamed(found, folders)
             hunks, at = _hunks(text, found.end())
             if (unpacked := unpacked + _unpacked_size(found)) > MAX_BINARY_BYTES:
                 raise _TooLarge(at, "its binary files unpack to more than the limit of 128 MiB")
@@ -145,7 +147,7 @@ def _changes(text: bytes) -> Iterator[FileChange]:
         at = line.end()
 
 
-def _renamed(found: re.Match[bytes]) -> tuple[str | None, str | None, bytes]:
+def _renamed(found: re.Match[bytes], folders: Folders) -> tuple[str | None, str | None, bytes]:
     """Return a header's old and new paths from the top of the repository, and the header with those paths."""
     if (found["old"] or b"").endswith(b" "):  # git puts a tab after a name that has a space.
         raise _Malformed(found.start("old"), "spaces were added to the ends of its lines, as in a copy from a terminal")
@@ -155,8 +157,8 @@ def _renamed(found: re.Match[bytes]) -> tuple[str | None, str | None, bytes]:
             None if name.split()[:1] == [b"/dev/null"] else unquote(name) for name in found.group("old", "new") if name
         ]
         moved = [unquote(name) for name in re.findall(rb"(?m)^(?:rename|copy) (?:from|to) (.*)", facts)]
-        path = git_path(found["names"] or b"") or (plain_path(*named) if any(named) else "")
-        old, new = moved or (path, path)
+        path = git_path(found["names"] or b"") or (plain_path(named[0], named[1], folders) if any(named) else "")
+        old, new = moved or (rooted(path, folders),) * 2
     except ValueError:
         raise _Malformed(found.start(), "a file name in this header is garbled") from None
     added = b"new file mode" in facts or _MISSING.match(found["old"] or b"")

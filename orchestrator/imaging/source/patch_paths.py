@@ -4,9 +4,8 @@ import codecs
 import os
 import re
 
-from orchestrator.imaging.source.kinds import PACKAGE
+from orchestrator.engines.source import Folders
 
-_TOP = {PACKAGE, "benchmarks", "cmake", "csrc", "docker", "docs", "examples", "requirements", "rust", "tests", "tools"}
 _QUOTED = rb'"(?:[^"\\]|\\.)*"'
 
 
@@ -32,24 +31,31 @@ def git_path(names: bytes) -> str | None:
     return None
 
 
-def plain_path(old: str | None, new: str | None) -> str:
+def plain_path(old: str | None, new: str | None, folders: Folders) -> str:
     """The one file that `diff -u OLD NEW` is about. Either may be a backup, or lie in a copy of the tree."""
+    top = {folders.name, *folders.top}
     if old and new:
         (old_top, _, old_rest), (new_top, _, new_rest) = old.partition("/"), new.partition("/")
         if old_top != new_top and old_rest == new_rest != "":
             # Two copies of the package itself, such as vllm.orig and vllm, or two copies of the repository.
-            package = PACKAGE in (old_top, new_top) and old_rest.partition("/")[0] not in _TOP - {"benchmarks"}
-            return f"{PACKAGE}/{new_rest}" if package else _from_top(new_rest)
-    paths = [_from_top(name) for name in (new, old) if name]
-    return min(paths, key=lambda path: (path.partition("/")[0] not in _TOP, len(path.rpartition("/")[2])))
+            package = folders.name in (old_top, new_top) and old_rest.partition("/")[0] not in top - {"benchmarks"}
+            return f"{folders.name}/{new_rest}" if package else _from_top(new_rest, folders)
+    paths = [_from_top(name, folders) for name in (new, old) if name]
+    return min(paths, key=lambda path: (path.partition("/")[0] not in top, len(path.rpartition("/")[2])))
 
 
-def _from_top(name: str) -> str:
+def rooted(path: str, folders: Folders) -> str:
+    """Return the repository's path for a file that may be named as it is installed."""
+    return folders.root + path if path.startswith(f"{folders.name}/") else path
+
+
+def _from_top(name: str, folders: Folders) -> str:
     name = re.sub(r"^(.*/)?(site|dist)-packages/|^(\./)+|^[ab]/", "", name)
     parts = name.split("/")
     if ".." in parts:
         return name
-    start = next((index for index, part in enumerate(parts[:-1]) if part in _TOP), 0)
-    while parts[start] == PACKAGE and parts[start + 1 : -1][:1] in ([PACKAGE], ["csrc"]):
+    start = next((index for index, part in enumerate(parts[:-1]) if part in (folders.name, *folders.top)), 0)
+    code = [path.split("/")[:1] for path in (folders.package, *folders.kernels)]
+    while parts[start] == folders.name and parts[start + 1 : -1][:1] in code:
         start += 1  # The checkout's folder is named like the package.
     return "/".join(parts[start:])

@@ -11,8 +11,6 @@ from orchestrator.imaging.source.git import GitError
 from orchestrator.imaging.source.mirror import Mirror
 from orchestrator.secrets import hide_values
 
-DEFAULT_REPO = "https://github.com/vllm-project/vllm.git"
-
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
 _SETTINGS = (
     # A pack arrives whole or not at all, so a commit that is present has its history too.
@@ -26,9 +24,9 @@ _REFUSED = re.compile(r"not found|not appear to be a git|Authentication failed|c
 
 
 class Remote:
-    def __init__(self, mirror: Mirror, url: str | None) -> None:
+    def __init__(self, mirror: Mirror, url: str) -> None:
         self.mirror = mirror
-        self.url = url or DEFAULT_REPO
+        self.url = url
         """Without credentials."""
         self._git = replace(mirror.git, user_settings=True, settings=_SETTINGS)
         self._secrets: list[str] = []

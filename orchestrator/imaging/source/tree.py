@@ -7,10 +7,12 @@ from datetime import datetime
 from functools import cached_property
 from typing import TypedDict
 
+from orchestrator.engines.base import Engine
+from orchestrator.engines.source import Folders
 from orchestrator.errors import InputError
 from orchestrator.imaging.source.checkout import Checkout
 from orchestrator.imaging.source.context import stream_context
-from orchestrator.imaging.source.kinds import PACKAGE, Kind, kind_of, listing, lists_requirements
+from orchestrator.imaging.source.kinds import Kind, kind_of, listing
 from orchestrator.imaging.source.mirror import SUBMODULE, Entry
 from orchestrator.imaging.source.overlay import Overlay
 from orchestrator.imaging.source.remote import Remote
@@ -38,13 +40,15 @@ class Source:
     date: datetime | None
     """When its requirements were in use. None if uncommitted changes or patches edit them."""
     lock: SourceLock = field(compare=False)
+    engine: Engine = field(compare=False, repr=False)
     _remote: Remote = field(compare=False, repr=False)
     _checkout: Checkout | None = field(compare=False, repr=False)
 
     @cached_property
     def native_key(self) -> str:
         """Two trees with the same key differ by an overlay at most."""
-        return digest({path: entry for path, entry in self._entries.items() if _kind(path, entry) is Kind.NATIVE}, 64)
+        native = {path: entry for path, entry in self._entries.items() if self._kind(path, entry) is Kind.NATIVE}
+        return digest(native, 64)
 
     def read(self, path: str) -> bytes | None:
         entries = {path: self._entries[path]} if path in self._entries else {}
@@ -56,7 +60,7 @@ class Source:
 
     def dockerfile(self, cpu: bool = False) -> str:
         """The path of the tree's own Dockerfile."""
-        paths = [*(["docker/Dockerfile.cpu", "Dockerfile.cpu"] if cpu else []), "docker/Dockerfile", "Dockerfile"]
+        paths = [*(self.engine.source.dockerfile.for_cpu if cpu else ()), "docker/Dockerfile", "Dockerfile"]
         for path in paths:
             if path in self._entries:
                 return path
@@ -64,7 +68,7 @@ class Source:
 
     def requirements(self) -> list[str]:
         """The text of each requirements file."""
-        entries = {path: entry for path, entry in self._entries.items() if lists_requirements(path)}
+        entries = {path: entry for path, entry in self._entries.items() if path.startswith(self._folders.requirements)}
         return [decode(file.data, path, "replace") for path, file in self._remote.mirror.files(entries)]
 
     def context(self, ours: Mapping[str, str] | None = None) -> Iterator[bytes]:
@@ -80,17 +84,25 @@ class Source:
         """What turns an engine built from `ref_or_tree` into this one."""
         old, new = self._remote.mirror.entries(self._find(ref_or_tree)), self._entries
         changed = {path: entry for path, entry in (old | new).items() if old.get(path) != new.get(path)}
-        if native := [path for path, entry in changed.items() if _kind(path, entry) is Kind.NATIVE]:
+        if native := [path for path, entry in changed.items() if self._kind(path, entry) is Kind.NATIVE]:
             raise InputError(
                 f"{self.name}: it differs from {ref_or_tree} in {listing(native)}, which an overlay cannot carry. "
                 "Build it from source, with `ref` or `source` alone, or start from a build that has those changes."
             )
-        return self._overlay([path for path in changed if kind_of(path) is Kind.OVERLAY])
+        return self._overlay([path for path in changed if kind_of(path, self._folders) is Kind.OVERLAY])
 
     def diff(self, built_from: str | None) -> bytes:
         """Every change on top of the commit, or the package's changes since an engine that is already built."""
-        ends = [self._find(built_from), self.tree, "--", PACKAGE] if built_from else [self.commit, self.tree]
+        ends = (
+            [self._find(built_from), self.tree, "--", self._folders.package] if built_from else [self.commit, self.tree]
+        )
         return self._remote.mirror.git.run("diff-tree", "-p", "--binary", "--full-index", *ends)
+
+    def changed_kernels(self) -> list[str]:
+        """Return the kernels' files that pull requests, patches or uncommitted changes alter."""
+        changed = self._remote.mirror.changed(self.commit, self.tree)
+        kernels = (path for path in changed if path.startswith(self._folders.kernels))
+        return [path for path in kernels if kind_of(path, self._folders) is Kind.NATIVE]
 
     def _find(self, name: str) -> str:
         if self.knows(name):
@@ -99,9 +111,11 @@ class Source:
 
     def whole_overlay(self) -> Overlay:
         """Every file that an overlay can carry. It cannot know which files the other tree has beyond these."""
-        paths = [path for path, entry in self._entries.items() if _kind(path, entry) is Kind.OVERLAY]
+        paths = [path for path, entry in self._entries.items() if self._kind(path, entry) is Kind.OVERLAY]
         if not paths:
-            raise InputError(f"{self.name}: it has no {PACKAGE}/ package. Check that it is the engine's source.")
+            raise InputError(
+                f"{self.name}: it has no {self._folders.package}/ package. Check that it is the engine's source."
+            )
         return self._overlay(paths)
 
     @property
@@ -114,9 +128,12 @@ class Source:
 
     def _overlay(self, paths: list[str]) -> Overlay:
         present = {path: self._entries[path] for path in paths if path in self._entries}
-        return Overlay.of({**dict.fromkeys(paths), **dict(self._remote.mirror.files(present))})
+        return Overlay.of({**dict.fromkeys(paths), **dict(self._remote.mirror.files(present))}, self._folders)
 
+    @property
+    def _folders(self) -> Folders:
+        return self.engine.source.folders
 
-def _kind(path: str, entry: Entry) -> Kind:
-    kind = kind_of(path)
-    return Kind.NATIVE if kind is Kind.OVERLAY and entry.mode == SUBMODULE else kind
+    def _kind(self, path: str, entry: Entry) -> Kind:
+        kind = kind_of(path, self._folders)
+        return Kind.NATIVE if kind is Kind.OVERLAY and entry.mode == SUBMODULE else kind

@@ -10,9 +10,8 @@ from orchestrator.errors import InputError
 from orchestrator.imaging import layers
 from orchestrator.imaging.preview import assumed_build
 from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Step
-from orchestrator.imaging.source import DEFAULT_REPO
 from orchestrator.plan.cells import Cell
-from orchestrator.plan.images import plan_image
+from orchestrator.plan.images import engine_of, plan_image, repo_of
 from orchestrator.report.bug.render import render
 from orchestrator.spec.image import Image
 from orchestrator.store.files import read_json, write_text
@@ -34,15 +33,16 @@ def write_setup(folder: Path, cell: Cell) -> str:
         else:
             steps = layers.recipe_for(topology, image).steps
     except InputError:  # The version of a user's own environment, which no recipe has.
-        steps, missing = (), [*missing, f"vLLM {image.version} for the CPU"]
+        steps, missing = (), [*missing, f"{engine_of(image).traits.title} {image.version} for the CPU"]
     lock = read_json(folder / "lock.json") or {}
     # pip cannot resolve as of a date, so a release is held to the packages that the run had.
-    steps = tuple(replace(step, constraints=_pins(lock)) if step.release else step for step in steps)
+    steps = tuple(replace(step, constraints=_pins(lock, step.package)) if step.release else step for step in steps)
     installs = [_install(folder / "setup", number, step) for number, step in enumerate(steps, 1)]
     values = {
         "docker": docker,
         "image": image,
-        "repo": image.repo or DEFAULT_REPO,
+        "repo": repo_of(image),
+        "folders": engine_of(image).source.folders,
         "pulls": lock.get("source", {}).get("prs", []) if image.prs else [],
         "patches": [Path(patch).name for patch in image.patches],
         "build": compiles
@@ -56,10 +56,10 @@ def write_setup(folder: Path, cell: Cell) -> str:
     return render("setup.sh", **values)
 
 
-def _pins(lock: Mapping[str, object]) -> str:
+def _pins(lock: Mapping[str, object], engine: str) -> str:
     """A version with a local part, such as torch's `+cu128`, is on no default index."""
     packages = found if isinstance(found := lock.get("packages"), dict) else {}
-    lines = (f"{name}=={version}" for name, version in packages.items() if name != "vllm")
+    lines = (f"{name}=={version}" for name, version in packages.items() if name != engine)
     return "\n".join(line for line in lines if re.fullmatch(r"\w[\w.-]*==[\w.!]+", line))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.engines import DEFAULT
 from orchestrator.errors import InputError
 from orchestrator.report.bug.issue import MAX_CHARACTERS
 from orchestrator.report.bug.render import render
@@ -102,7 +103,8 @@ def test_the_install_script_applies_a_pull_request_and_leaves_no_clone(tmp_path)
         git init -q; commit base; echo 2 >vllm/__init__.py; commit head""")
     heads = [subprocess.getoutput(f"git -C {tmp_path}/repo rev-parse {tag}") for tag in ("base", "head")]
     pulls = [{"base": heads[0], "head": heads[1]}]
-    script = render("install.sh", installs=[], build=False, patches=[], pulls=pulls, repo=str(tmp_path / "repo"))
+    values = {"pulls": pulls, "repo": str(tmp_path / "repo"), "folders": DEFAULT.source.folders}
+    script = render("install.sh", installs=[], build=False, patches=[], **values)
     sh(script)
     assert (tmp_path / "site/vllm/__init__.py").read_text() == "2\n"
     assert "/tmp/repro" not in script and not any((tmp_path / "temp").iterdir())
