@@ -57,7 +57,7 @@ def judge(facts: FitReport, plan: ImagePlan) -> Fit:
     engine = engine_of(plan.image)
     findings = [*_driver(facts["gpus"], cuda, plan), *_coverage(facts, engine), *_canary(facts, cuda, plan)]
     for device in facts["gpus"]["devices"]:
-        findings += _code(engine, _merged(libraries), device, facts["gpus"]["driver_cuda"], cuda)
+        findings += _code(engine, libraries, device, facts["gpus"]["driver_cuda"], cuda)
         if plan.gpu and device["capability"] != plan.gpu.capability:
             note = (
                 f"The topology names {plan.gpu.name} ({plan.gpu.capability}), but the node has {_name(device)}. "
@@ -69,21 +69,8 @@ def judge(facts: FitReport, plan: ImagePlan) -> Fit:
 
 
 def _is_core(name: str, engine: Engine) -> bool:
-    own = rf"{engine.source.kernel_package}/(sm\d+/)?{engine.source.core_libraries}"
+    own = rf"{engine.source.kernel_package}/{engine.source.core_libraries}"
     return bool(re.fullmatch(rf"{own}|torch/lib/libtorch_cuda\.so", name))
-
-
-def _merged(libraries: dict[str, Library]) -> dict[str, Library]:
-    """Join the builds of one library in folders such as sm90 and sm100, of which the engine loads only one."""
-    merged: dict[str, Library] = {}
-    for path, one in libraries.items():
-        other = merged.setdefault(name := re.sub(r"/sm\d+/", "/", path), one)
-        if one["error"]:
-            merged[name] = one
-        elif other is not one and not other["error"]:
-            cubin, ptx = (list(dict.fromkeys(other[kind] + one[kind])) for kind in ("cubin", "ptx"))
-            merged[name] = Library(error=None, cubin=cubin, ptx=ptx)
-    return merged
 
 
 def _name(device: Device) -> str:

@@ -55,7 +55,7 @@ def lines(recipe):
 @pytest.mark.parametrize(
     ("image", "tag", "cuda"),
     [
-        ({"version": "1.0.1"}, "v1.0.1", "13.0"),
+        ({"version": "1.0.1"}, "v1.0.1", "13.4"),
         ({"version": "0.5.10"}, "v0.5.10", "12.9"),
         ({"version": "0.5.10", "cuda": "13.0"}, "v0.5.10-cu130", "13.0"),
         ({"version": "0.5.19-runtime", "cuda": "12.9"}, "v0.5.19-cu129-runtime", "12.9"),
@@ -200,10 +200,9 @@ def test_its_compiled_images_are_pruned(here):
     assert [one.name for one in prune(here, 0, remove=False)] == ["orchestrator/sglang:abc"]
 
 
-@pytest.mark.parametrize(("newer", "verdict"), [("sm_100a sm_121a", "fits"), ("sm_100a", "does_not_fit")])
-def test_its_kernels_fit_if_one_of_their_builds_does(newer, verdict):
-    name = "sgl_kernel/sm{}/common_ops.abi3.so"
-    report = facts({name.format(90): "sm_90a", name.format(100): newer})
+@pytest.mark.parametrize(("code", "verdict"), [("sm_120a sm_121a", "fits"), ("sm_120a", "does_not_fit")])
+def test_its_fit_is_that_of_its_kernels_package(code, verdict):
+    report = facts({"sgl_kernel/sm100/common_ops.abi3.so": code, "sgl_kernel/flashmla_ops.abi3.so": "sm_90a"})
     del report["inventory"]["libraries"]["vllm/_C.abi3.so"]
     report["engine"]["packages"] = {"sgl_kernel": "/site/sgl_kernel"}
     assert judge(report, plan_image(topology("GB10", version="1.0.1"))).verdict == verdict
