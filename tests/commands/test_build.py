@@ -5,6 +5,7 @@ import json
 import pytest
 
 from orchestrator.imaging.wheels import Wheel
+from tests.imaging import sglang
 from tests.imaging.source.repo import Repo, engine
 from tests.support.lab import images
 
@@ -50,6 +51,19 @@ def test_a_ref_with_a_pr_and_a_patch_compiles_once_and_python_changes_are_overla
     repo.write({"csrc/kernel.cu": "uncommitted\n"})
     local = build(alice, {"source": repo.url, "build_args": image["build_args"]}, gpus={"model": "H100"})
     assert on_each(lab, local["image"], SHOW) == {"3 20 38 ['9.0', 'uncommitted']"}
+
+
+def test_sglang_is_built_from_a_checkout_and_its_python_changes_are_overlaid(alice, lab):
+    repo, host = sglang.create(alice.folder / "sglang"), lab.hosts[0]
+    topology = alice.topology(nodes={"a": host.alias}, gpus={"model": "B200"})
+    settings = {"engine": "sglang", "command": None, "model": "fake/model", "fetch_model": False}
+    command = ["build", alice.playbook(topology=topology, image={"source": repo.url}, **settings), "--no-fit"]
+    assert [tag.partition(":")[0] for tag in alice.json(*command)["clusters"][0]["built"]] == ["orchestrator/sglang"]
+
+    repo.write({sglang.MODEL: "print('changed')\n"})
+    (overlay,) = alice.json(*command)["clusters"][0]["built"]
+    assert overlay.startswith("orchestrator/overlay:")
+    assert host.sh(f"docker run --rm --network none {overlay} python3 -m sglang.model").strip() == "changed"
 
 
 def wheel_of_vllm(folder):

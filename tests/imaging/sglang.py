@@ -9,7 +9,7 @@ from tests.imaging.source.repo import FILES, Repo
 
 DOCKERFILE = """\
 ARG CUDA_VERSION=12.9.1
-FROM python:3.12-slim-bookworm AS framework
+FROM orchestrator-lab/ray:latest AS framework
 ARG CUDA_VERSION
 ARG BUILD_AND_DOWNLOAD_PARALLEL=8
 RUN case "$CUDA_VERSION" in 12.8.1|12.9.1) ;; 13.0.1) ;; *) echo "Unsupported CUDA version" && exit 1 ;; esac
@@ -19,7 +19,8 @@ FROM framework AS framework_final
 ARG BRANCH_TYPE=remote
 ARG SGLANG_BUILD_COMMIT=unknown
 COPY --from=local_src /src /sgl-workspace/sglang
-RUN test "$BRANCH_TYPE" = local && echo /sgl-workspace/sglang/python > /usr/local/lib/python3.12/site-packages/s.pth
+RUN test "$BRANCH_TYPE" = local
+ENV PYTHONPATH=/sgl-workspace/sglang/python
 FROM framework AS runtime
 """
 MODEL, KERNEL, JIT = "python/sglang/model.py", "sgl-kernel/csrc/gemm.cu", "python/sglang/kernels/jit/csrc/norm.cuh"

@@ -1,11 +1,17 @@
+import json
+
 import pytest
 
 from orchestrator.engines import ENGINES
 from orchestrator.imaging.layers import packages_for, recipe_for
+from orchestrator.imaging.preview import preview
 from orchestrator.imaging.recipe import make_recipe
 from orchestrator.imaging.survey import Survey
+from orchestrator.progress import Progress
+from orchestrator.report.bug.setup import write_setup
 from orchestrator.spec.image import Image
 from orchestrator.spec.topology import load_topology
+from tests.support import planning
 
 CPU, GPU = (load_topology(name).topology for name in ("local", "gb10x2-tp-roce"))
 NIXL, ROUTER = {"nixl", "nixl-cu12"}, {"vllm-router"}
@@ -53,3 +59,15 @@ def test_a_server_without_roles_keeps_its_environment():
 def test_an_image_gets_what_it_lacks_for_its_cuda(engine, has, cuda, expected):
     found = Survey("3.12.0", "aarch64", "2.36", dict.fromkeys(has.split(), "1"), ["ray", "py-spy"], True, cuda, "", {})
     assert added(packages_for(GPU, split(engine, **{"from": "mine"}), found).recipe) == expected
+
+
+def test_the_printed_build_names_them_and_a_bundle_keeps_the_runs_versions(tmp_path):
+    text = "engine: sglang\nimage: {version: 1.0.1}\nparallelism: {tp: 4}\nroles: {prefill: {}, decode: {}}\n"
+    (cell,) = planning.cells(tmp_path, text)
+    (step,) = preview(cell.topology, Progress())
+    assert "The context holds the wheels of sglang-router and mooncake-transfer-engine" in step["notes"]
+
+    had = {"sglang-router": "0.4", "mooncake-transfer-engine-efa-cuda13": "0.3.14"}
+    planning.write(tmp_path, json.dumps({"packages": had | {"torch": "2.15.0"}}), "lock.json")
+    write_setup(tmp_path, cell)
+    assert dict(pin.split("==") for pin in (tmp_path / "setup/requirements-3.txt").read_text().split()) == had

@@ -10,11 +10,14 @@ from orchestrator.errors import InputError
 from orchestrator.imaging import layers
 from orchestrator.imaging.preview import assumed_build
 from orchestrator.imaging.recipe import TORCH_CPU_INDEX, Step
+from orchestrator.imaging.requirement import Requirement, is_build_of, name_of
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.images import engine_of, plan_image, repo_of
 from orchestrator.report.bug.render import render
 from orchestrator.spec.image import Image
 from orchestrator.store.files import read_json, write_text
+
+_PIN = re.compile(r"\w[\w.-]*==[\w.!]+")
 
 
 def write_setup(folder: Path, cell: Cell) -> str:
@@ -37,6 +40,7 @@ def write_setup(folder: Path, cell: Cell) -> str:
     lock = read_json(folder / "lock.json") or {}
     # pip cannot resolve as of a date, so a release is held to the packages that the run had.
     steps = tuple(replace(step, constraints=_pins(lock, step.package)) if step.release else step for step in steps)
+    steps = tuple(_as_in_the_run(step, image.needs, lock.get("packages") or {}) for step in steps)
     installs = [_install(folder / "setup", number, step) for number, step in enumerate(steps, 1)]
     values = {
         "docker": docker,
@@ -60,7 +64,15 @@ def _pins(lock: Mapping[str, object], engine: str) -> str:
     """A version with a local part, such as torch's `+cu128`, is on no default index."""
     packages = found if isinstance(found := lock.get("packages"), dict) else {}
     lines = (f"{name}=={version}" for name, version in packages.items() if name != engine)
-    return "\n".join(line for line in lines if re.fullmatch(r"\w[\w.-]*==[\w.!]+", line))
+    return "\n".join(line for line in lines if _PIN.fullmatch(line))
+
+
+def _as_in_the_run(step: Step, needs: tuple[str, ...], packages: Mapping[str, str]) -> Step:
+    """An image may have had its own router or connector, which our pins must not replace."""
+    own = [need for need in needs if any(is_build_of(name_of(item.line), need) for item in step.requirements)]
+    pins = [f"{name}=={version}" for name, version in packages.items() if any(is_build_of(name, one) for one in own)]
+    kept = tuple(Requirement(pin, pin) for pin in pins if _PIN.fullmatch(pin))
+    return replace(step, requirements=kept) if kept and not step.resolve else step
 
 
 def _is_remote(requirement: str | None) -> bool:
