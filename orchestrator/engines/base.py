@@ -20,8 +20,6 @@ class Traits:
     """Whether we write its command, and so place its ranks, fetch its model, check its flags and vary its layout."""
     on_ray: bool = False
     """Whether it can run with `launcher: ray`."""
-    every_node_listens: bool = True
-    """Whether nodes other than the first open the server's port too."""
     dead_status: int | None = None
     """The status with which `/health` says that the engine has died."""
     stuck_status: int | None = None
@@ -36,6 +34,8 @@ class Traits:
     split_needs: tuple[str, ...] = ()
     """The distributions that its router and its KV connector take, beside the engine."""
     router_ready: str = "/health"
+    split_key: tuple[str, str] | None = None
+    """The variable with the replicas' API key, and the one from which a split's router signs every request for them."""
 
 
 @dataclass(frozen=True)
