@@ -66,7 +66,9 @@ def _lay(host: Host, python: str, engine: Engine, edits: Edits, lock: SoftwareLo
     site, overlay = edits.make(
         engine, lambda files: survey_environment(host, python, files, engine), f"{python} on {host}"
     )
-    folder = f"{host.facts.root}/overlays/{digest([site, lock, overlay.key], 16)}"
+    # An overlay with other files than Python is made of copies, and one of links must not be taken for it.
+    copied = ["copied"] * any(not name.endswith(".py") for name in (*overlay.files, *overlay.deleted))
+    folder = f"{host.facts.root}/overlays/{digest([site, lock, overlay.key, *copied], 16)}"
     lock["overlay"] = overlay.key
     if host.shell.run(["test", "-d", folder]).status:
         if not may_build:

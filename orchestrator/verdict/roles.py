@@ -62,7 +62,7 @@ def complaint_about(transfer: Transfer | None) -> Complaint | None:
         return Complaint("inconclusive", "expired", reason, PREFILL, lease)
     if not transfer.moved or (transfer.tokens is not None and transfer.recomputed > transfer.tokens):
         moved = f"KV moved for only {transfer.tokens:,} prompt tokens" if transfer.moved else "no KV moved"
-        own = f", and decode computed {transfer.recomputed:,} by itself" if transfer.recomputed else ""
+        own = f", and decode computed {transfer.recomputed:,} prompt tokens itself" if transfer.recomputed else ""
         advice = [
             "Check that the router is the engine's own and in its prefill/decode mode, and the connector's flags."
         ]

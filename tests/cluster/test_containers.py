@@ -65,3 +65,17 @@ def test_root_access_and_the_kernels_lines_after_a_failure(alice, lab):
     assert "owner=1500" in alice.read(cell, "nodes/a/serve.log")
     assert '"kernel": null' in alice.read(cell, "nodes/a/capture.json")
     alice.assert_nothing_left()
+
+
+def test_a_split_runs_in_containers_on_two_hosts(alice):
+    worker = "python3 /opt/fake_engine --host {{ host }} --port {{ port }} --kv-transfer-config {{ role }}"
+    behind = "--vllm-pd-disaggregation --prefill {{ urls.prefill }} --decode {{ urls.decode }}"
+    router = {"command": "python3 /opt/fake_engine --fake-router --port {{ port }} " + behind}
+    frozen = {"faults": {"action": "freeze", "after": 2, "role": "decode"}, "timeouts.stall": "3s"}
+    roles = {"prefill": {}, "decode": {}, "router": router}
+    passed, hung = alice.matrix(alice.playbook(command=worker, roles=roles, matrix={"include": [{}, frozen]}), status=1)
+
+    assert passed["outcome"] == "pass" and passed["metrics"]["kv_transferred_tokens"] > 0
+    assert (hung["outcome"], hung["replica"]) == ("hang", "decode-0")
+    assert [odd["node"] for odd in hung["odd_ranks"]] == [alice.lab.hosts[1].name]
+    alice.assert_nothing_left()
