@@ -20,7 +20,7 @@ from orchestrator.spec.topology import load_topology
 
 
 class Server:
-    """A server that has answered `/health`. `Cluster.serve` makes it."""
+    """A server that is ready, with its router if it has roles. `Cluster.serve` makes it."""
 
     def __init__(self, serving: Serving) -> None:
         self._serving = serving
@@ -39,7 +39,7 @@ class Server:
         return self._serving.model
 
     def logs(self) -> dict[str, str]:
-        """All that the server has printed so far, by node."""
+        """All that the server has printed so far, by node, or with roles by `prefill-0 on node-a`."""
         files = self._still_there().log_files()
         return {name: path.read_text("utf-8", "replace") if path.exists() else "" for name, path in files.items()}
 

@@ -21,6 +21,9 @@ class Diagnosis:
     """Equal for the same failure in another run."""
     kernel: str | None = None
     """The guilty GPU kernel, where a run has named it."""
+    role: str | None = None
+    replica: str | None = None
+    """In a server with roles, the one that failed first, where that is known. `replica` is such as `prefill-0`."""
     where: str | None = None
     """The file, and the line if there is one."""
     advice: tuple[str, ...] = ()
@@ -28,7 +31,8 @@ class Diagnosis:
     def __str__(self) -> str:
         if self.category == "none":
             return self.root_cause or "The logs show no failure."
-        heading = self.category + (f" at {self.where}" if self.where else "")
+        heading = self.category + (f" in {self.replica}" if self.replica else "")
+        heading += f" at {self.where}" if self.where else ""
         return "\n".join([heading, self.root_cause, *(f"Next: {text}" for text in self.advice)])
 
 
@@ -57,6 +61,8 @@ def diagnose(paths: StrPath | Iterable[StrPath]) -> Diagnosis:
                 root_cause=cell["root_cause"] or cell["reason"],
                 signature=cell["signature"],
                 kernel=cell["kernel"],
+                role=cell["role"],
+                replica=cell["replica"],
                 where=cell["where"],
                 advice=tuple(cell["advice"]),
             )
@@ -69,6 +75,8 @@ def of_logs(files: list[logs.Log]) -> Diagnosis:
         category=found.category,
         root_cause=found.root_cause,
         signature=found.signature,
+        role=found.role,
+        replica=found.replica,
         where=found.file and f"{found.file}:{found.line}",
         advice=tuple(found.advice),
     )

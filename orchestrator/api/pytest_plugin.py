@@ -63,9 +63,10 @@ def _sections(serving: "Serving") -> Iterator[tuple[str, str]]:
         missing = serving.keep()
         if not serving.kept:
             return
-        for node, path in serving.log_files().items():
+        for source, path in serving.log_files().items():
             lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
-            yield f"{name}: the end of the log on {node}", "\n".join(lines[-_LINES:])
+            whose = "of" if serving.cell.settings.roles else "on"
+            yield f"{name}: the end of the log {whose} {source}", "\n".join(lines[-_LINES:])
         text = "\n".join([str(serving.diagnose()), *missing])
     except (OrchestratorError, OSError) as error:
         text = str(error)

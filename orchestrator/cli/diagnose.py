@@ -1,5 +1,6 @@
 """`diagnose`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,7 +40,7 @@ def diagnose(
     if json:
         healthy = {"category": "none", "root_cause": ""}
         first = next((cell for cell in failed if cell["category"]), failed[0] if failed else healthy)
-        top = {key: first.get(key) for key in ("category", "root_cause", "signature", "kernel")}
+        top = {key: first.get(key) for key in ("category", "root_cause", "signature", "kernel", "role", "replica")}
         show_json({"format": 1, **top, "cells": cells})
     else:
         _show_cells(cells, failed)
@@ -51,7 +52,7 @@ def _show_diagnosis(found: dict[str, Any]) -> None:
     else:
         heading = "Only consequences" if found["only_consequences"] else found["category"]
         times = f", {found['count']:,} times" if found["count"] > 1 else ""
-        show(f"{heading} at {found['file']}:{found['line']}{times}")
+        show(f"{heading}{_in_replica(found)} at {found['file']}:{found['line']}{times}")
         _show_cause(found)
     for advisory in found.get("advisories") or ():
         show(f"Advisory: {advisory['file']}:{advisory['line']}: {advisory['text']}")
@@ -62,7 +63,7 @@ def _show_cells(cells: list[dict[str, Any]], failed: list[dict[str, Any]]) -> No
         if cell in failed or cell.get("advisories"):
             show(f"{cell['id']}: {cell['outcome']}" + (f": {cell['reason']}" if cell.get("reason") else ""))
             if cell.get("root_cause"):
-                show(cell["category"] + (f" at {cell['where']}" if cell["where"] else ""))
+                show(cell["category"] + _in_replica(cell) + (f" at {cell['where']}" if cell["where"] else ""))
             _show_cause(cell)
             for text in cell["advisories"]:
                 show(f"Advisory: {text}")
@@ -70,6 +71,10 @@ def _show_cells(cells: list[dict[str, Any]], failed: list[dict[str, Any]]) -> No
     unjudged = sum(cell["outcome"] == "inconclusive" for cell in failed)
     rest = f", and {unjudged} could not be judged" if unjudged else ""
     show(f"{len(failed) - unjudged} of {len(cells)} cells failed{rest}.")
+
+
+def _in_replica(found: Mapping[str, object]) -> str:
+    return f" in {found['replica']}" if found.get("replica") else ""
 
 
 def _show_cause(found: dict[str, Any]) -> None:

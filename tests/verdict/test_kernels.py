@@ -8,6 +8,7 @@ from orchestrator.verdict.kernels import blame, short_name
 from orchestrator.verdict.logs import Log, diagnose, diagnose_served
 from orchestrator.verdict.logs.signature import same_failure, with_kernel
 from tests.support.cuda_driver import STARTING
+from tests.verdict.stacks.test_folding import COMPUTING, POLLING, REDUCING, SAMPLING, add
 
 NCCL = "ncclDevKernel_AllReduce_Sum_bf16_RING_LL(ncclDevKernelArgsStorage<4096ul>)"
 
@@ -125,3 +126,29 @@ def test_collectives(tmp_path, calls, words):
             write_json(tmp_path / f"nodes/n{rank}/collectives/{rank}.json", record)
     found = missed_collective(tmp_path)
     assert found.startswith(words) and bool(found) == bool(words)
+
+
+def write_replicas(folder, key="running", **kernels):
+    """All replicas share a node. A rank is in the kernel given, and on the stack given unless it has died."""
+    processes = []
+    for job, ranks in ((job.replace("_", "-"), ranks) for job, ranks in kernels.items()):
+        for number, (name, *samples) in enumerate(ranks):
+            pid, rank = len(processes) + 1, f"Worker_TP{number}"
+            processes.append({"pid": pid, "rank": rank, key: [{"symbol": name, "name": name}] if name else []})
+            if samples:
+                add(folder, "a", rank, *samples, pid=pid, job=job)
+            (folder / "nodes/a").mkdir(parents=True, exist_ok=True)
+            (folder / f"nodes/a/{job}.log").write_text(f"({rank} pid={pid}) loading\n")
+    write_json(folder / "nodes/a/kernels.json", {"spinning": True, "asked": True, "processes": processes})
+
+
+def test_a_fault_names_the_replica_of_a_process_that_has_died(tmp_path):
+    write_replicas(tmp_path, "faulted", prefill_0=[(None, POLLING)], decode_0=[("mla",)])
+    found = blame(tmp_path)
+    assert (found.words, found.replica) == ("the GPU faulted in kernel mla on a decode-0 Worker_TP0", "decode-0")
+
+
+def test_a_healthy_replicas_kernel_is_not_blamed(tmp_path):
+    write_replicas(tmp_path, prefill_0=[(NCCL, REDUCING)] * 2, decode_0=[("attn", COMPUTING, SAMPLING)])
+    found = blame(tmp_path)
+    assert found.replica == "prefill-0" and found.words.startswith("every GPU is stuck in a collective")

@@ -12,10 +12,12 @@ from ..processes import Process
 _RAY_WORKER = re.compile(r"ray::(?!\w*Agent\b|IDLE_|SPILL|RESTORE|DELETE)")
 _ROLES = (
     ("worker", re.compile(r"VLLM::Worker|ray::\w*Worker|sglang::scheduler")),
-    ("engine", re.compile(r"VLLM::EngineCore|ray::\w*EngineCore")),
-    ("api", re.compile(r"VLLM::APIServer")),
+    ("engine", re.compile(r"VLLM::EngineCore|ray::\w*EngineCore|sglang::(?:detokenizer|data_parallel_controller)")),
+    ("api", re.compile(r"VLLM::APIServer|sglang::(?:tokenizer_worker|server)")),
+    ("router", re.compile(r"(?i:sglang|vllm)::router")),
 )
 _RANK = re.compile(r"(?:VLLM|sglang)::((?:Worker|EngineCore|scheduler)(?:_[A-Z_]+\d+)+)")
+_SHELL = re.compile(r"(?:\S*/|-)?(?:ba|da|a|z|k)?sh(?: |$)")
 _BOOKKEEPER = "multiprocessing.resource_tracker"
 
 
@@ -23,7 +25,7 @@ class Member(NamedTuple):
     process: Process
     title: str
     role: str
-    """`worker`, `engine`, `api` or `other`."""
+    """`worker`, `engine`, `api`, `router` or `other`."""
     rank: str | None
     depth: int
     job: str | None = None
@@ -55,14 +57,24 @@ def members(jobs: Jobs) -> list[Member]:
         role, rank = identify(titles[pid])
         if role != "other" and titles.get(one.parent) == titles[pid]:
             role, rank = "other", None  # A fork keeps its parent's title.
-        if (number := _torch_rank(pid)) and one.parent in found and number != _torch_rank(one.parent):
+        job, shell = replica_of(jobs, one, table), _SHELL.match(titles[pid])
+        if job == "router":
+            role, rank = "other" if shell else "router", None
+        elif not shell and (number := _own_rank(one, found, titles)):
             role, rank = "worker" if role == "other" else role, rank or f"rank{number}"
         if role == "other" and pid in servers:
             role = "api"
-        described.append(
-            Member(one, titles[pid], role, rank, processes.depth(pid, found), replica_of(jobs, one, table))
-        )
+        described.append(Member(one, titles[pid], role, rank, processes.depth(pid, found), job))
     return described
+
+
+def _own_rank(process: Process, family: dict[int, Process], titles: dict[int, str]) -> str | None:
+    """Return the RANK that a launcher gave this process, perhaps through shells. Its children only inherit it."""
+    launcher = family.get(process.parent)
+    while launcher and _SHELL.match(titles[launcher.pid]) and launcher.parent in family:
+        launcher = family[launcher.parent]
+    number = _torch_rank(process.pid)
+    return number if launcher and number != _torch_rank(launcher.pid) else None
 
 
 def replica_of(jobs: Jobs, process: Process, table: dict[int, Process]) -> str | None:

@@ -19,7 +19,7 @@ _STOPPED_SECONDS = 3.0
 class _Entry(NamedTuple):
     name: str
     vital: bool
-    """Whether its title is a worker's or an engine core's."""
+    """Whether its title is that of a worker, or of a part of the engine that nothing restarts."""
     ranked: bool
 
 

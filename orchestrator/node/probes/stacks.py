@@ -18,6 +18,7 @@ SAMPLES = 3
 _PAUSE = 0.4
 _MOST_HELPERS = 8
 """A compiler pool has a process for each core, and they all look alike."""
+_ADDRESSES = ("VLLM_HOST_IP", "SGLANG_HOST_IP")
 _PTRACE_HINT = " (py-spy needs CAP_SYS_PTRACE, or kernel.yama.ptrace_scope=0)"
 
 
@@ -34,7 +35,7 @@ def gather(context: CaptureContext, native: bool) -> None:
     for one in dumps:
         one.join(context.left() + 0.1)
     entries = [one.entry() for one in dumps]
-    index = {"format": FORMAT, "address": context.env.get("VLLM_HOST_IP"), "processes": entries}
+    index = {"format": FORMAT, "address": _address(context), "processes": entries}
     context.write("stacks/index.json", json.dumps(index, indent=1))
     lacking = [entry for entry in entries if not entry["files"]]
     if any(entry["files"] for entry in entries):  # Then shells and compilers, which have no Python, are no loss.
@@ -43,6 +44,12 @@ def gather(context: CaptureContext, native: bool) -> None:
         reason = lacking[0]["error"]
         hint = _PTRACE_HINT if "permission denied" in reason.lower() else ""
         raise MissingError(f"pid {', '.join(str(entry['pid']) for entry in lacking)}: {reason}{hint}")
+
+
+def _address(context: CaptureContext) -> str | None:
+    """Return the node's address as the engine was told it. With roles, only the replicas' jobs have it."""
+    envs = [context.env, *(job.env for job in list(context.jobs.jobs.values()) if job.kind == "engine")]
+    return next((env[name] for env in envs for name in _ADDRESSES if env.get(name)), None)
 
 
 class _Dumps(threading.Thread):

@@ -36,12 +36,13 @@ def diagnose(
 def diagnose_served(
     logs: Sequence[Log], startup_bytes: Mapping[str, int], rules: Rules | None = None, *, rdma: bool | None = None
 ) -> Diagnosis:
-    """Read the logs of a server that answered every request, for advisories and fatal errors alone.
+    """Read the logs of a server that answered every request, for advisories, faults of transfers and fatal errors.
 
-    `startup_bytes` says by node how much of its log came before the load. Where it does not, all of it may have.
+    `startup_bytes` says by `Log.node` how much of its log came before the load. Where it does not, all of it may have.
     """
     rules = rules or load_rules()
-    phrases = [one.encode() for rule in rules.rules if rule.role == "advisory" or rule.fatal for one in rule.phrases]
+    wanted = [rule for rule in rules.rules if rule.role == "advisory" or rule.fatal or rule.transfer]
+    phrases = [one.encode() for rule in wanted for one in rule.phrases]
 
     def may_matter(log: Log) -> bool:
         texts = (block.lower() for block in blocks(log.path))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.store.logs import source_of
 from orchestrator.verdict.logs.result import Log
 from orchestrator.verdict.logs.source import STDIN
 
@@ -13,6 +14,7 @@ _NOT_A_LOG = re.compile(
     r"\.(?:jsonl?|ya?ml|toml|csv|xml|html|md|py|pyc|sh|so|png|jpg|svg|pdf|zip|tar|tgz|whl|bin|pt|safetensors|gguf)"
     r"(?:\.gz)?$"
 )
+_OF_A_REPLICA = re.compile(r"(?:.+-\d+|router)\.log")
 _RUN_FILES = ("summary.json", "lock.json", "evidence.json")
 
 
@@ -49,11 +51,16 @@ def find_logs(paths: Sequence[Path]) -> list[Log]:
         elif not files:
             problems.append(f"{path}: the folder holds no logs. Name the files themselves.")
         for file in files:
-            node = file.parent.name if file.parent.parent.name == "nodes" else None
-            found.setdefault(os.path.realpath(file), Log(file, str(file), node))
+            found.setdefault(os.path.realpath(file), Log(file, str(file), _source(Path(os.path.abspath(file)))))
     if problems:
         raise InputError(problems)
     return list(found.values())
+
+
+def _source(file: Path) -> str | None:
+    if file.parent.parent.name != "nodes":
+        return None
+    return source_of(file) if _OF_A_REPLICA.fullmatch(file.name) else file.parent.name
 
 
 def _inside(folder: Path) -> list[Path]:

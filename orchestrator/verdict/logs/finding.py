@@ -1,13 +1,15 @@
 """One distinct error of one log."""
 
+import re
 from dataclasses import dataclass, field
 
 from orchestrator.verdict.logs.frames import Frame, culprits
-from orchestrator.verdict.logs.rules import Rule
+from orchestrator.verdict.logs.rules import BETWEEN, Rule
 from orchestrator.verdict.logs.signature import signature_of
 
 _MAX_TEXT = 900
 _GENERAL = ("exception", "assertion")
+_OF_ONE_REQUEST = re.compile(r" \| Context: .*|Request IDs: .*|\S*(?:request_id=|\d)\S*")
 
 
 @dataclass(eq=False)
@@ -30,6 +32,7 @@ class LogFinding:
     """The next exception of its chain."""
     ranks: dict[str, None] = field(default_factory=dict)
     nodes: dict[str, None] = field(default_factory=dict)
+    replica: str | None = None
     count: int = 0
     last_raised: int = 0
     """The last line on which it stands as an error, and not as information."""
@@ -61,7 +64,9 @@ class LogFinding:
         placed = self.frame and not self.specific and "CUDA error" not in self.text
         frames = [self.frame] if self.frame and placed else culprits(self.stack)
         message = self.text
-        if self.specific and self.rule and not self.stack:
+        if self.role in BETWEEN:
+            message = _OF_ONE_REQUEST.sub("#", message)
+        elif self.specific and self.rule and not self.stack:
             message = _telling_part(message, self.rule)
         return signature_of(self.category, " ".join([*(frame.identity for frame in frames), message, *self._why()]))
 

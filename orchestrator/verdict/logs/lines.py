@@ -26,7 +26,7 @@ _PREFIXES = [
         rf"\[?(?P<level>[IWEF])(?:(?P<month>\d\d?)(?P<day>\d\d) {_CLOCK})? +(?:\d+ )?\S+:\d+\] ?",
         rf"\[{_DATE} (?P<level>[DIWEFC]) \d+ \d+\] (?:\(\w+\) )?(?:\S+:\d+: )?",
         rf"{_DATE}(?:\s+|: | - )(?:[\w.]+ - )?{_LEVEL}\b:?(?: \S+:\d+ --| -)? ?",
-        rf"\[{_DATE}(?P<rank>(?: [A-Z]{{2,4}}\d+)*)\] ?",
+        rf"\[{_DATE}(?P<rank>(?: (?!PID)[A-Z_]{{2,8}}\d+)*)(?: PID(?P<task>\d+))?\] ?",
         r"(?P<host>[\w.-]+):\d+:\d+ \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?(?=NCCL )",
         rf"{_LEVEL}:(?: {{2,}}|[\w.]+:(?! ))|\[(?P<bracketed>DEBUG|INFO|WARNING|WARN|ERROR|FATAL)\]:? ",
         # What collects logs: Docker, Kubernetes, CI, the journal, the kernel, Compose, Slurm, MPI, and `logs`
@@ -37,6 +37,7 @@ _PREFIXES = [
         r"(?P<node>[A-Za-z][\w.-]*) +\|(?: |$)",
         r" {0,3}(?P<task>\d{1,4}): |\[(?P<mpi>\d+,\d+)\]<std\w+>: ?|> ",
         r"\[(?!Errno|Gloo|c10d|shutdown)(?P<node>[A-Za-z0-9][\w./@-]*)\](?: |: ?|$)",
+        r"\[(?P<node>[A-Za-z0-9][\w.-]*) (?P<replica>[a-z][\w-]*-\d+|router)\](?: |$)",
     )
 ]
 _AFTER_UNKNOWN_PREFIX = re.compile(rf"\([A-Za-z][\w:.-]* pid=\d+[,)]|{_LEVEL} \d\d-\d\d \d\d:|\[rank\d+\]:")
@@ -97,6 +98,8 @@ def _take_apart(number: int, text: str) -> Line:
 
 
 def _note(line: Line, parts: dict[str, str | None]) -> None:
+    if replica := parts.get("replica"):
+        parts["node"] = f"{replica} on {parts['node']}"
     if name := parts.get("process"):
         line.process += f"{name} {parts['pid']} {parts['ip']} "
         ranks = [layout or ("DP" if core else "rank") + index for layout, core, index in _RANK.findall(name)]

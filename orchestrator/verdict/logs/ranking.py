@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.verdict.logs.finding import LogFinding
-from orchestrator.verdict.logs.result import Advisory, Diagnosis, Other
-from orchestrator.verdict.logs.rules import Rules
+from orchestrator.verdict.logs.result import Advisory, Diagnosis, Other, role_of
+from orchestrator.verdict.logs.rules import BETWEEN, Rules
 from orchestrator.verdict.logs.story import Story
 
 _OTHERS = 5
 _NEAR = 60
+_VAGUE = ("exception", "engine_stall")
 _LASTING = ("cuda_illegal_access", "gpu_hardware")
 _ELSEWHERE = (
     "These logs hold only consequences: the cause is in another process's log. Add the logs of every worker and node, "
@@ -27,18 +28,21 @@ def conclude(
     order = _chronology(findings)
     findings.sort(key=order)
     first = _first_cause(findings, stories, order) if load_begins is None else _fatal(findings, load_begins, order)
+    transfers = _transfers(findings, load_begins)
     if first is None:
-        return Diagnosis(advisories=advisories)
+        return Diagnosis(advisories=advisories, transfers=transfers)
     signature = first.signature()
     signatures = {finding: finding.signature() for finding in findings}
     same = [finding for finding in findings if signatures[finding] == signature]
-    only_consequences = first.role == "consequence"
+    only_consequences = first.role in ("consequence", "remote")
     advice = [_ELSEWHERE] if only_consequences else []
     advice += first.rule.advice if first.rule else ()
     if first.specific or not only_consequences:
-        advice += rules.advice[first.category]
+        nearest = sorted(stories, key=lambda story: (story.engine is None, story.log.name != first.file))
+        advice += rules.advice_for.get(nearest[0].engine or "", rules.advice)[first.category]
     if estimate := re.search(r"estimated maximum model length is (\d+)", first.text):
         advice.insert(0, f"The engine estimates that `--max-model-len {estimate[1]}` fits.")
+    replica = None if first.role == "remote" else first.replica
     related = _related(first, findings)
     shown = {signature, *(signatures.get(finding, "") for finding in related)}
     return Diagnosis(
@@ -49,11 +53,15 @@ def conclude(
         line=first.line,
         ranks=sorted({rank for finding in same for rank in finding.ranks}, key=_natural),
         nodes=sorted({node for finding in same for node in finding.nodes}, key=_natural),
+        role=replica and role_of(replica),
+        replica=replica,
         count=sum(finding.count for finding in same),
         advice=list(dict.fromkeys(map(str, advice))),
         advisories=advisories,
         only_consequences=only_consequences,
+        only_requests=first.role in BETWEEN and not (first.frame and first.fatal),
         others=_others(findings, signatures, shown),
+        transfers=transfers,
     )
 
 
@@ -64,9 +72,38 @@ def _chronology(findings: list[LogFinding]) -> _Order:
     return lambda one: (one.file not in timed, one.time or 0, files[one.file], one.line)
 
 
+def _live(one: LogFinding) -> bool:
+    return not one.survived and one.count >= (one.rule.repeated if one.rule else 1)
+
+
+def _firm(one: LogFinding) -> bool:
+    return _live(one) and (not one.warned or bool(one.rule and one.rule.even_as_warning and not one.frame))
+
+
 def _first_cause(findings: list[LogFinding], stories: Sequence[Story], order: _Order) -> LogFinding | None:
-    live = [one for one in findings if not one.survived and one.count >= (one.rule.repeated if one.rule else 1)]
-    firm = [one for one in live if not one.warned or (one.rule and one.rule.even_as_warning and not one.frame)]
+    """Return a server's own error or death, or else what failed between servers."""
+    between = [one for one in findings if one.role in BETWEEN and _firm(one)]
+    reporters = {one.file for one in between if one.specific}
+
+    def follows(one: LogFinding) -> bool:
+        """Tell whether this is what a failed transfer leads to in the log of a server that lives on."""
+        if one.file not in reporters or one.fatal:
+            return False
+        lost_request = (one.failed_request and not one.specific) or (one.rule and one.rule.id == "failed-request")
+        return bool(lost_request) or (one.role in ("error", "hint") and one.category in _VAGUE)
+
+    own = _own_cause([one for one in findings if not follows(one)], stories, order)
+    vague = own and (own.role == "hint" or (own.role == "error" and not own.fatal)) and own.category in _VAGUE
+    if not between or (own and not (vague and reporters)):
+        return own
+    lost = [one for one in between if one.rule and one.rule.id == "peer-lost"]
+    excused = [one for one in between if any(it.file == one.file and abs(it.line - one.line) < _NEAR for it in lost)]
+    failed = [one for one in between if one.role == "request" and one not in excused]
+    return [*failed, *lost, *(one for one in between if one.specific), *between][0]
+
+
+def _own_cause(findings: list[LogFinding], stories: Sequence[Story], order: _Order) -> LogFinding | None:
+    live, firm = list(filter(_live, findings)), list(filter(_firm, findings))
     consequences = [one for one in firm if one.role == "consequence"]
     if cause := _best_error([one for one in firm if one.role in ("cause", "wrapper", "timeout")], order):
         return cause
@@ -78,11 +115,13 @@ def _first_cause(findings: list[LogFinding], stories: Sequence[Story], order: _O
         return min(hints, key=lambda one: (not one.fatal and one.category == "engine_stall", _rule_order(one)))
     errors = [one for one in firm if one.role == "error"]
     if not consequences:
-        return next(iter(errors or [one for one in findings if one.failed_request and one.role != "error"]), None)
+        refused = [one for one in findings if one.failed_request and one.role not in ("error", *BETWEEN)]
+        return next(iter(errors or refused), None)
     end = consequences[0]
     # Replies that were under way are still logged between a crash and the notice of it.
     just_before = [one for one in findings if one.file == end.file and 0 < end.line - one.line < _NEAR]
     raised = [one for one in just_before if one.role in ("cause", "wrapper") and not one.warned][-1:]
+    raised += [one for one in just_before if one.role == "request" and one.frame and one.fatal][-1:]
     earlier = [one for one in errors if order(one) < order(end) or one.file != end.file]
     warned = [one for one in live if one.warned and one.role == "cause" and one.specific and not one.frame]
     warned = [one for one in warned if one.category != "import_error"]
@@ -95,6 +134,8 @@ def _fatal(findings: list[LogFinding], load_begins: Mapping[str, float], order: 
     def counts(one: LogFinding) -> bool:
         if not (one.rule and one.rule.fatal and one.last_raised) or (one.warned and not one.rule.even_as_warning):
             return False
+        if one.role == "consequence" and one.survived:  # It is part of an orderly stop.
+            return False
         # A start tries kernels and probes in child processes, and falls back when they fail.
         return one.last_raised >= load_begins[one.file] or (one.category in _LASTING and not one.survived)
 
@@ -104,6 +145,15 @@ def _fatal(findings: list[LogFinding], load_begins: Mapping[str, float], order: 
         one for one in findings if one.role == "cause" and not one.warned and one.last_raised >= load_begins[one.file]
     ]
     return _best_error(errors, order) or fatal[0]
+
+
+def _transfers(findings: list[LogFinding], load_begins: Mapping[str, float] | None) -> dict[str, Other]:
+    found: dict[str, Other] = {}
+    for one in findings:
+        under_load = load_begins is None or one.last_raised >= load_begins[one.file]
+        if one.rule and (kind := one.rule.transfer) and under_load and not one.survived:
+            found.setdefault(kind, _other(one, 0))["count"] += one.count
+    return found
 
 
 def _best_error(errors: list[LogFinding], order: _Order) -> LogFinding | None:
@@ -165,15 +215,17 @@ def _others(findings: list[LogFinding], signatures: dict[LogFinding, str], shown
     others: dict[str, Other] = {}
     for one in sorted(findings, key=lambda one: one.survived or one.warned):
         signature = signatures[one]
-        if one.role not in ("cause", "timeout") or (one.led_to and not one.specific) or signature in shown:
+        if one.role not in ("cause", "timeout", "request") or (one.led_to and not one.specific) or signature in shown:
             continue
         if signature in others:
             others[signature]["count"] += one.count
         elif len(others) < _OTHERS:
-            others[signature] = Other(
-                category=one.category, text=one.text[:300], file=one.file, line=one.line, count=one.count
-            )
+            others[signature] = _other(one, one.count)
     return list(others.values())
+
+
+def _other(one: LogFinding, count: int) -> Other:
+    return Other(category=one.category, text=one.text[:300], file=one.file, line=one.line, count=count)
 
 
 def _advisories(stories: Sequence[Story], rdma: bool | None) -> list[Advisory]:

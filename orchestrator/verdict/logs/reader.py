@@ -7,14 +7,15 @@ from orchestrator.verdict.logs.finding import LogFinding
 from orchestrator.verdict.logs.frames import Frame, native_frame, python_frame
 from orchestrator.verdict.logs.lines import Line, parse
 from orchestrator.verdict.logs.result import Log
-from orchestrator.verdict.logs.rules import MARKS, Rule, Rules
+from orchestrator.verdict.logs.rules import MARKS, ROUTER, Rule, Rules
 from orchestrator.verdict.logs.scan import Scanner, Skipped
 from orchestrator.verdict.logs.source import blocks
 from orchestrator.verdict.logs.story import Story
 
 _TRACEBACK = "Traceback (most recent call last)"
 _EXCEPTION = re.compile(r"(?:\w+\.)*[A-Z_]\w*(?:Error|Exception)(?:\(\w+\))?(?::|$)|Exception(?::|$)")
-_RAISED = re.compile(r"(?:[\w<>]+\.)*[A-Z_]\w*[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w*error|timeout)(?::|$)")
+_RAISED = re.compile(r"(?:[\w<>]+\.)*[A-Z_]\w*[a-z]\w*(?:\(\w+\))?(?::|$)|(?:\w+\.)+(?:\w*[Ee]rror|timeout)(?::|$)")
+_REFUSAL = re.compile(r"(?:Value|Assertion)Error: ")
 _SOURCE = re.compile(r"(?:raise|assert|return|await|with|yield|from|import)\b|[\w.]+\(|[\w., ]+ = ")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
 _HANDLED = re.compile(r"Exception ignored|--- Logging error")
@@ -54,11 +55,14 @@ class _Process:
 def read(log: Log, rules: Rules) -> Story:
     reader = _LogReader(log, rules)
     by_shape: dict[int, LogFinding] = {}
+    signs = {name: re.compile(pattern.encode()) for name, pattern in rules.engines.items()}
     for item in Scanner(rules).scan(blocks(log.path)):
         if isinstance(item, Skipped):
             if finding := by_shape.get(hash(item.shape)):
                 finding.count += item.times
             continue
+        if reader.story.engine is None:
+            reader.story.engine = next((name for name, sign in signs.items() if sign.search(item.data)), None)
         for line in parse(item.number, item.data):
             if finding := reader.take(line):
                 if len(by_shape) > 10_000:
@@ -128,8 +132,10 @@ class _LogReader:
         process.prefix = re.compile(re.sub(r"\d+", r"\\d+", re.escape(before[:200]))) if before else None
         if before and (rule := self.rules.match(before)) and rule.role == "consequence":
             self.story.add(line, "consequence", before.strip(" :"), rule)
-        if line.process or line.level:
+        if line.process or line.level or line.time is not None:
             self.heading = line
+        if before and line.process and (bare := self.processes.get("")):  # The frames may come without a prefix.
+            bare.handled, bare.doubtful = process.handled, False
 
     def _message(self, line: Line, process: _Process, text: str) -> LogFinding | None:
         rule = self.rules.match(text)
@@ -137,6 +143,9 @@ class _LogReader:
         frame = None
         if raised:
             frame, process.frame, process.in_traceback = process.frame, None, False
+        if frame and (not rule or rule.category == "assertion") and _REFUSAL.match(text):
+            placed = self.rules.match(f'File "{frame.file}"')
+            rule = placed if placed and placed.id == "raised-in" else rule
         if rule and rule.role in MARKS:
             self.story.mark(line, text, rule)
             return None
@@ -153,6 +162,8 @@ class _LogReader:
         if rule and rule.category == "native_crash" and self._crash_goes_on(line):
             return None
         warned = line.level in _QUIET or bool(_PYTHON_WARNING.match(text))
+        if rule and rule.category == "import_error" and line.time is not None and not (line.level or raised):
+            warned = True  # A logger that prints no levels tells of optional packages in this way.
         if frame:
             warned = self._inherit_heading(line) or warned or process.handled
         finding = self.story.add(line, role, text, rule, frame, warned)
@@ -166,6 +177,8 @@ class _LogReader:
         return finding
 
     def _role(self, line: Line, process: _Process, text: str, rule: Rule | None, raised: bool) -> str | None:
+        if rule and rule.id == ROUTER:
+            return rule.role if line.level == "error" else None
         if _RELAYED.search(text) and not (rule and rule.role == "timeout"):
             return "hint" if not rule or rule.role != "consequence" else rule.role
         if rule:
@@ -180,13 +193,14 @@ class _LogReader:
         return None
 
     def _inherit_heading(self, line: Line) -> bool:
-        """Take the rank of a traceback's first line, the only one most loggers prefix. Tell if that was a warning."""
+        """Take the rank and time of a traceback's first line, the only one with a prefix. Tell if it was a warning."""
         heading = self.heading
         if not heading or line.level or line.rank or line.number - heading.number > _STACK_REACH:
             return False
         if not heading.process.startswith(line.process):
             return False
         line.rank, self.heading = heading.rank, None
+        line.time = heading.time if line.time is None else line.time
         return heading.level in _QUIET
 
     def _crash_goes_on(self, line: Line) -> bool:
@@ -197,7 +211,7 @@ class _LogReader:
     def _expect_more(self, finding: LogFinding, process: _Process, raised: bool) -> None:
         if finding.category == "native_crash" or "Bus error" in finding.text:
             self.crash, process.in_traceback = finding, False
-        if finding.role == "consequence":
+        if finding.role in ("consequence", "remote"):
             return
         wanted = finding.rule.below if finding.rule else 0
         if raised or wanted or finding.text.endswith(":"):

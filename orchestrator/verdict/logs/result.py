@@ -1,5 +1,6 @@
 """What goes into a diagnosis, and what comes out."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -11,6 +12,17 @@ class Log:
     name: str
     """How the file is named in a diagnosis."""
     node: str | None = None
+    """Who wrote it: `node-a`, or with roles `prefill-0 on node-a`."""
+
+
+def replica_in(source: str) -> str | None:
+    replica, on, _ = source.partition(" on ")
+    return replica if on else None
+
+
+def role_of(replica: str) -> str:
+    """Return a replica's name without its number."""
+    return re.sub(r"-\d+$", "", replica)
 
 
 class Advisory(TypedDict):
@@ -38,13 +50,20 @@ class Diagnosis:
     file: str | None = None
     line: int | None = None
     ranks: list[str] = field(default_factory=list)
-    """As the log names them: `TP1`, `DP3`, `rank5`."""
+    """As the log names them: `TP1`, `DP3`, `rank5`. With roles, after their replica: `prefill-0 TP1`."""
     nodes: list[str] = field(default_factory=list)
+    role: str | None = None
+    replica: str | None = None
+    """In a server with roles, the one whose log has the cause."""
     count: int = 0
     advice: list[str] = field(default_factory=list)
     advisories: list[Advisory] = field(default_factory=list)
     only_consequences: bool = False
+    only_requests: bool = False
+    """Whether requests failed between servers, and no log shows more. A dead or stuck process is a better cause."""
     others: list[Other] = field(default_factory=list)
+    transfers: dict[str, Other] = field(default_factory=dict)
+    """The first line of each kind of fault of KV transfers: `late`, `failed` and `expired`, as the counters say."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -13,7 +13,7 @@ from orchestrator.spec.scalars import OneOrMany, Text
 from orchestrator.spec.yamlfile import Document, read_document
 from orchestrator.verdict.logs.rules import Role
 
-_NEED_CATEGORY = ("cause", "wrapper", "timeout", "hint")
+_NEED_CATEGORY = ("cause", "wrapper", "timeout", "hint", "request")
 
 
 def _pattern(text: str) -> str:
@@ -60,10 +60,12 @@ class RuleEntry(Model):
 
 class CategoryEntry(Model):
     advice: Texts = ()
+    advice_for: dict[Text, Texts] = Field(default_factory=dict)
 
 
 class RuleFile(Model):
     version: Text = ""
+    engines: dict[Text, Pattern] = Field(default_factory=dict)
     categories: dict[Text, CategoryEntry | None] = Field(default_factory=dict)
     rules: tuple[RuleEntry, ...] = ()
 

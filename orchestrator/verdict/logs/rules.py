@@ -11,14 +11,21 @@ from typing import Any, Literal
 import yaml
 
 VARIABLE = "ORCHESTRATOR_RULES"
-BUILT_IN = [Path(__file__).with_name("data") / f"{name}.yaml" for name in ("harmless", "causes", "effects", "advice")]
+BUILT_IN = [
+    Path(__file__).with_name("data") / f"{name}.yaml"
+    for name in ("harmless", "splits", "sglang", "causes", "effects", "advice")
+]
 
 Role = Literal[
-    "cause", "wrapper", "timeout", "hint", "consequence", "harmless", "advisory",
+    "cause", "wrapper", "timeout", "hint", "consequence", "request", "remote", "harmless", "advisory",
     "step", "ready", "served", "tokens", "idle", "wait", "shutdown",
 ]  # fmt: skip
 MARKS = ("step", "ready", "served", "tokens", "idle", "wait", "shutdown")
 """Roles that tell how far the server has come."""
+BETWEEN = ("request", "remote")
+"""Roles of what fails between servers, while the one that logs it lives on."""
+ROUTER = "router"
+"""The id of the rule that fits every line of a router."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +45,19 @@ class Rule:
     fatal: bool = False
     """Whether the line fails a cell although every request was answered."""
 
+    @property
+    def transfer(self) -> str | None:
+        """The kind of fault of a KV transfer, which the engines' counters have too."""
+        return self.id.removeprefix("kv-") if self.id in ("kv-late", "kv-failed", "kv-expired") else None
+
 
 @dataclass(frozen=True, eq=False)
 class Rules:
     rules: tuple[Rule, ...]
     advice: dict[str, tuple[str, ...]]
+    engines: dict[str, str]
+    """For each engine that has advice of its own, a pattern that only its logs have."""
+    advice_for: dict[str, dict[str, tuple[str, ...]]]
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -85,12 +100,18 @@ def _built_in() -> Rules:
 
 
 def _combine(files: Sequence[dict[str, Any]]) -> Rules:
-    advice: dict[str, tuple[str, ...]] = {}
-    for file in files:
-        for name, category in file.get("categories", {}).items():
-            advice[name] = advice.get(name, ()) + _texts((category or {}).get("advice", ()))
+    def advice_for(engine: str | None) -> dict[str, tuple[str, ...]]:
+        advice: dict[str, tuple[str, ...]] = {}
+        for file in files:
+            for name, category in file.get("categories", {}).items():
+                general, own = (category or {}).get("advice", ()), (category or {}).get("advice_for", {})
+                advice[name] = advice.get(name, ()) + _texts(own.get(engine, general))
+        return advice
+
+    engines = {name: pattern for file in reversed(files) for name, pattern in file.get("engines", {}).items()}
     entries = (entry for file in files for entry in file.get("rules", ()))
-    return Rules(tuple(_rule(order, **entry) for order, entry in enumerate(entries)), advice)
+    rules = tuple(_rule(order, **entry) for order, entry in enumerate(entries))
+    return Rules(rules, advice_for(None), engines, {name: advice_for(name) for name in engines})
 
 
 def _rule(order: int, contains: Sequence[str], category: str = "", advice: Sequence[str] = (), **rest: Any) -> Rule:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from orchestrator.verdict.logs.rules import MARKS, Rules
+from orchestrator.verdict.logs.rules import MARKS, ROUTER, Rules
 
 MAX_LINE = 4000
 _DIGITS = b"0123456789"
@@ -32,6 +32,7 @@ _STEMS = (
     b"found", b"version", b"connect", b"kill", b"exception", b"fatal", b"fault", b"resource", b"model", b"abort",
     b"cannot", b"took", b"large", b"divisible", b"throughput", b"server", b"assert", b"place", b"gpu", b"invalid",
     b"unexpected", b"shut", b"sig", b"exit", b"space", b"dead", b"term", b"illegal", b"repo", b"arg",
+    b"transfer", b"kv", b"mismatch", b"mooncake",
 )  # fmt: skip
 """Words that many phrases share. One search that misses rules them all out."""
 _PROMPT = b"Received request "
@@ -54,7 +55,8 @@ class _Phrases:
     """The phrases of the rules, arranged for searching."""
 
     def __init__(self, rules: Rules) -> None:
-        errors = [rule for rule in rules.rules if rule.role not in (*MARKS, "harmless")]
+        # Only a router's errors count, and their level gives them away.
+        errors = [rule for rule in rules.rules if rule.role not in (*MARKS, "harmless") and rule.id != ROUTER]
         self.errors = list(dict.fromkeys([*(p.encode() for rule in errors for p in rule.phrases), *_UNKNOWN_ERRORS]))
         self.marks = {p.encode() for rule in rules.rules if rule.role in MARKS for p in rule.phrases}
         self.marks -= set(self.errors)

@@ -6,8 +6,8 @@ from collections import Counter
 from orchestrator.verdict.logs.finding import LogFinding
 from orchestrator.verdict.logs.frames import Frame
 from orchestrator.verdict.logs.lines import Line
-from orchestrator.verdict.logs.result import Log
-from orchestrator.verdict.logs.rules import Rule
+from orchestrator.verdict.logs.result import Log, replica_in
+from orchestrator.verdict.logs.rules import BETWEEN, Rule
 
 _PER_KIND = 100
 _NEAR = 30
@@ -24,6 +24,8 @@ class Story:
         self.log = log
         self.advisories: dict[str, tuple[Rule, int, str]] = {}
         self.served = False
+        self.engine: str | None = None
+        """The engine that wrote it, if the rules have advice for that one."""
         self._kinds: dict[_Kind, dict[str, LogFinding]] = {}
         self._open: dict[LogFinding, None] = {}
         self._dying: set[str] = set()
@@ -69,7 +71,7 @@ class Story:
             elif len(kind) >= _PER_KIND:
                 self._make_room(kind)
             kind[key] = finding
-            finding.survived = self._stopping and role in ("consequence", "error")
+            finding.survived = self._stopping and role in ("consequence", "error", *BETWEEN)
             if role != "consequence" and not finding.survived:
                 self._open[finding] = None
         self._count(finding, line)
@@ -87,9 +89,20 @@ class Story:
             self._wait = self._count(self._wait or self._new(line, "hint", text, rule), line)
             self._waits[line.process] += 1
         elif rule.role == "shutdown":
+            self._excuse_terminated()
             self._stopping = not (self._dying or any(one.role == "cause" and not one.warned for one in self._open))
         else:
             self._progress(line, rule.role)
+
+    def _excuse_terminated(self) -> None:
+        """Forget a child's end by SIGTERM if the server has had one at the same moment, as a process group does."""
+        ends = [one for one in self.findings if one.role == "consequence" and not (one.survived or one.warned)]
+        if not ends or "exit code -15" not in ends[0].text or ends[0].time is None or self._time is None:
+            return
+        if self._time - ends[0].time <= 1:
+            self._dying.clear()
+            for one in ends:
+                one.survived = True
 
     def _new(self, line: Line, role: str, text: str, rule: Rule | None) -> LogFinding:
         category = rule.category if rule else "exception"
@@ -103,9 +116,11 @@ class Story:
         if line.level != "info":
             finding.last_raised = line.number
         named = re.search(r"\[(?:PG [^\]]*)?Rank (\d+)\]", line.text[:200])
-        if (rank := line.rank or (named and f"rank{named[1]}")) and len(finding.ranks) < 1024:
-            finding.ranks[rank] = None
         node = line.node if re.fullmatch(r"[\d.]+|.*:.*", line.node) else self.log.node or line.node
+        replica = replica_in(self.log.node or line.node)
+        finding.replica = finding.replica or replica
+        if (rank := line.rank or (named and f"rank{named[1]}")) and len(finding.ranks) < 1024:
+            finding.ranks[f"{replica} {rank}" if replica else rank] = None
         if node and len(finding.nodes) < 1024:
             finding.nodes[node] = None
         return finding
@@ -122,7 +137,11 @@ class Story:
         elif len(self._dying) < 4096:
             self._dying.add(line.process)
         for finding in list(self._open):
-            if finding.warned or (finding.role == "error" and line.number - finding.line > _NEAR):
+            if (
+                finding.warned
+                or finding.role == "remote"
+                or (finding.role == "error" and line.number - finding.line > _NEAR)
+            ):
                 continue
             if one_request:
                 finding.failed_request = finding.role != "consequence"
@@ -154,8 +173,10 @@ class Story:
 
 
 def _outlived(finding: LogFinding, progress: str, process: str) -> bool:
-    if finding.role in ("hint", "error") or finding.warned:
+    if finding.role in ("hint", "error") or (finding.warned and finding.role not in BETWEEN):
         return True
+    if finding.role in BETWEEN:  # A stream's 200 is logged whether or not its KV came.
+        return progress == "ready" or not finding.specific
     minor = not finding.specific or finding.category == "import_error" or finding.role == "wrapper"
     if progress == "step":  # Another process's progress says nothing about this one.
         return minor and finding.process == process

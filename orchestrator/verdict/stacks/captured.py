@@ -8,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from orchestrator.spec.settings import ROUTER, SERVE
 from orchestrator.store.logs import server_logs
 from orchestrator.verdict.stacks.dump import Stack, leading_stack, python_frames
+from orchestrator.verdict.stacks.loops import idle_loop, waits, works
 
 _FORMAT = 1
 _LOG_BYTES = 16 << 20
@@ -38,7 +40,8 @@ class Captured:
     def name(self) -> str:
         titled = self.title.split()[0] if re.match(r"\w+::", self.title) else None
         kind = {"api": "server", "other": "process"}.get(self.role, self.role)
-        return " ".join(filter(None, [self.node, self.job, self.rank or titled or kind, f"pid {self.pid}"]))
+        job = None if self.job == self.role else self.job
+        return " ".join(filter(None, [self.node, job, self.rank or titled or kind, f"pid {self.pid}"]))
 
     @cached_property
     def paths(self) -> frozenset[tuple[str, ...]]:
@@ -48,6 +51,20 @@ class Captured:
     @property
     def moved(self) -> bool:
         return len(self.paths) > 1
+
+    @cached_property
+    def spinning(self) -> bool:
+        """Whether it goes round a scheduler's loop and finds no batch. A sample can then land in any helper."""
+        return self.moved and all(map(idle_loop, self.samples))
+
+    @cached_property
+    def idle(self) -> bool:
+        return self.spinning or all(map(waits, self.samples))
+
+    @cached_property
+    def stuck(self) -> bool:
+        """Whether it stays in one place in the middle of a step."""
+        return not self.moved and any(map(works, self.samples))
 
     @cached_property
     def resting(self) -> bool:
@@ -60,6 +77,8 @@ class Captured:
         """The frames that all its samples share."""
         if not self.moved:
             return max(self.samples, key=len, default=())
+        if self.spinning:
+            return idle_loop(self.samples[-1])
         shared = 0
         for places in zip(*self.paths, strict=False):
             if len(set(places)) > 1:
@@ -120,6 +139,14 @@ def _logged_ranks(attempt: Path, wanted: list[Captured], addresses: dict[str, st
         for log in sorted((attempt / "nodes" / one.node).glob(f"ray/**/worker-*-{one.pid}.*")):
             ranks.update({(one.node, pid): rank for rank, pid, _ in _prefixes(log) if pid == one.pid})
     return ranks
+
+
+def replica_of(attempt: Path, node: str, pid: int) -> str | None:
+    """Return the replica whose log names a process, which may have died before the capture."""
+    logs = [log for log in server_logs(attempt) if log.parent.name == node and log.stem not in (SERVE, ROUTER)]
+    if len(logs) > 1:
+        logs = [log for log in logs if re.search(rb"(?:pid=| PID)%d\b" % pid, _head(log))]
+    return logs[0].stem if len(logs) == 1 else None
 
 
 def _prefixes(log: Path) -> Iterable[tuple[str, int, str | None]]:

@@ -9,7 +9,7 @@ _FRAME = re.compile(r" {4}(?P<function>\S.*) \((?P<file>[^()]*?)(?::(?P<line>\d+
 _COLLECTIVE = re.compile(
     r"(?i:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|all2all)"
     r"|^(?:barrier|broadcast(?:_object\w*|_tensor_dict)?|(?:send|recv)_(?:object|tensor_dict)) "
-    r"|distributed_c10d\.py|pynccl|^nccl|^gloo::|^c10d::"
+    r"|^(?:broadcast|point_to_point)_pyobj |distributed_c10d\.py|pynccl|^nccl|^gloo::|^c10d::"
 )
 _GPU_WAIT = re.compile(r"^cu(?:da)?\w*Synchronize|^synchronize .*cuda")
 _PARKED = re.compile(r"^main_loop .*worker\.py|\((?:.*/)?(?:threading|queue|selectors)\.py")

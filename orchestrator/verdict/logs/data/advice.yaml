@@ -1,4 +1,4 @@
-# The categories, and what to try next for each.
+# The categories, and what to try next for each. `advice` has vLLM's names, and `advice_for` replaces it.
 version: 1
 categories:
   cuda_launch_config:
@@ -6,6 +6,11 @@ categories:
       - A kernel was launched with sizes that this batch or GPU does not allow. Lower `--max-num-seqs` or the load, or
         choose another backend for that kernel.
       - Test a fix at peak concurrency, since single requests usually pass.
+    advice_for:
+      sglang:
+        - A kernel was launched with sizes that this batch or GPU does not allow. Lower `--max-running-requests` or the
+          load, or choose another backend for that kernel.
+        - Test a fix at peak concurrency, since single requests usually pass.
   cuda_illegal_access:
     advice:
       - The traceback shows where the fault was noticed, which is seldom the guilty kernel. `orchestrator minimize`
@@ -22,14 +27,34 @@ categories:
     advice:
       - Check that the GPUs are free before the start. Then lower `--gpu-memory-utilization` or
         `--max-num-batched-tokens` to leave room for work space.
+    advice_for:
+      sglang:
+        - Check that the GPUs are free before the start. Then lower `--mem-fraction-static`, `--chunked-prefill-size`
+          or `--max-running-requests` to leave room for work space.
   host_oom:
     advice:
       - The host's memory ran out. Confirm with `dmesg -T`, and check the container's limit.
       - Where the GPU shares that memory, lower `--gpu-memory-utilization`, and mind RAY_memory_usage_threshold.
+    advice_for:
+      sglang:
+        - The host's memory ran out. Confirm with `dmesg -T`, and check the container's limit.
+        - Where the GPU shares that memory, lower `--mem-fraction-static`. On a CPU, set `--max-total-tokens`.
   kv_cache_too_small:
     advice:
       - Lower `--max-model-len`, raise `--gpu-memory-utilization`, or spread the weights over more GPUs. Lowering
         the utilization makes this worse.
+    advice_for:
+      sglang:
+        - Raise `--mem-fraction-static`, and `--max-total-tokens` if it is set, or spread the weights over more GPUs.
+          Lowering the fraction makes this worse.
+  kv_transfer:
+    advice:
+      - Check that decode reaches prefill's VLLM_NIXL_SIDE_CHANNEL_HOST and port, that UCX_NET_DEVICES names ports that
+        lead there, and that both have the same connector in `--kv-transfer-config`.
+    advice_for:
+      sglang:
+        - Check that decode reaches prefill's `--disaggregation-bootstrap-port` and that the router names it, that both
+          have the same `--disaggregation-transfer-backend`, and that `--disaggregation-ib-device` leads to the peer.
   assertion:
     advice:
       - Read the condition that failed, as it often rules out a combination of flags. Change those one at a time with
@@ -46,6 +71,10 @@ categories:
     advice:
       - Give each node its own VLLM_HOST_IP, and set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the interface that
         holds it, before Ray starts. Check that every pair of nodes can connect both ways.
+    advice_for:
+      sglang:
+        - Give each node its own SGLANG_HOST_IP, set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to the interface that
+          holds it, and give all the same `--dist-init-addr`. Check that every pair of nodes can connect both ways.
   ray_placement:
     advice:
       - Check in `ray status` that free GPUs cover TP × PP × DP, and that each node's address in Ray is its VLLM_HOST_IP.
@@ -80,6 +109,11 @@ categories:
     advice:
       - Take py-spy stacks of every rank while it hangs, and look for the one that differs.
       - Compare with `--enforce-eager`, with PIECEWISE graphs, and without speculative decoding.
+    advice_for:
+      sglang:
+        - Take py-spy stacks of every scheduler while it hangs, and look for the one that differs.
+        - Compare with `--disable-decode-cuda-graph` (`--disable-cuda-graph` before 1.0), with
+          `--disable-overlap-schedule`, and without speculative decoding. If it was only slow, raise `--watchdog-timeout`.
   gpu_hardware:
     advice:
       - Check `nvidia-smi -q`, Xid lines in `dmesg`, and Fabric Manager on NVSwitch hosts. See whether the failure
