@@ -14,6 +14,7 @@ import pytest
 import orchestrator
 from orchestrator.api import serving
 from orchestrator.interrupt import run_shielded
+from tests.investigate import engine
 from tests.support.user import eventually
 
 
@@ -118,6 +119,21 @@ def test_a_death_that_the_block_ignores_is_raised(user, cluster):
     report = user.json("report", str(evidence_of(caught.value)))
     assert report["failure"]["signature"] == caught.value.diagnosis.signature
     assert "own program sent the requests" in " ".join(report["notes"])
+
+
+@pytest.mark.slow
+def test_a_split_has_a_log_for_each_replica_and_its_failure_has_a_role(user, cluster):
+    engine.install(user.folder)
+    roles = {"prefill": {}, "decode": {"serve": {"fake-crash-after": 1}}}
+    playbook = user.folder / engine.playbook(user, topology=user.topology(), roles=roles)
+    with pytest.raises(orchestrator.ServerError) as caught, cluster.serve(playbook) as server:
+        assert complete(server) == 3
+        assert sorted(server.logs()) == ["decode-0 on a", "prefill-0 on a", "router on a"]
+        assert server.diagnose() == orchestrator.Diagnosis()
+        assert not answers(server)
+    found = caught.value.diagnosis
+    assert (found.role, found.replica) == ("decode", "decode-0") and "decode-0.log:" in found.where
+    assert orchestrator.diagnose(evidence_of(caught.value)) == found
 
 
 @pytest.mark.slow

@@ -106,9 +106,9 @@ def _compare_replicas(sets: _Sets, replicas: list[_Sets]) -> tuple[_Blamed, str,
     replicas = [peers for peers in replicas if peers[0][0].job != ROUTER]
     busy = [peers for peers in replicas if not _idle(peers)]
     stuck = [peers for peers in busy if any(one.stuck for members in peers for one in members)]
-    if not busy:  # Idle workers may be waiting for their own engine.
-        engines = [members for members in sets if members[0].role == "engine" and members[0].stuck]
-        stuck = [[members] for members in engines]
+    if not busy:  # Idle workers may be waiting for their own engine or API server.
+        stuck = [[members] for members in sets if members[0].role in ("engine", "api") and members[0].stuck]
+        stuck = [peers for peers in stuck if peers[0][0].job not in (None, ROUTER)]
     odd: _Blamed = []
     for peers in stuck or busy:
         found = _compare(peers)[0]
@@ -122,7 +122,7 @@ def _compare_replicas(sets: _Sets, replicas: list[_Sets]) -> tuple[_Blamed, str,
     lines = [
         _blame(odd) if odd else "",
         _whereabouts([members for peers in busy for members in peers if members[0] not in blamed]),
-        f"{_listed(idle, ', ')} {'waits' if len(idle) == 1 else 'wait'} for work." if idle else "",
+        f"The stacks show no work under way in {_listed(idle, ', ')}." if idle else "",
     ]
     marks = {mark for peers in suspects for mark in _marks(peers)}
     return odd, "\n".join(filter(None, lines)), marks or {f"{role_of(job)} waits" for job in idle}

@@ -16,7 +16,7 @@ _POLL = re.compile(
 )
 _PAUSE = re.compile(r"_process_engine_step|event_loop\w*")
 """These sleep or spin in their own frame."""
-_NETWORK = re.compile(r"(?:.*/)?(?:socket|ssl|selectors|connection)\.py")
+_NETWORK = re.compile(r"(?:.*/)?(?:socket|ssl|selectors|connection|asyncio/runners)\.py")
 
 
 def waits(stack: Stack) -> bool:
@@ -27,9 +27,10 @@ def waits(stack: Stack) -> bool:
 
 
 def works(stack: Stack) -> bool:
-    """Tell whether a process is in the middle of a step."""
+    """Tell whether a process is in the middle of a step, or of a call that holds up its event loop."""
     known = _has(stack, _LOOP) or _has(stack, _WORK) or in_collective(stack) or waits_for_gpu(stack)
-    return known and not waits(stack)
+    in_callback = any(frame.file.endswith("asyncio/runners.py") for frame in stack)
+    return (known or in_callback) and not waits(stack)
 
 
 def idle_loop(stack: Stack) -> Stack:

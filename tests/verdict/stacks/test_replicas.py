@@ -45,7 +45,7 @@ def test_a_scheduler_that_keeps_another_waiting_is_odd(tmp_path, stuck):
 @pytest.mark.parametrize("idle", IDLE)
 def test_an_idle_decode_is_not_odd_beside_a_busy_prefill(tmp_path, idle):
     folded = replicas(tmp_path, prefill_0=[[COMPUTING, SAMPLING]] * 2, decode_0=[idle])
-    assert folded.odd == [] and folded.summary.endswith("\ndecode-0 waits for work.")
+    assert folded.odd == [] and folded.summary.endswith("\nThe stacks show no work under way in decode-0.")
 
 
 @pytest.mark.parametrize("idle", IDLE)
@@ -80,6 +80,14 @@ def test_a_server_that_waits_for_another_is_not_stuck(tmp_path):
     add(tmp_path, "a", None, ["SocketIO.readinto (socket.py:7)", *request], pid=1, job="decode-0", role="api")
     add(tmp_path, "a", None, ["Event.wait (threading.py:6)", *request], pid=2, job="prefill-0", role="api")
     assert odd(fold(tmp_path)) == [("prefill-0", None)]
+
+
+def test_a_blocked_event_loop_is_stuck(tmp_path):
+    loop = ["Runner.run (asyncio/runners.py:118)", "main (server.py:9)"]
+    add(tmp_path, "a", None, loop, pid=51, job="decode-0", role="api")
+    add(tmp_path, "a", None, ["encode (tokenizer.py:3)", *loop], pid=52, job="prefill-0", role="api")
+    assert odd(fold(tmp_path)) == [("prefill-0", None)]
+    assert odd(replicas(tmp_path, prefill_0=[[POLLING]], decode_0=[[POLLING]])) == [("prefill-0", None)]
 
 
 def test_a_signature_has_the_role_but_not_the_replicas_number(tmp_path):

@@ -136,6 +136,9 @@ rules:
     contains: [must be divisible by, is not divisible by weight quantization, larger than the number of available GPUs,
                ": error: argument", "error: unrecognized arguments", "error: the following arguments are required",
                is greater than the derived max_model_len]
+  - category: invalid_config   # whatever else argparse refuses
+    contains: [": error: "]
+    pattern: '^(\w+ serve|\w+\.py|python[\d.]* -m [\w.]+): error: '
   - category: exception
     advice: A process ran out of file descriptors. Raise `ulimit -n`, or give `docker run` a larger `--ulimit nofile`.
     contains: [Too many open files]

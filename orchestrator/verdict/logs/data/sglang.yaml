@@ -9,12 +9,13 @@ rules:
                Failed to find python version from target process, Failed to get process executable name]
   - role: shutdown
     contains: [SIGTERM received, Gracefully exiting...]
+    pattern: '^(Signal )?SIGTERM received(\. | on node_rank| while)|^Gracefully exiting\.\.\. Remaining'
   - role: step
     contains: [Memory pool end, CUDA graph end]
 
   - category: kv_cache_too_small
     contains: [Not enough memory. Please try to increase, Loaded weights leave no GPU memory for the KV cache,
-               Memory pool size is too small, state cache is too small to serve]
+               Memory pool size is too small, state cache is too small to serve, "No prompt fits:"]
   - category: kv_cache_too_small
     contains: [out of memory. Try to lower your batch size, alloc_req_slots runs out of memory]
     advice: SGLang's own pool ran out under load, and not the GPU. Lower `--max-running-requests`.
@@ -23,7 +24,7 @@ rules:
     pattern: 'Error: '
     advice: Something else holds memory on some of the GPUs. Look for leftovers of an earlier run with `nvidia-smi`.
   - category: invalid_config
-    contains: [is greater than the derived context_length, "error: ambiguous option"]
+    contains: [is greater than the derived context_length]
   - category: invalid_config
     id: raised-in              # which is tried on the file that raised a ValueError or an AssertionError
     contains: [sglang/srt/server_args.py, sglang/srt/arg_groups/]
