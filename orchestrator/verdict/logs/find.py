@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import InputError
-from orchestrator.store.logs import source_of
 from orchestrator.verdict.logs.result import Log
 from orchestrator.verdict.logs.source import STDIN
 
@@ -60,6 +59,8 @@ def find_logs(paths: Sequence[Path]) -> list[Log]:
 def _source(file: Path) -> str | None:
     if file.parent.parent.name != "nodes":
         return None
+    from orchestrator.store.logs import source_of  # It loads pydantic, which doubles the time for a short log.
+
     return source_of(file) if _OF_A_REPLICA.fullmatch(file.name) else file.parent.name
 
 

@@ -64,14 +64,21 @@ class Rules:
         return tuple(self.advice)
 
     @cached_property
-    def _phrases(self) -> list[tuple[str, Rule]]:
-        return [(phrase, rule) for rule in self.rules for phrase in rule.phrases]
+    def _phrases(self) -> dict[str, list[tuple[str, Rule]]]:
+        """Each phrase under the longest of its inner words, which a line must have whole. Short ones are under ""."""
+        by_word: dict[str, list[tuple[str, Rule]]] = {"": []}
+        for rule in self.rules:
+            for phrase in rule.phrases:
+                by_word.setdefault(max(phrase.split()[1:-1], key=len, default=""), []).append((phrase, rule))
+        return by_word
 
     def match(self, text: str) -> Rule | None:
         """Return the first rule that fits a line."""
         lower = text.lower()
-        for phrase, rule in self._phrases:
-            if phrase not in lower or (rule.pattern and not re.search(rule.pattern, text)):
+        words = self._phrases.keys() & {"", *lower.split()}
+        found = {rule for word in words for phrase, rule in self._phrases[word] if phrase in lower}
+        for rule in sorted(found, key=lambda rule: rule.order):
+            if rule.pattern and not re.search(rule.pattern, text):
                 continue
             if not (rule.unless and re.search(rule.unless, text)):
                 return rule

@@ -150,7 +150,7 @@ rules:
     contains: [No working C++ compiler found, InvalidCxxCompiler, Failed to find C compiler,
                "Python.h: No such file", "No such file or directory: 'openssl'", "No such file or directory: 'ninja'",
                "No such file or directory: 'g++'", "No such file or directory: 'gcc'", "nvcc: not found",
-               Could not find nvcc, "cannot execute 'cc1plus'", "cannot execute ‘cc1plus’"]
+               Could not find nvcc, "cannot execute 'cc", "cannot execute ‘cc"]
   - category: import_error
     contains: [undefined symbol, cannot open shared object file, ModuleNotFoundError, ImportError,
                executable file not found, "ray: command not found", "vllm: command not found", No module named]

@@ -1,7 +1,7 @@
 # SGLang's own lines. It prints no levels, so a notice looks like an error. Its advice is in advice.yaml.
 version: 1
 engines:
-  sglang: 'sglang(?:[./]srt|\.launch_server| serve)| server_args=|:\d\d(?:\.\d+)? (?:[DPTE]P|PID)\d+[] ]'
+  sglang: 'sglang(?:[./]srt|\.launch_server| serve)| server_args=| (?:[DPTE]P|PID)\d+\] '
 rules:
   - role: harmless
     id: sglang-notices
