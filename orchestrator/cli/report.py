@@ -108,7 +108,8 @@ def _show_replay(result: dict[str, Any]) -> None:
     show("")
     for name in ("reported", "replayed"):
         if one := result[name]:
-            show(f"{name}: " + ": ".join(filter(None, [one["outcome"], one["root_cause"] or one.get("reason")])))
+            outcome = " in ".join(filter(None, [one["outcome"], one.get("replica") or one.get("role")]))
+            show(f"{name}: " + ": ".join(filter(None, [outcome, one["root_cause"] or one.get("reason")])))
     for advice in result["replayed"]["advice"] if result["result"] == "different" else ():
         show(f"  try: {advice}")
     show(f"\n{_RESULTS[result['result']]}. The evidence is in {result['folder']}")

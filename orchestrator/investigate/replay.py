@@ -17,15 +17,17 @@ from orchestrator.progress import Progress
 from orchestrator.report.bug import FORMAT
 from orchestrator.run.options import Options
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.yamlwrite import flow
 from orchestrator.store.archive import read_archive
 from orchestrator.store.files import read_json, write_json
 from orchestrator.verdict.compare.environment import differences
-from orchestrator.verdict.judge import judge
+from orchestrator.verdict.judge import Verdict, judge
 from orchestrator.verdict.logs.signature import same_failure
 
 _MAX_DOCUMENT_BYTES = 16 << 20
 _NOT_THE_ENVIRONMENT = ("format", "seeds", "topology", "environment", "image", "nodes")
 _SHOWN = ("outcome", "category", "root_cause", "signature")
+_CULPRIT = ("role", "replica")
 
 
 class Replay:
@@ -62,7 +64,7 @@ class Replay:
             raise InputError(f"{bundle}: its bundle.json names no failure. Ask for the file that `report` wrote.")
         notes = manifest.get("notes")
         self._notes = [str(note) for note in notes] if isinstance(notes, list) else []
-        return {key: failure[key] for key in _SHOWN}
+        return {key: failure[key] for key in (*_SHOWN, *_CULPRIT) if isinstance(failure.get(key), str)}
 
     def _load(self, topology: str | None, hosts: Sequence[str], sets: Sequence[str]) -> tuple[Playbook, list[Cell]]:
         for name in ("playbook.yaml", *(() if topology else ["topology.yaml"])):
@@ -83,19 +85,35 @@ class Replay:
         return playbook, cells
 
     def plan(self) -> list[str]:
-        lines = [f"It reports: {self.failure['outcome']}: {self.failure['root_cause']}"]
+        culprit = f" in {self.failure['replica']}" if "replica" in self.failure else ""
+        lines = [f"It reports: {self.failure['outcome']}{culprit}: {self.failure['root_cause']}"]
         lines += [f"Note: {note}" for note in self._notes]
+        of_roles = dict.fromkeys(
+            f"Variables of {name}: {flow(role.env)}"
+            for cell in self.cells
+            for name, role in cell.settings.roles.items()
+            if role.env
+        )
         return [" ".join(line.split())[:400] for line in lines] + [
-            line.replace(f"{self._folder}/", "") for line in consent(self.cells)
+            line.replace(f"{self._folder}/", "") for line in (*consent(self.cells), *of_roles)
         ]
+
+    def _is_reported(self, verdict: Verdict) -> bool:
+        """Roles run the same code, so one signature may come from either. A role's replicas are alike."""
+        roles = {verdict.role, self.failure.get("role")} - {None}
+        return same_failure(verdict.signature, self.failure["signature"]) and len(roles) < 2
 
     def run(self, pool: Pool, options: Options, progress: Progress) -> dict[str, Any]:
         summary = run_matrix(pool, self.playbook, self.cells, options, progress)
         run = Path(summary.folder)
-        # An earlier bench may bring the failure on sooner than it came in the report.
-        verdicts = {run / folder: judge(run / folder) for row in summary.cells for folder in row.folders}
+        # An earlier bench may bring the failure on sooner than it came in the report. A reference is another server.
+        on_its_server = {cell.id for cell in self.cells if cell.server_key == self.cells[-1].server_key}
+        rows = sorted(summary.cells, key=lambda row: row.id in on_its_server)
+        verdicts = {run / folder: judge(run / folder) for row in rows for folder in row.folders}
         failed = [folder for folder, one in verdicts.items() if one.outcome not in ("pass", "inconclusive")]
-        same = [folder for folder in failed if same_failure(verdicts[folder].signature, self.failure["signature"])]
+        same = [
+            folder for folder in failed if folder.parent.name in on_its_server and self._is_reported(verdicts[folder])
+        ]
         attempt = (same or failed or list(verdicts)[-1:] or [run])[0]
         verdict = verdicts.get(attempt)
         status = summary.exit_status if summary.exit_status in (3, 130) else 0 if same else 1
@@ -104,7 +122,7 @@ class Replay:
             "result": "same" if same else "different" if failed else "no_failure" if status == 1 else "inconclusive",
             "exit_status": status,
             "reported": self.failure,
-            "replayed": verdict and {key: getattr(verdict, key) for key in (*_SHOWN, "reason", "advice")},
+            "replayed": verdict and {key: getattr(verdict, key) for key in (*_SHOWN, *_CULPRIT, "reason", "advice")},
             "environment": self._differences(run, attempt),
             "problems": summary.problems,
             "folder": str(run),
@@ -114,9 +132,9 @@ class Replay:
 
     def _differences(self, run: Path, attempt: Path) -> list[dict[str, Any]]:
         lock = read_json(run / "lock.json")
-        if not lock["clusters"]:
+        if not (cluster := lock["clusters"].get(self.cells[-1].cluster_key)):
             return []
-        ours = {"orchestrator": lock["orchestrator"], **next(iter(lock["clusters"].values()))}
+        ours = {"orchestrator": lock["orchestrator"], **cluster}
         for name, node in ours["nodes"].items():
             inside = read_json(attempt / "nodes" / name / "environment.json") or {}
             node |= {key: inside[key] for key in ("system", "python", "nccl") if key in inside}

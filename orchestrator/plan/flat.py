@@ -3,6 +3,7 @@
 from typing import Any
 
 from orchestrator.plan.cells import Cell
+from orchestrator.spec.settings import DEFAULT_ENGINE
 
 Flat = dict[str, Any]
 SECTIONS = ("parallelism", "serve", "env", "bench", "timeouts")
@@ -37,4 +38,10 @@ def leaves(flat: Flat) -> dict[str, object]:
 def difference(base: Flat, other: Flat) -> dict[str, object]:
     """Return the `include` entry that turns one into the other. None removes a key."""
     old, new = leaves(base), leaves(other)
-    return {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+    changes = {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
+    for name in base.get("roles", {}):
+        if name not in other.get("roles", {}):  # A role that has lost its last setting would still be a role.
+            kept = {key: value for key, value in changes.items() if not key.startswith(f"roles.{name}.")}
+            changes = kept | {f"roles.{name}": None}
+    # The entry's flags are read as those of the engine that it names.
+    return changes | ({"engine": other.get("engine", DEFAULT_ENGINE)} if "engine" in changes else {})

@@ -15,22 +15,47 @@ _OF_A_DATA_SET = ("dataset-name", "dataset-path", "custom-output-len", "sharegpt
 def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list[str]]:
     """Return a playbook's data for the cell, and a note for each thing that was left out."""
     data, topology = flatten(cell), cell.topology
-    env, serve = topology.env | data.get("env", {}), data.get("serve", {})
-    named = [name for name, value in (env | serve).items() if hide_data(value, name) == HIDDEN]
-    private = sorted({*named, *data.pop("secrets", ())})
-    local = {name for name in env if name in _OF_THE_SITE or name.upper().endswith("_PROXY")}
+    data |= {"env": topology.env | data.get("env", {}), "serve": data.get("serve", {})}
+    holders = [data, *data.get("roles", {}).values()]
+    pairs = [pair for holder in holders for key in ("env", "serve") for pair in holder.get(key, {}).items()]
+    private = {name for name, value in pairs if hide_data(value, name) == HIDDEN} | set(data.pop("secrets", ()))
+    local = {name for holder in holders for name in holder.get("env", {}) if _is_of_the_site(name)}
     local |= {name for node in topology.nodes.values() for name in node.env}
-    data["env"] = {name: value for name, value in env.items() if name not in private and name not in local}
-    data["serve"] = {name: value for name, value in serve.items() if name not in (*private, "host")}
-    if cell.engine.traits.managed and (commit := revisions.get(str(cell.settings.model))):
-        data["serve"]["revision"] = commit
+    for holder in holders:
+        for key, unwanted in (("env", private | local), ("serve", private | {"host"})):
+            if key in holder:
+                holder[key] = {name: value for name, value in holder[key].items() if name not in unwanted}
+    _pin_models(data, cell, revisions)
     data["bench"] = {key: value for key, value in data["bench"].items() if key not in _OF_A_DATA_SET}
     if cell.settings.bench.dataset and cell.settings.bench.tool == "vllm":
         del data["bench"]["ignore-eos"]
     data.pop("mounts", None)
     mounts = [mount.target for mount in topology.all_mounts]
-    left_out = {"secrets": private, "variables of the reporter's hosts": sorted(local), "mounts": mounts}
+    left_out = {"secrets": sorted(private), "variables of the reporter's hosts": sorted(local), "mounts": mounts}
     return data, [f"These {what} are left out: {', '.join(names)}." for what, names in left_out.items() if names]
+
+
+def _is_of_the_site(variable: str) -> bool:
+    return variable in _OF_THE_SITE or variable.upper().endswith("_PROXY")
+
+
+def _pin_models(data: Flat, cell: Cell, revisions: dict[str, str]) -> None:
+    """Pin the commit in the base, or in each role if their models or revisions differ."""
+    commits = {role: _commit(worker, revisions) for role, worker in cell.workers.items()}
+    roles = data.get("roles", {})
+    in_base = len(set(commits.values())) == 1 and not any("revision" in one.get("serve", {}) for one in roles.values())
+    for role, commit in commits.items():
+        if commit:
+            (data if in_base else roles[role]).setdefault("serve", {})["revision"] = commit
+
+
+def _commit(cell: Cell, revisions: dict[str, str]) -> str | None:
+    """Return the model's commit, unless the engine would look for it in another repository too."""
+    model, commit = cell.settings.model, revisions.get(str(cell.settings.model))
+    if not (commit and cell.engine.traits.managed):
+        return None
+    pinned = cell.engine.needs(model, cell.settings.serve | {"revision": commit}, cell.topology.parallelism)
+    return None if any(one.revision == commit and one.name != model for one in pinned.models) else commit
 
 
 def portable_topology(topology: Topology) -> dict[str, object]:

@@ -23,7 +23,7 @@ from orchestrator.spec import yamlwrite
 from orchestrator.store.archive import write_archive
 from orchestrator.store.files import write_json, write_text
 from orchestrator.store.originals import originals_of
-from orchestrator.store.records import REPRO, SENT, Environment, Load, Row
+from orchestrator.store.records import REPRO, SENT, Environment, Evidence, Load, Row
 from orchestrator.store.redact import Known, Redactor
 from orchestrator.store.sent import read_requests
 
@@ -35,6 +35,8 @@ _OF_THE_FAILURE = (
     "root_cause",
     "signature",
     "kernel",
+    "role",
+    "replica",
     "where",
     "ranks",
     "odd_ranks",
@@ -167,5 +169,9 @@ def _known(subject: Subject) -> Known:
     names: dict[str, Any] = {kind: tuple(values) for kind, values in subject.repro.identities.items()}
     gpu = str(gpus.get("model") or "") if isinstance(gpus := subject.repro.topology.get("gpus"), dict) else ""
     products = (model.rstrip("/").rpartition("/")[2], gpu, *subject.repro.lock.packages)
-    keep = (model,) if model and not model.startswith("/") else ()
-    return Known(secrets=tuple(secrets), keep=keep, products=products, **names)
+    models = [model, *(str(role.get("model") or "") for role in subject.repro.playbook.get("roles", {}).values())]
+    keep = [name for name in models if name and not name.startswith("/")]
+    # Hosts are often named after their roles. The playbook and the logs' names must keep those words.
+    if evidence := Evidence.read_if_whole(subject.attempt):
+        keep += [name for job in evidence.jobs for name in (job.name, job.role)]
+    return Known(secrets=tuple(secrets), keep=tuple(keep), products=products, **names)
