@@ -23,7 +23,9 @@ SHAPED = "hf_" + "Ab1" * 12
 
 def unpack(user, run="run"):
     with tarfile.open(user.folder / run / "report/repro.tar.gz") as archive:
-        return {one.name.removeprefix("repro/"): archive.extractfile(one).read().decode() for one in archive}
+        return {
+            one.name.removeprefix("repro/"): archive.extractfile(one).read().decode(errors="replace") for one in archive
+        }
 
 
 def extracted(user):
