@@ -6,6 +6,7 @@ from typing import Protocol
 
 from orchestrator.engines.controls import Control, Failing
 from orchestrator.engines.counters import Counters, Transfer
+from orchestrator.engines.issues import IssueForm
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.source import Source
 from orchestrator.spec.flags import Dialect
@@ -85,6 +86,7 @@ class Engine(Protocol):
     dialect: Dialect
     traits: Traits
     source: Source
+    issues: IssueForm
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs: ...
 

@@ -1,6 +1,7 @@
 """Any OpenAI-compatible server, from the playbook's `command`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from orchestrator.engines import vllm
 from orchestrator.engines.base import Needs, Traits, first_name
@@ -20,6 +21,7 @@ class Custom:
 
     dialect = ANY_PROGRAM
     source = SOURCE
+    issues = replace(vllm.Vllm.issues, optional_flags=())
     traits = Traits("the engine", managed=False, on_ray=True, exact_lengths=False)
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs:

@@ -1,4 +1,4 @@
-"""`node environment`: what a bug report says of this node, as one line of JSON."""
+"""`node environment MODULE`: what a bug report says of this node, as one line of JSON."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import io
 import json
 import os
 import platform
+import runpy
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -20,29 +21,38 @@ from typing import Any
 PREFIX = "environment: "
 
 
-def report() -> int:
+def report(collectors: list[str]) -> int:
     os.environ["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
     found = {"python": platform.python_version(), "system": platform.platform(), "nccl": _nccl()}
-    print(f"\n{PREFIX}{json.dumps(found | _collect_env())}", flush=True)
+    print(f"\n{PREFIX}{json.dumps(found | _collect_env(collectors))}", flush=True)
     return 0
 
 
-def _collect_env() -> dict[str, str]:
-    """vLLM's own text, else torch's, else the little that needs neither."""
+def _collect_env(collectors: list[str]) -> dict[str, str]:
+    """The engine's own text, else torch's, else the little that needs neither."""
     problems = ""
-    for name in ("vllm.collect_env", "torch.utils.collect_env"):
+    for name in (*collectors, "torch.utils.collect_env"):
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                module: Any = importlib.import_module(name)
-                if importlib.util.find_spec("pip") is None:
-                    relevant = _packages(getattr(module, "DEFAULT_PIP_PATTERNS", [""]))
-                    module.get_pip_packages = lambda *_, relevant=relevant, **__: ("pip3", relevant)
-                return {"collector": name, "collect_env": problems + module.get_pretty_env_info()}
+            return {"collector": name, "collect_env": problems + _text_of(name)}
         except Exception as error:  # A broken install is what many reports are about.
             if getattr(error, "name", None) != name.partition(".")[0]:
                 problems += f"{name} failed: {error!r}\n"
     basics = f"OS: {platform.platform()}\nPython version: {sys.version}\n\nPackages:\n{_packages()}"
     return {"collector": "none", "collect_env": problems + basics}
+
+
+def _text_of(name: str) -> str:
+    """A collector that descends from torch's returns its text. Another is run as a program, which prints it."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        module: Any = importlib.import_module(name)
+        if hasattr(module, "get_pretty_env_info"):
+            if importlib.util.find_spec("pip") is None:
+                relevant = _packages(getattr(module, "DEFAULT_PIP_PATTERNS", [""]))
+                module.get_pip_packages = lambda *_, **__: ("pip3", relevant)
+            return str(module.get_pretty_env_info())
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        runpy.run_path(module.__file__, run_name="__main__")
+    return printed.getvalue()
 
 
 def _packages(parts: Iterable[str] = ("",)) -> str:
@@ -51,9 +61,10 @@ def _packages(parts: Iterable[str] = ("",)) -> str:
 
 
 def _nccl() -> dict[str, Any] | None:
-    """The library that vLLM would load. A release's number does not tell two builds of it apart, but its hash does."""
+    """The library that the engine would load. Only its hash tells two builds of one release apart."""
     wheels = [path for folder in sys.path for path in glob.glob(f"{glob.escape(folder)}/nvidia/nccl/lib/libnccl.so.2")]
-    for name in filter(None, [os.environ.get("VLLM_NCCL_SO_PATH"), *wheels, "libnccl.so.2"]):
+    chosen = map(os.environ.get, ("VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH"))
+    for name in filter(None, [*chosen, *wheels, "libnccl.so.2"]):
         code, sha256 = ctypes.c_int(), hashlib.sha256()
         try:
             ctypes.CDLL(name).ncclGetVersion(ctypes.byref(code))

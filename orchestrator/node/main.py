@@ -27,7 +27,7 @@ def main(folder: str, command: str, args: list[str]) -> int:
     if command == "environment":
         from .environment import report as environment
 
-        return environment()
+        return environment(args)
     if command == "check":
         from .checks import report as check
 

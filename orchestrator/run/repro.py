@@ -31,8 +31,8 @@ _MOST_EARLIER_BENCHES = 50
 
 @dataclass
 class ReproWriter:
-    _environments: dict[tuple[str, str], Environment] = field(default_factory=dict)
-    """By software and node. Importing vLLM takes seconds, so each is asked once."""
+    _environments: dict[tuple[str, str, str], Environment] = field(default_factory=dict)
+    """By software, collector and node. Importing an engine takes seconds, so each is asked once."""
 
     def write(
         self, server: Server, software: Software, references: Sequence[Cell] = (), benched: Sequence[Cell] = ()
@@ -71,10 +71,11 @@ class ReproWriter:
             found.write(folder / "nodes" / name)
 
     def _environment(self, server: Server, node: Node, software: Software) -> Environment:
-        key = (software.key, f"{node.host} {node.name}")
+        collector = server.cell.engine.issues.collector
+        key = (software.key, collector, f"{node.host} {node.name}")
         if key not in self._environments:
             try:
-                argv = node.runtime.program("environment", site_packages=True)
+                argv = node.runtime.program("environment", collector, site_packages=True)
                 said = node.supervisor.run(argv, _ENVIRONMENT_SECONDS).text
             except BedError as error:
                 return Environment(missing=server.hide(str(error)))

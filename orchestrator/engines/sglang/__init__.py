@@ -9,6 +9,7 @@ from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.router import router_job
 from orchestrator.engines.sglang.controls import controls
 from orchestrator.engines.sglang.flags import DIALECT
+from orchestrator.engines.sglang.issues import FORM
 from orchestrator.engines.sglang.launch import command, environment, own_flags
 from orchestrator.engines.sglang.source import SOURCE
 from orchestrator.engines.sglang.split import transfer
@@ -21,6 +22,7 @@ _RENDEZVOUS_PORTS = 14
 class Sglang:
     dialect = DIALECT
     source = SOURCE
+    issues = FORM
     traits = Traits(
         "SGLang",
         stuck_status=503,

@@ -9,6 +9,7 @@ from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.router import router_job
 from orchestrator.engines.vllm.controls import controls
 from orchestrator.engines.vllm.flags import DIALECT
+from orchestrator.engines.vllm.issues import FORM
 from orchestrator.engines.vllm.launch import PER_NODE_VARIABLES, command, environment
 from orchestrator.engines.vllm.source import SOURCE
 from orchestrator.engines.vllm.split import transfer
@@ -18,6 +19,7 @@ from orchestrator.spec.topology import Parallelism
 class Vllm:
     dialect = DIALECT
     source = SOURCE
+    issues = FORM
     traits = Traits(
         "vLLM",
         on_ray=True,
