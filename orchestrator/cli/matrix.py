@@ -123,29 +123,36 @@ def _conclude(summary: "Summary", json: bool) -> None:
 
 def _show_results(summary: "Summary") -> None:
     from orchestrator.report import words
+    from orchestrator.report.engines import side_by_side
+    from orchestrator.report.placement import placement_words
 
     def row(cell: "Row") -> list[str]:
-        metrics, figures = cell.metrics, (words.figure(cell, key) for key in words.COLUMNS.values())
+        metrics, figures = cell.metrics, (words.figure_text(cell, key) or "-" for key in columns.values())
         requests = f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "-"
-        return [cell.id, words.outcome(cell), requests, *("-" if one is None else f"{one:.2f}" for one in figures)]
+        return [cell.id, words.outcome(cell), requests, *figures]
 
-    cells = summary.cells
+    cells, columns = summary.cells, words.columns(summary.cells)
     show("")
-    show_table(["cell", "outcome", "requests", *words.COLUMNS], list(map(row, cells)), numbers_from=2)
+    show_table(["cell", "outcome", "requests", *columns], list(map(row, cells)), numbers_from=2)
+    if engines := side_by_side(cells):
+        show("")
+        show_table(engines[0], engines[1:], numbers_from=1)
     for cell in cells:
-        if lines := "\n".join(filter(None, _details(cell))).splitlines():
+        placed = placement_words(Path(summary.folder), cell) if cell.outcome != "pass" else ""
+        if lines := "\n".join(filter(None, _details(cell, placed))).splitlines():
             show("\n  ".join([f"\n{cell.id}:", *lines]))
     for line in summary.comparison_lines:
         show(line)
     show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary.folder}")
 
 
-def _details(cell: "Row") -> Iterator[str]:
+def _details(cell: "Row", placed: str) -> Iterator[str]:
     yield cell.reason
     if cell.root_cause and cell.root_cause not in cell.reason:
         yield f"{cell.category}: {cell.root_cause}"
     if cell.where:
         yield f"at {cell.folder}/{cell.where}" + (f", on {', '.join(cell.ranks)}" if cell.ranks else "")
+    yield placed and f"roles: {placed}"
     yield from (f"try: {text}" for text in cell.advice)
     yield from (f"note: {text}" for text in (*cell.advisories, *cell.metrics.get("notes", [])))
     yield from cell.unmet if cell.folder else ()

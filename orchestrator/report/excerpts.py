@@ -8,12 +8,13 @@ from typing import Any, BinaryIO
 
 from orchestrator.report.words import plain
 from orchestrator.secrets import scrub
-from orchestrator.store.logs import server_logs
+from orchestrator.store.logs import server_logs, source_of
+from orchestrator.store.records import Row
 
 _LINE = 400
 _TAIL_BYTES = 32_000
 _STACK_BYTES = 16_000
-_MOST_NODES = 16
+_MOST_LOGS = 16
 _BEFORE, _AFTER = 25, 15
 
 
@@ -31,20 +32,26 @@ def place(where: str | None) -> tuple[str, int] | None:
     return (match[1], int(match[2])) if match else None
 
 
-def logs(folder: Path, where: str | None, failed: bool) -> list[dict[str, Any]]:
-    """The lines around the cause, then the last lines of each other node. Nodes past the first few get a link only."""
-    file, cause = place(where) or ("", 0)
-    names = [str(path.relative_to(folder)) for path in server_logs(folder)]
+def culprit_first(paths: list[Path], row: Row) -> list[Path]:
+    """Put the failed replica's logs first, and then those of its role."""
+    return sorted(paths, key=lambda path: (path.stem != row.replica, path.stem.rpartition("-")[0] != row.role))
+
+
+def logs(folder: Path, row: Row) -> list[dict[str, Any]]:
+    """The lines around the cause, then the last lines of each other log. Logs past the first few get a link only."""
+    (file, cause), failed = place(row.where) or ("", 0), row.outcome != "pass"
+    names = [str(path.relative_to(folder)) for path in culprit_first(server_logs(folder), row)]
     found = []
     for number, name in enumerate(dict.fromkeys([file, *names] if file else names)):
         if not (path := folder / name).is_file():
             continue
-        entry: dict[str, Any] = {"file": name}
+        entry: dict[str, Any] = {"file": name, "label": plain(source_of(path)) if name in names else name}
+        entry["open"] = name == file or (not file and path.stem == row.replica)
         if name == file:
             entry |= {"first": max(1, cause - _BEFORE), "cause": cause}
             raw = lines(path, entry["first"], cause + _AFTER, _LINE)
         else:
-            raw = tail(path, 30 if failed else 8) if number < _MOST_NODES else []
+            raw = tail(path, 30 if failed else 8) if number < _MOST_LOGS else []
         text = scrub("".join(line.decode(errors="replace").rstrip() + "\n" for line in raw))
         found.append(entry | {"lines": [plain(line, _LINE) for line in text.split("\n")[:-1]]})
     return found

@@ -1,8 +1,11 @@
 """JUnit XML: a test case for each cell."""
 
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
+from orchestrator.report.placement import placement_words
+from orchestrator.report.words import KV_TOKENS, figure_text, located
 from orchestrator.store.records import Summary
 
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -18,16 +21,22 @@ def junit(summary: Summary, problems: list[str]) -> str:
     suite = ElementTree.SubElement(root, "testsuite", name=name)
     for cell in summary.cells:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name=cell.id, time=f"{cell.seconds:.3f}")
-        details = _text(cell.reason, cell.root_cause, cell.folder)
+        details = _text(located(cell) if cell.role else None, cell.reason, cell.root_cause, cell.folder)
         if cell.outcome == "skipped":
             ElementTree.SubElement(case, "skipped", message=_text(cell.reason))
         elif cell.unmet:
             tag = "error" if cell.outcome == "inconclusive" else "failure"
-            message = _text("; ".join(cell.unmet))
+            message = _text("; ".join(cell.unmet) + (f" ({located(cell)})" if cell.role else ""))
             ElementTree.SubElement(case, tag, type=cell.outcome, message=message).text = details
-        elif cell.outcome != "pass":
-            said = cell.outcome + ("" if cell.trial else ", as expected")
-            ElementTree.SubElement(case, "system-out").text = _text(said, details)
+        said = []
+        if not cell.unmet and cell.outcome not in ("pass", "skipped"):
+            said += [cell.outcome + ("" if cell.trial else ", as expected"), details]
+        if cell.role:
+            said.append(f"roles: {placement_words(Path(summary.folder), cell)}")
+        if moved := figure_text(cell, KV_TOKENS):
+            said.append(f"{KV_TOKENS}: {moved}")
+        if said:
+            ElementTree.SubElement(case, "system-out").text = _text(*said)
     if problems:
         case = ElementTree.SubElement(suite, "testcase", classname=name, name="test bed", time="0")
         ElementTree.SubElement(case, "error", message=_text(problems[0])).text = _text(*problems)

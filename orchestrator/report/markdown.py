@@ -5,7 +5,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from orchestrator.report.words import COLUMNS, change_words, ending, figure, filled, outcome, plain, tally, urgency
+from orchestrator.report.engines import side_by_side
+from orchestrator.report.placement import placement_words
+from orchestrator.report.words import (
+    change_words,
+    columns,
+    ending,
+    figure_text,
+    filled,
+    is_alike,
+    is_foreseen,
+    outcome,
+    plain,
+    tally,
+    urgency,
+)
 from orchestrator.store.records import Findings, Row, Summary
 
 STEP_SUMMARY_BYTES = 1024 * 1024
@@ -26,7 +40,7 @@ def table_row(*fields: str) -> str:
 
 
 def markdown(summary: Summary) -> str:
-    rows = sorted(summary.cells, key=urgency)
+    rows, shown = sorted(summary.cells, key=urgency), columns(summary.cells)
     lines = [f"## {code(summary.playbook)}: {ending(summary)}", "", tally(rows), ""]
     lines += [f"- Test bed: {code(problem)}" for problem in summary.problems]
     if found := summary.findings:
@@ -34,15 +48,16 @@ def markdown(summary: Summary) -> str:
     lines += _causes(rows)
     if comparison := summary.comparison:
         lines += _comparison(comparison)
+    lines += [*_engines(summary.cells), *_placements(Path(summary.folder), rows)]
     lines += [
         "",
         "### Cells",
         "",
-        table_row("cell", "outcome", *COLUMNS),
-        table_row("---", "---", *["---:"] * len(COLUMNS)),
+        table_row("cell", "outcome", *shown),
+        table_row("---", "---", *["---:"] * len(shown)),
     ]
     for row in rows:
-        figures = ("" if (value := figure(row, key)) is None else f"{value:.2f}" for key in COLUMNS.values())
+        figures = (figure_text(row, key) for key in shown.values())
         lines.append(table_row(code(row.id), f"**{outcome(row)}**" if row.unmet else outcome(row), *figures))
     return re.sub("\n{3,}", "\n\n", "\n".join(lines)) + "\n"
 
@@ -57,16 +72,54 @@ def findings(found: Findings, most: int = STEP_SUMMARY_BYTES) -> str:
     return text if len(text) <= most else text[:most].rpartition("\n")[0] + "\n\nCut to fit.\n"
 
 
-def _causes(rows: list[Row]) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[Row]] = {}
+def _engines(rows: list[Row]) -> Iterator[str]:
+    if table := side_by_side(rows):
+        header, *body = table
+        yield from ("", "### Engines", "", table_row(*map(code, header)), table_row("---", *["---:"] * len(header[1:])))
+        yield from (table_row(code(settings), *fields) for settings, *fields in body)
+
+
+def _placements(run: Path, rows: list[Row]) -> Iterator[str]:
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        if words := placement_words(run, row):
+            groups.setdefault(words, []).append(row)
+    if groups:
+        yield from ("", "### Roles", "")
+    yield from (f"- {_named(same)}: {code(words, 2000)}" for words, same in groups.items())
+
+
+def _named(rows: list[Row]) -> str:
+    return code(rows[0].id) + (f" and {len(rows) - 1} more" if rows[1:] else "")
+
+
+def _by_cause(rows: list[Row]) -> list[list[Row]]:
+    """A cell joins the first group with all of which it is alike, so an unknown kernel links no two known ones."""
+    exact: dict[tuple[str, bool, str | None, str], list[Row]] = {}
     for row in rows:
         if row.unmet or row.outcome not in ("pass", "skipped"):
             key = row.signature or "; ".join(row.unmet) or row.reason
-            groups.setdefault((outcome(row), key), []).append(row)
-    if groups:
+            exact.setdefault((row.outcome, is_foreseen(row), row.role, key), []).append(row)
+
+    def belongs(one: Row, other: Row) -> bool:
+        same_ending = (one.outcome, is_foreseen(one)) == (other.outcome, is_foreseen(other))
+        return bool(one.signature) and same_ending and is_alike(one, other)
+
+    groups: list[list[list[Row]]] = []
+    for same in exact.values():
+        if home := next((group for group in groups if all(belongs(same[0], other[0]) for other in group)), None):
+            home.append(same)
+        else:
+            groups.append([same])
+    return [[row for same in group for row in same] for group in groups]
+
+
+def _causes(rows: list[Row]) -> Iterator[str]:
+    if groups := _by_cause(rows):
         yield from ("", "### Causes", "")
-    for (name, _), (first, *others) in list(groups.items())[:_MOST_CAUSES]:
-        yield f"- **{name}** in {code(first.id)}" + (f" and {len(others)} more" if others else "")
+    for group in groups[:_MOST_CAUSES]:
+        first = group[0]
+        yield f"- **{outcome(first)}**{',' * bool(first.role)} in {_named(group)}"
         texts = dict.fromkeys(filter(None, [first.root_cause or first.reason, *first.unmet]))
         yield from (f"  - {code(text, 600)}" for text in texts)
         if first.where:

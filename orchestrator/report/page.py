@@ -9,8 +9,9 @@ from string import Template
 from typing import Any
 
 from orchestrator.report import excerpts
+from orchestrator.report.placement import placement
 from orchestrator.report.timeline import timeline
-from orchestrator.report.words import COLUMNS, ending, figure, filled, outcome, plain, tally, urgency
+from orchestrator.report.words import columns, ending, figure, filled, is_alike, outcome, plain, tally, urgency
 from orchestrator.store.records import Findings, Row, Summary
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -40,7 +41,7 @@ def page(run: Path, summary: Summary) -> str:
         style=_template("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=_json({"cells": list(cells.values()), "metrics": list(COLUMNS | _LATENCIES)}),
+        data=_json({"cells": list(cells.values()), "metrics": list(columns(rows) | _LATENCIES)}),
     )
 
 
@@ -65,8 +66,12 @@ def _json(value: Any) -> str:
 def _most_telling_first(rows: list[Row]) -> list[Row]:
     """One cell of each kind of failure, then the other failures, then the rest."""
     ordered = sorted(rows, key=urgency)
-    firsts = {row.signature: row.id for row in reversed(ordered) if row.signature}
-    return sorted(ordered, key=lambda row: firsts.get(row.signature or "") != row.id)
+    kinds: list[Row] = []
+    for row in ordered:
+        if row.signature and not any(is_alike(row, known) for known in kinds):
+            kinds.append(row)
+    firsts = {row.id for row in kinds}
+    return sorted(ordered, key=lambda row: row.id not in firsts)
 
 
 def _cell(row: Row) -> dict[str, object]:
@@ -75,7 +80,7 @@ def _cell(row: Row) -> dict[str, object]:
         tone = row.outcome
     elif row.unmet:
         tone = "unmet"
-    figures = {label: figure(row, key) for label, key in (COLUMNS | _LATENCIES).items()}
+    figures = {label: figure(row, key) for label, key in (columns([row]) | _LATENCIES).items()}
     notes = (*row.advisories, *row.metrics.get("notes", []))
     return {
         "id": plain(row.id),
@@ -85,7 +90,7 @@ def _cell(row: Row) -> dict[str, object]:
         "figures": {label: round(value, 3) for label, value in figures.items() if value is not None},
         **{
             key: plain(getattr(row, key) or "", 1000)
-            for key in ("reason", "category", "root_cause", "signature", "where")
+            for key in ("reason", "category", "root_cause", "signature", "where", "replica")
         },
         "unmet": [plain(text, 300) for text in row.unmet[:10]],
         "advice": [plain(text, 500) for text in (*row.advice, *notes)[:6]],
@@ -100,5 +105,6 @@ def _evidence(folder: Path, row: Row) -> dict[str, object]:
     return {
         "timeline": timeline(folder, failed),
         "stacks": excerpts.stacks(folder),
-        "logs": excerpts.logs(folder, row.where, failed),
+        "logs": excerpts.logs(folder, row),
+        "roles": [[plain(text) for text in (job.name, job.role, job.place)] for job in placement(folder)],
     }

@@ -8,6 +8,7 @@ from orchestrator.report.words import figure, plain
 from orchestrator.store.records import Summary
 
 _FIELDS = ("outcome", "expected", "category", "root_cause", "signature", "seconds", "folder")
+_OF_ROLES = ("role", "replica")
 _COUNTS = ("num_prompts", "completed", "failed")
 
 
@@ -24,11 +25,12 @@ def results_csv(summary: Summary) -> str:
     axes = list(dict.fromkeys(key for row in rows for key in row.axes))
     measured = dict.fromkeys(key for row in rows for key in row.metrics if figure(row, key) is not None)
     metrics = [key for key in measured if key not in _COUNTS]
+    fields = _FIELDS + _OF_ROLES * any(row.role for row in rows)
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(map(_field, ["id", *axes, *_FIELDS, "unmet", "repeats", *_COUNTS, *metrics]))
+    writer.writerow(map(_field, ["id", *axes, *fields, "unmet", "repeats", *_COUNTS, *metrics]))
     for row in rows:
-        values = [row.id, *map(row.axes.get, axes), *(getattr(row, key) for key in _FIELDS), "; ".join(row.unmet)]
+        values = [row.id, *map(row.axes.get, axes), *(getattr(row, key) for key in fields), "; ".join(row.unmet)]
         values += [len(row.attempts), *map(row.metrics.get, _COUNTS), *(figure(row, key) for key in metrics)]
         writer.writerow(map(_field, values))
     return out.getvalue()

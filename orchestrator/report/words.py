@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from orchestrator.store.records import Row, Summary
+from orchestrator.verdict.logs.signature import same_failure
 
 COLUMNS = {
     "req/s": "request_throughput",
@@ -15,6 +16,7 @@ COLUMNS = {
     "TTFT p99 ms": "p99_ttft_ms",
     "TPOT p50 ms": "median_tpot_ms",
 }
+KV_TOKENS = "kv_transferred_tokens"
 _ENDINGS: dict[int | None, str] = {0: "as expected", 1: "NOT as expected", 3: "the test bed failed", 130: "interrupted"}
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -45,14 +47,40 @@ def tally(rows: list[Row]) -> str:
 def outcome(row: Row) -> str:
     if row.outcome == "pass":
         return "pass (unexpected)" if row.unmet else "pass"
-    foreseen = row.outcome == row.expected and not row.unmet and not row.trial
-    return row.outcome + (" (expected)" if foreseen else "")
+    return located(row) + (" (expected)" if is_foreseen(row) else "")
+
+
+def located(row: Row) -> str:
+    """Return such as `hang`, or with roles `hang in prefill-0`."""
+    culprit = re.sub(r"[^\w-]", "", row.replica or row.role or "")[:40]  # It stands outside code spans.
+    return f"{row.outcome} in {culprit}" if culprit else row.outcome
+
+
+def is_foreseen(row: Row) -> bool:
+    return row.outcome == row.expected and not row.unmet and not row.trial
+
+
+def is_alike(one: Row, other: Row) -> bool:
+    """Tell whether two failures are one bug. Roles run the same code, so one signature may come from either."""
+    return same_failure(one.signature, other.signature) and len({one.role, other.role} - {None}) < 2
+
+
+def columns(rows: list[Row]) -> dict[str, str]:
+    """Return the metrics of a table of these cells, by their headings."""
+    return COLUMNS | ({"KV tokens": KV_TOKENS} if any(KV_TOKENS in row.metrics for row in rows) else {})
 
 
 def figure(row: Row, key: str) -> float | None:
-    """Return None unless the cell passed: the figures of a broken run would invite comparison."""
-    value = row.metrics.get(key) if row.outcome == "pass" else None
+    """Return None unless the cell passed: the figures of a broken run would invite comparison.
+
+    The KV that moved is evidence and no speed, so every cell that counted it has it.
+    """
+    value = row.metrics.get(key) if row.outcome == "pass" or key == KV_TOKENS else None
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
+def figure_text(row: Row, key: str) -> str:
+    return "" if (value := figure(row, key)) is None else f"{value:.{0 if key == KV_TOKENS else 2}f}"
 
 
 def urgency(row: Row) -> tuple[bool, bool]:

@@ -7,6 +7,7 @@ from orchestrator.report.excerpts import logs
 from orchestrator.report.markdown import STEP_SUMMARY_BYTES, markdown
 from orchestrator.report.page import EVIDENCE_BYTES
 from orchestrator.report.timeline import timeline
+from orchestrator.store.records import Row
 from orchestrator.verdict.compare import compare_runs
 from tests.support.runs import HOSTILE, crashed, finished, in_browser, measured, row
 
@@ -58,7 +59,7 @@ def test_a_long_timeline_is_thinned_and_keeps_its_failure(tmp_path):
 
 def test_log_excerpts_are_bounded_around_the_cause(tmp_path):
     cell = crashed(tmp_path, "x", line="E" * 100_000)
-    cause, other = logs(tmp_path / cell["folder"], cell["where"], failed=True)
+    cause, other = logs(tmp_path / cell["folder"], Row(**cell))
     assert cause["lines"][25:27] == ["E" * 399 + "…", "INFO step 501 " + "." * 80]
     assert (other["file"], len(other["lines"]), other["lines"][-1]) == ("nodes/a/serve.log", 30, "\ufffdred")
 
@@ -66,7 +67,7 @@ def test_log_excerpts_are_bounded_around_the_cause(tmp_path):
 def test_a_causes_place_cannot_lead_out_of_its_attempt(tmp_path):
     (tmp_path / "attempt/nodes").mkdir(parents=True)
     (tmp_path / "private").write_text("mine\n")
-    assert logs(tmp_path / "attempt", "nodes/../../private:1", failed=True) == []
+    assert logs(tmp_path / "attempt", Row(id="x", outcome="crash", where="nodes/../../private:1")) == []
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from orchestrator.plan.cells import Cell
 from orchestrator.report.bug.onset import Onset
-from orchestrator.store.records import Row
+from orchestrator.store.files import read_json
+from orchestrator.store.records import ReproLock, Row
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,17 @@ class Case:
     @property
     def cell(self) -> Cell:
         return self.cells[-1]
+
+    @property
+    def lock(self) -> ReproLock:
+        return ReproLock.model_validate(read_json(self.folder / "lock.json"))
+
+    @property
+    def version(self) -> str:
+        """The engine's version, which is empty if it is not known."""
+        packages, image = self.lock.packages, self.cell.topology.image
+        installed = packages.get(self.cell.engine.source.package) if isinstance(packages, dict) else None
+        return installed or (image and image.version) or ""
 
     @property
     def evidence(self) -> Path:

@@ -1,4 +1,4 @@
-"""issue.md, in the shape of vLLM's bug template. It is made from a bundle's folder, which is already redacted."""
+"""issue.md, in the shape of the engine's bug template. It is made from a bundle's folder, which is already redacted."""
 
 import re
 from collections.abc import Mapping
@@ -10,12 +10,11 @@ from orchestrator.report.bug.case import Case
 from orchestrator.report.bug.load import load_lines
 from orchestrator.report.bug.render import render
 from orchestrator.report.bug.steps import server_steps
+from orchestrator.report.bug.variables import ADDRESSES
 from orchestrator.report.markdown import findings
-from orchestrator.report.words import figure
-from orchestrator.store.files import read_json
-from orchestrator.store.logs import server_logs
-from orchestrator.store.records import Commands, Findings, ReproLock, Row
-from orchestrator.verdict.logs.signature import same_failure
+from orchestrator.report.words import figure, is_alike, located
+from orchestrator.store.logs import server_logs, source_of
+from orchestrator.store.records import Commands, Findings, Row
 
 MAX_CHARACTERS = 65_536
 """GitHub's limit for the text of an issue."""
@@ -27,11 +26,11 @@ _ABOUT_THE_SEARCH = re.compile(r"`|^It still fails with|^Nothing smaller")
 def issue(case: Case, manifest: Mapping[str, Any], found: str) -> str:
     """Each part gets less room until the whole fits. The bundle has all of it."""
     evidence, failure = case.evidence, case.failure
-    lock = ReproLock.model_validate(read_json(case.folder / "lock.json"))
+    lock = case.lock
     nodes = (Commands.read(evidence) or Commands()).nodes
     cause = tracebacks.error_at(evidence, failure.where)
-    logs = server_logs(evidence)
-    ends = {} if cause else {path.parent.name: text for path in logs if (text := tracebacks.log_end(path))}
+    logs = excerpts.culprit_first(server_logs(evidence), failure)
+    ends = {} if cause else {source_of(path): text for path in logs if (text := tracebacks.log_end(path))}
     stalled = failure.outcome == "hang" or failure.category == "engine_stall"
     values = {
         **manifest,
@@ -41,7 +40,9 @@ def issue(case: Case, manifest: Mapping[str, Any], found: str) -> str:
         "settings": case.cell.settings,
         "topology": case.cell.topology,
         "nodes": nodes,
-        "names": {node.env.get("VLLM_HOST_IP"): node.name for node in nodes},
+        "form": case.cell.engine.issues,
+        "roles": setting.roles(case),
+        "names": {node.env.get(variable): node.name for node in nodes for variable in ADDRESSES},
         "build": list(setting.build(case, lock)),
         "machines": setting.machines(lock),
         "environments": list(setting.environments(case)),
@@ -75,11 +76,11 @@ def findings_for_a_reader(found: Findings) -> str:
 def control(row: Row, subject: Row) -> dict[str, object]:
     """A line of the control matrix."""
     metrics, rate = row.metrics, figure(row, "output_throughput")
-    alike = same_failure(row.signature, subject.signature)
+    alike = is_alike(row, subject)
     kind = " (this report)" if row.id == subject.id else " (same cause)" if alike else " (another cause)"
     return {
         "settings": row.axes,
-        "outcome": row.outcome + (kind if row.signature else ""),
+        "outcome": located(row) + (kind if row.signature else ""),
         "requests": f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "",
         "output_throughput": "" if rate is None else f"{rate:.1f}",
     }

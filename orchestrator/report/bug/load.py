@@ -4,22 +4,20 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from orchestrator.engines.launch import flag_argv
+from orchestrator.engines import DEFAULT
+from orchestrator.engines.issues import RandomLoad
 from orchestrator.node.bench.garbage import PLAIN_TOKENS
 from orchestrator.plan import tools
+from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell
 from orchestrator.report.bug.case import Case
-from orchestrator.report.bug.steps import pasteable
+from orchestrator.report.bug.steps import left_out, pasteable
+from orchestrator.spec.settings import ROUTER
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Bench, Evidence, Load
 from orchestrator.store.sent import read_requests
 
-_DEFAULT_PORT = 8000
 _CURL_CHARACTERS = 3000
-_SHAPE = {
-    *("backend", "endpoint", "request_rate", "burstiness", "max_concurrency", "num_warmups", "extra_body"),
-    *("random_range_ratio", "random_prefix_len", "temperature", "top_p", "top_k"),
-}
 _CHAT = "/v1/chat/completions"
 
 
@@ -45,15 +43,16 @@ class _Writer:
         self.case, self.settings = case, case.cell.settings
         load = Load.read_if_whole(case.evidence) or Load()
         self.load, self.had_data_set = load.to_json(), load.settings.get("dataset_name", "random") != "random"
-        recorded = self.settings.serve.get("port") if self.settings.engine == "vllm" else self.load.get("port")
-        self.port = int(recorded or _DEFAULT_PORT)
+        form, chosen = case.cell.engine.issues, self.settings.of_role(ROUTER).serve.get("port")
+        recorded = None if "port" in left_out(case.cell) else chosen or self.load.get("port")
+        self.port = int(recorded or form.default_port)
         self.first = next(read_requests(case.folder / "requests.jsonl"), None)
         self.model = self.load.get("model") or (read_json(case.evidence / Bench.FILE) or {}).get("model_id")
 
     def lines(self) -> LoadLines:
         case, onset = self.case, self.case.onset
         questions = list(self._questions())
-        if case.failure.outcome == "wrong_output":
+        if case.failure.outcome == "wrong_output" and case.failure.category != "kv_transfer":
             return LoadLines(questions)
         earlier = [cell for cell in case.cells[:-1] if cell.server_key == case.cell.server_key]
         if self.first and not earlier and (onset.request, onset.open) == (1, 1):
@@ -73,33 +72,27 @@ class _Writer:
             return pasteable([word.replace(tools.PORT, str(self.port)).replace(tools.OUT, ".") for word in tool])
         count = max(bench.num_prompts, onset.answered + onset.open) if bench.duration and failed else bench.num_prompts
         width = bench.max_concurrency or bench.num_prompts
-        if not self.settings.model:  # `vllm bench serve` needs the model's tokenizer.
+        if not self.settings.model:  # An engine's load generator needs the model's tokenizer.
             curl = self._curl(self.first["path"], self.first["body"]) if self.first else None
             return curl and f"seq {count} | xargs -P {width} -I @N@ {curl}"
         lengths = bench.random_input_len, bench.random_output_len
         if failed and self.had_data_set:
             asked = self.first["body"].get("max_tokens") if self.first else onset.output_tokens
             lengths = onset.prompt_tokens or lengths[0], asked or lengths[1]
-        flags: dict[str, object] = {
-            "model": self.settings.model,
-            "served-model-name": self.model if self.model != self.settings.model else None,
-            **{name: self.settings.serve.get(name) for name in ("tokenizer", "trust-remote-code")},
-            "port": self.port if self.port != _DEFAULT_PORT else None,
-            "dataset-name": "random",
-            "random-input-len": lengths[0],
-            "random-output-len": lengths[1],
-            "num-prompts": count,
-            "max-concurrency": width if bench.duration else None,
-            "ignore-eos": bench.ignore_eos,
-        }
-        shape = bench.model_dump(mode="json", include=_SHAPE, exclude_defaults=True)
-        flags |= {name.replace("_", "-"): value for name, value in shape.items()}
-        if bench.backend == "openai-chat":
-            flags.setdefault("endpoint", _CHAT)
-        flags["seed"] = tool[tool.index("--seed") + 1] if tool else seed or None
-        own = {name: True if value is None else value for name, value in bench.flags.items()}
-        flags = {name: value for name, value in (flags | own).items() if value is not None and value is not False}
-        return pasteable(["vllm", "bench", "serve", *flag_argv(flags)])
+        sizes = {"random_input_len": lengths[0], "random_output_len": lengths[1], "num_prompts": count}
+        load = RandomLoad(
+            bench.model_copy(update=sizes | ({"max_concurrency": width} if bench.duration else {})),
+            self.settings.model,
+            self.model if self.model != self.settings.model else None,
+            self.settings.serve,
+            self.port,
+            int(tool[tool.index("--seed") + 1]) if tool else seed or None,
+            release_of(self.case.version),
+        )
+        if argv := (DEFAULT if tool else cell.engine).issues.bench(load):
+            return pasteable(argv)
+        send = f"python3 repro/scripts/send.py 127.0.0.1 {self.port} repro/requests.jsonl {bench.max_concurrency or 0}"
+        return f"tar xzf repro.tar.gz && {send}" if failed else None
 
     def _questions(self) -> Iterator[str]:
         """The greedy requests whose answers were judged."""

@@ -2,17 +2,18 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from orchestrator.plan.cells import Cell
 from orchestrator.report.bug.case import Case
 from orchestrator.report.bug.variables import that_matter
+from orchestrator.report.placement import placement
 from orchestrator.secrets import HIDDEN
-from orchestrator.store.records import Commands
+from orchestrator.spec.settings import ROUTER
+from orchestrator.store.records import Commands, NodeCommands
 
 _WIDTH = 100
-# Each has a default that works.
-_PORTS = ("port", "master-port", "data-parallel-rpc-port")
 _OF_OUR_RAY = re.compile(r"--(port|ray-client-server-port|temp-dir|include-dashboard|disable-usage-stats|block)\b")
 _FREE_PORT = re.compile(r"--[\w-]+-port=0$")
 
@@ -21,22 +22,23 @@ _FREE_PORT = re.compile(r"--[\w-]+-port=0$")
 class Step:
     node: str
     text: str
+    job: str = ""
+    """The replica or the router, in a server with roles."""
 
 
 def server_steps(case: Case) -> list[Step]:
     """Return the steps in their order. With Ray, every node has joined before the server starts."""
     nodes, settings = (Commands.read(case.evidence) or Commands()).nodes, case.cell.settings
+    if settings.roles:
+        return _steps_of_roles(case, nodes)
     nodes = [node for node in nodes if node.ray or node.serve]
     with_ray = any(node.ray for node in nodes)
     networked = with_ray or len(nodes) > 1 or case.failure.category == "network_config"
     steps, servers = [], []
     for node in nodes:
         env = that_matter(node.env, settings.env, [one.env for one in nodes], networked)
-        lines = [f"export {name}={_quoted(value)}" for name, value in env.items()]
-        argv = node.serve or []
-        if settings.engine == "vllm":
-            argv = _without(argv, {"host", *(name for name in _PORTS if name not in settings.serve)})
-        serve = [pasteable(_without(argv, ()))] if argv else []
+        lines = _exports(env)
+        serve = [pasteable(_without(node.serve, left_out(case.cell)))] if node.serve else []
         if node.ray:
             lines.append(pasteable(_ray(node.ray, len(nodes))))
         if node.ray and len(nodes) > 1:
@@ -45,6 +47,30 @@ def server_steps(case: Case) -> list[Step]:
             lines += serve
         steps.append(Step(node.name, "\n".join(lines)))
     return steps + servers
+
+
+def _steps_of_roles(case: Case, nodes: Sequence[NodeCommands]) -> list[Step]:
+    """Each replica keeps its address and ports, since the router's command names them."""
+    jobs = {(node.name, job.name): (job.argv, node.env | job.env) for node in nodes for job in node.jobs}
+    envs = [env for _, env in jobs.values()]
+    steps = [Step(node.name, pasteable(_ray(node.ray, len(nodes)))) for node in nodes if node.ray]
+    for placed in placement(case.evidence):
+        own = case.cell.settings.of_role(placed.role).env
+        for node in placed.gpus:
+            argv, env = jobs[node, placed.name]
+            lines = _exports(that_matter(env, own, envs, networked=placed.role != ROUTER))
+            steps.append(Step(node, "\n".join([*lines, pasteable(_without(argv, ()))]), placed.name))
+    return steps
+
+
+def left_out(cell: Cell) -> set[str]:
+    """Return the flags that the steps do not give. A port that the reporter chose stays."""
+    optional = () if cell.settings.roles else cell.engine.issues.optional_flags
+    return {name for name in optional if name == "host" or name not in cell.settings.serve}
+
+
+def _exports(env: Mapping[str, str]) -> list[str]:
+    return [f"export {name}={_quoted(value)}" for name, value in env.items()]
 
 
 def _quoted(value: str) -> str:

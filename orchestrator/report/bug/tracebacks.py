@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrator.report import excerpts
 from orchestrator.report.words import plain
-from orchestrator.store.logs import server_logs
+from orchestrator.store.logs import server_logs, source_of
 from orchestrator.verdict.logs import Log, diagnose
 from orchestrator.verdict.logs.frames import native_frame, python_frame
 from orchestrator.verdict.logs.lines import Line, parse
@@ -30,6 +30,8 @@ class Error:
     lines: tuple[int, ...]
     node: str
     """The name of the log's node, or the address of the one that Ray forwarded the lines from."""
+    job: str
+    """The name of its log, which with roles is a replica's or the router's."""
     rank: str
     summary: str
     text: str
@@ -56,6 +58,7 @@ def error_at(evidence: Path, where: str | None) -> Error | None:
         file=file,
         lines=tuple(line.number for line in block),
         node=cause.node if forwarded else file.split("/")[1],
+        job=Path(file).stem,
         rank=cause.rank or block[0].rank,
         summary=_OUR_FOLDER.sub("", cause.text.strip()),
         text="\n".join(texts).strip("\n"),
@@ -116,7 +119,7 @@ def _is_frame(text: str) -> bool:
 def other_errors(evidence: Path, cause: Error | None) -> list[Error]:
     """Return every node's errors that differ from the cause, and are not merely its consequences."""
     paths = server_logs(evidence)
-    found = diagnose([Log(path, path.relative_to(evidence).as_posix(), path.parent.name) for path in paths])
+    found = diagnose([Log(path, path.relative_to(evidence).as_posix(), source_of(path)) for path in paths])
     places = [(one["file"], one["line"]) for one in found.others]
     if not cause and found.file and found.line and not found.only_consequences:
         places.insert(0, (found.file, found.line))

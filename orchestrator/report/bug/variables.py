@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
+from orchestrator.engines import ENGINES
 from orchestrator.secrets import HIDDEN
 
 _ONLY_FOR_US = re.compile(
@@ -21,7 +22,8 @@ _ONLY_FOR_US = re.compile(
         )
     )
 )
-_BETWEEN_NODES = ("VLLM_HOST_IP", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA")
+ADDRESSES = tuple(name for engine in ENGINES.values() if (name := engine.traits.address_variable))
+_BETWEEN_NODES = (*ADDRESSES, "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA")
 _CHOICE_OF_GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 

@@ -28,21 +28,23 @@ function logView(log, folder) {
     const text = `${log.first ? String(log.first + n).padStart(5) + "  " : ""}${line}\n`;
     return log.first + n === log.cause ? html("mark", {}, text) : text;
   });
-  return html("details", {open: log.cause ? "" : false},
-    html("summary", {}, log.file, html("span", {class: "quiet"}, log.cause ? " around the cause · " : " last lines · "),
+  return html("details", {open: log.open && ""},
+    html("summary", {title: log.file}, log.label, html("span", {class: "quiet"}, log.cause ? " around the cause · " : " last lines · "),
       link(`${folder}/${log.file}`, "whole file")),
     lines.length > 0 && html("pre", {}, lines));
 }
 
-function evidenceView({evidence, folder}) {
+function evidenceView({evidence, folder, replica}) {
   if (!evidence) return folder && html("p", {class: "quiet"},
     "To keep this page small, this cell's timeline and logs are only in ", link(folder, "its folder"), ".");
-  const {timeline, stacks, logs} = evidence, shown = timeline?.requests.length;
+  const {timeline, stacks, logs, roles} = evidence, shown = timeline?.requests.length;
   return [
+    roles.length > 0 && [html("h3", {}, "Roles"), facts(["replica", "role", "runs on"],
+      roles.map(([name, ...rest]) => [name === replica ? html("b", {class: "culprit"}, `${name}, which failed`) : name, ...rest]))],
     timeline && [html("h3", {}, "Timeline", shown < timeline.total && ` (${shown} of ${timeline.total} requests)`),
       timelineChart(timeline)],
     stacks && [html("h3", {}, "Folded stacks · ", link(`${folder}/stacks.txt`, "whole file")), html("pre", {}, stacks)],
-    logs.length > 0 && [html("h3", {}, "Logs by node"), logs.map(log => logView(log, folder))],
+    logs.length > 0 && [html("h3", {}, roles.length ? "Logs by replica" : "Logs by node"), logs.map(log => logView(log, folder))],
   ];
 }
 

@@ -22,7 +22,9 @@ function scatterChart(cells, latency, chosen, choose) {
     ticks(0, top(rate), 7).map(at => [rule(x(at), 20, x(at), 215), label(x(at), 230, "middle", number(at))]),
     ticks(0, top(latency), 6).map(at => [rule(50, y(at), 480, y(at)), label(44, y(at) + 4, "end", number(at))]),
     label(480, 246, "end", rate), label(0, 10, "start", latency),
+    engines.map((name, n) => label(480 - 70 * (engines.length - 1 - n), 10, "end", `● ${name}`, {style: `fill: ${NODE_COLOURS[n]}`})),
     shown.map(cell => svg("circle", {
+      style: engines.length > 0 && `--dot: ${NODE_COLOURS[engines.indexOf(axisValue(cell, "engine"))]}`,
       cx: x(cell.figures[rate]), cy: y(cell.figures[latency]), r: shown.length > 100 ? 3 : 5.5,
       class: cell === chosen ? "dot chosen" : "dot", onclick: () => choose(cell),
     }, svg("title", {}, `${cell.id}\n${number(cell.figures[rate])} ${rate}, ${number(cell.figures[latency])} ${latency}`))));

@@ -4,6 +4,7 @@ const valuesOf = (some, axis) => [...new Set(some.map(cell => axisValue(cell, ax
 const axes = [...new Set(cells.flatMap(cell => cell.axes.map(([name]) => name)))];
 const lastPart = axis => axis.split(".").pop();
 const shortName = axis => axes.filter(one => lastPart(one) === lastPart(axis)).length > 1 ? axis : lastPart(axis);
+const engines = axes.includes("engine") ? valuesOf(cells, "engine") : [];
 const buttons = new Map();
 let chosen;
 
@@ -78,9 +79,10 @@ function offer(id, options, first, prefix = "") {
   byId(id).onchange = drawGrid;
 }
 
-// Across goes the axis with the most values that still fit.
+// Across go the engines, or else the axis with the most values that still fit.
 const widths = new Map(axes.map(axis => [axis, valuesOf(cells, axis).length]));
-const fitting = axes.filter(axis => widths.get(axis) <= 12).sort((a, b) => widths.get(b) - widths.get(a));
+const fitting = axes.filter(axis => widths.get(axis) <= 12)
+  .sort((a, b) => (b === "engine") - (a === "engine") || widths.get(b) - widths.get(a));
 offer("across", axes.length && !fitting.length ? ["nothing", ...axes] : axes, fitting[0] ?? "nothing", "across: ");
 offer("figure", metrics, "out tok/s");
 offer("latency", metrics.filter(name => name.endsWith(" ms")), "TPOT p50 ms");
