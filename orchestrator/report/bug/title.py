@@ -17,7 +17,8 @@ _NAMES = {
     "request_errors": "Requests fail",
     "wrong_output": "Wrong output",
 }
-_NO_CONDITIONS = ("bench.seed", "bench.num-prompts", "repeats", "engine")
+_OF_THE_CASE = ("engine", "faults")
+_NO_CONDITIONS = ("bench.seed", "bench.num-prompts", "repeats", *_OF_THE_CASE)
 _SIZES = ("tp", "pp", "dp", "dcp")
 
 
@@ -85,8 +86,8 @@ def _cause(failure: Row) -> str:
 def separating_axes(failed: Row, rows: Sequence[Row]) -> list[str]:
     """Return phrases for the fewest of a cell's axes that tell the cells which fail like it from those which pass."""
     alike = [row for row in rows if row.signature and is_alike(row, failed)] or [failed]
-    # That another engine passes says nothing of this one's conditions.
-    ours = [row for row in rows if row.axes.get("engine") == failed.axes.get("engine")]
+    # A pass on another engine, or without the injected fault, says nothing of this failure's conditions.
+    ours = [row for row in rows if all(row.axes.get(key) == failed.axes.get(key) for key in _OF_THE_CASE)]
     passed = [row for row in ours if row.outcome == "pass" and not row.trial]
 
     def tells_apart(key: str, row: Row) -> bool:

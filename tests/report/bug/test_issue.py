@@ -75,6 +75,9 @@ class Run:
             {"name": one.name, "env": one.env | ARMED, **{job: plan.argv(one.name, job) for job in ("ray", "serve")}}
             for one in plan.nodes
         ]
+        for node in nodes if cell.settings.roles else ():
+            jobs = [job for job in plan.jobs if job.node == node["name"]]
+            node["jobs"] = [{"name": j.name, "role": j.role, "argv": j.argv, "env": plan.own_env(j)} for j in jobs]
         edit(self.attempt / "commands.json", nodes=nodes)
         edit(self.attempt / "load.json", model=cell.settings.serve.get("served-model-name") or cell.settings.model)
         if cell.settings.bench.tool != "builtin":
