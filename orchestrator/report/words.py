@@ -62,7 +62,7 @@ def is_foreseen(row: Row) -> bool:
 
 def is_alike(one: Row, other: Row) -> bool:
     """Tell whether two failures are one bug. Roles run the same code, so one signature may come from either."""
-    return same_failure(one.signature, other.signature) and len({one.role, other.role} - {None}) < 2
+    return same_failure(one.signature, other.signature) and one.role == other.role
 
 
 def columns(rows: list[Row]) -> dict[str, str]:

@@ -73,7 +73,7 @@ def test_markdown_and_junit_name_the_replica_its_place_and_the_kv_that_moved(sum
     [
         ([("s-1", None), ("s-1-k", None), ("s-2", None)], [2, 1]),
         ([("s-1", None), ("s-1-k", None), ("s-1-other", None)], [2, 1]),
-        ([("s-1", "decode"), ("s-1", "prefill"), ("s-1", "decode")], [2, 1]),
+        ([("s-1", "decode"), ("s-1", "prefill"), ("s-1", None), ("s-1", "decode")], [2, 1, 1]),
     ],
 )
 def test_failures_are_one_cause_unless_their_kernels_or_roles_differ(tmp_path, failures, sizes):
