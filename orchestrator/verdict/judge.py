@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.engines.counters import Transfer
 from orchestrator.secrets import scrub
 from orchestrator.spec.settings import Outcome
 from orchestrator.store.files import read_json
@@ -18,6 +19,7 @@ from orchestrator.verdict.collectives import missed_collective
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
 from orchestrator.verdict.kernels import blame
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, load_rules, signature_of
+from orchestrator.verdict.logs.result import role_of
 from orchestrator.verdict.logs.signature import with_kernel
 from orchestrator.verdict.outcome import one_line, outcome_of
 from orchestrator.verdict.roles import complaint_about, is_split, transfer_of, whereabouts
@@ -91,7 +93,7 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
         return _with_garbage(verdict, bench.garbage)
     if outcome == "pass":
         verdict = _with_answers_checked(replace(verdict, category="none"), evidence, folder)
-        return _with_transport_checked(_with_transfer_checked(verdict, evidence, folder), evidence)
+        return _with_transport_checked(_with_transfer_checked(verdict, found, evidence, folder), evidence)
     verdict = _with_culprit(_with_cause(verdict, found, evidence, folder), evidence, folder)
     rule = (rules or load_rules()).match((verdict.root_cause or "").partition("\n")[0])
     if rule and rule.id == "missing-tool":
@@ -106,6 +108,8 @@ def _with_gpu_evidence(verdict: Verdict, folder: Path) -> Verdict:
     reason = f"{verdict.reason.removesuffix('.')}; {facts}"
     cause = reason if verdict.root_cause == verdict.reason else f"{verdict.root_cause}\n{facts[0].upper()}{facts[1:]}."
     verdict = replace(verdict, reason=reason, root_cause=cause)
+    if found.replica:
+        verdict = replace(verdict, role=role_of(found.replica), replica=found.replica)
     if not (found.kernel and verdict.signature):
         return verdict
     advice = [f"Look at the kernel {found.kernel}. Python's frames show only where its failure was noticed."]
@@ -172,11 +176,18 @@ def _with_culprit(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict
     return replace(verdict, reason=reason, role=replica and roles[replica], replica=replica, advisories=advisories)
 
 
-def _with_transfer_checked(verdict: Verdict, evidence: Evidence, folder: Path) -> Verdict:
+def _with_transfer_checked(verdict: Verdict, logged: Diagnosis, evidence: Evidence, folder: Path) -> Verdict:
     if not is_split(evidence):
         return verdict
     transfer = transfer_of(folder, evidence)
     verdict = replace(verdict, metrics=verdict.metrics | {"kv_transferred_tokens": transfer and transfer.tokens})
+    if logged.transfers:  # A log shows a fault before the counters do.
+        transfer = transfer or Transfer(moved=False, tokens=None)
+        late, failed, expired = (
+            getattr(transfer, kind) or (logged.transfers[kind]["count"] if kind in logged.transfers else 0)
+            for kind in ("late", "failed", "expired")
+        )
+        transfer = replace(transfer, late=late, failed=failed, expired=expired)
     found = complaint_about(transfer)
     if transfer and transfer.recomputed and not found:
         note = f"Decode computed {transfer.recomputed:,} prompt tokens by itself, beside those whose KV it received."
@@ -258,7 +269,11 @@ def _with_cause(verdict: Verdict, found: Diagnosis, evidence: Evidence, folder: 
         advice = ["Lower the engine's memory use, or raise the limit. On unified memory, lower gpu-memory-utilization."]
         text = f"the kernel killed a process on {', '.join(starved)} for running out of memory"
         return _own_cause(verdict, "host_oom", text, "killed for memory", advice)
-    if found.category != "none" and not found.only_consequences and not (stalled and found.category == "engine_stall"):
+    if found.only_requests:  # A dead or stuck replica makes its peer's transfers fail.
+        logged = found.category == "kv_transfer" and not evidence.ending.exits and not (stalled and folded.odd)
+    else:
+        logged = found.category != "none" and not found.only_consequences
+    if logged and not (stalled and found.category == "engine_stall"):
         return _with_logged_cause(verdict, found)
     if stalled:
         advice = ["Read stacks.txt, then change one thing at a time: eager mode, the graph mode, the launcher."]

@@ -43,9 +43,7 @@ def test_a_split_passes_only_if_its_counters_show_that_kv_moved(user):
         "a/router",
         "b/prefill-1",
     ]
-    assert [cell["outcome"] for cell in user.json("diagnose", "run", status=1)["cells"]] == [
-        one["outcome"] for one in cells
-    ]
+    assert [cell["outcome"] for cell in user.json("diagnose", "run")["cells"]] == [one["outcome"] for one in cells]
     user.assert_nothing_left()
 
 

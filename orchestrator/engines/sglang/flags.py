@@ -45,7 +45,8 @@ def _read_flag(written: str, nested: list[str], value: Any) -> Iterator[tuple[Ke
         yield ("serve", name, *nested), value
     elif name == "ep-size":
         size = None if value is None else layout_size(name, nested, value)
-        yield ("parallelism", "expert_parallel"), size and Plain(size > 1)
+        if size:  # Without a size of its own, `expert_parallel` takes every rank.
+            yield ("parallelism", "expert_parallel"), Plain(size > 1)
         yield ("serve", name), size
     else:
         kind = {"tp-size": _AllRanks, "dp-size": _Replicas}.get(name, Plain)
