@@ -7,6 +7,7 @@ from typing import Protocol
 from orchestrator.engines.checks import Checks
 from orchestrator.engines.controls import Control, Failing, Shrinking
 from orchestrator.engines.counters import Counters, Transfer
+from orchestrator.engines.issues import IssueForm
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.source import Source
 from orchestrator.spec.flags import Dialect
@@ -88,6 +89,7 @@ class Engine(Protocol):
     source: Source
     checks: Checks
     shrinking: Shrinking
+    issues: IssueForm
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs: ...
 

@@ -10,6 +10,7 @@ from orchestrator.engines.router import router_job
 from orchestrator.engines.sglang.checks import CHECKS
 from orchestrator.engines.sglang.controls import SHRINKING, controls
 from orchestrator.engines.sglang.flags import DIALECT
+from orchestrator.engines.sglang.issues import FORM
 from orchestrator.engines.sglang.launch import command, environment, own_flags
 from orchestrator.engines.sglang.source import SOURCE
 from orchestrator.engines.sglang.split import transfer
@@ -24,6 +25,7 @@ class Sglang:
     source = SOURCE
     checks = CHECKS
     shrinking = SHRINKING
+    issues = FORM
     traits = Traits(
         "SGLang",
         stuck_status=503,

@@ -10,6 +10,7 @@ from orchestrator.engines.router import router_job
 from orchestrator.engines.vllm.checks import CHECKS
 from orchestrator.engines.vllm.controls import SHRINKING, controls
 from orchestrator.engines.vllm.flags import DIALECT, SECRET_FLAGS
+from orchestrator.engines.vllm.issues import FORM
 from orchestrator.engines.vllm.launch import PER_NODE_VARIABLES, command, environment
 from orchestrator.engines.vllm.source import SOURCE
 from orchestrator.engines.vllm.split import transfer
@@ -21,6 +22,7 @@ class Vllm:
     source = SOURCE
     checks = CHECKS
     shrinking = SHRINKING
+    issues = FORM
     traits = Traits(
         "vLLM",
         on_ray=True,

@@ -11,14 +11,21 @@ from typing import Any, Literal
 import yaml
 
 VARIABLE = "ORCHESTRATOR_RULES"
-BUILT_IN = [Path(__file__).with_name("data") / f"{name}.yaml" for name in ("harmless", "causes", "effects", "advice")]
+BUILT_IN = [
+    Path(__file__).with_name("data") / f"{name}.yaml"
+    for name in ("harmless", "splits", "sglang", "causes", "effects", "advice")
+]
 
 Role = Literal[
-    "cause", "wrapper", "timeout", "hint", "consequence", "harmless", "advisory",
+    "cause", "wrapper", "timeout", "hint", "consequence", "request", "remote", "harmless", "advisory",
     "step", "ready", "served", "tokens", "idle", "wait", "shutdown",
 ]  # fmt: skip
 MARKS = ("step", "ready", "served", "tokens", "idle", "wait", "shutdown")
 """Roles that tell how far the server has come."""
+BETWEEN = ("request", "remote")
+"""Roles of what fails between servers, while the one that logs it lives on."""
+ROUTER = "router"
+"""The id of the rule that fits every line of a router."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,25 +45,40 @@ class Rule:
     fatal: bool = False
     """Whether the line fails a cell although every request was answered."""
 
+    @property
+    def transfer(self) -> str | None:
+        """The kind of fault of a KV transfer, which the engines' counters have too."""
+        return self.id.removeprefix("kv-") if self.id in ("kv-late", "kv-failed", "kv-expired") else None
+
 
 @dataclass(frozen=True, eq=False)
 class Rules:
     rules: tuple[Rule, ...]
     advice: dict[str, tuple[str, ...]]
+    engines: dict[str, str]
+    """For each engine that has advice of its own, a pattern that only its logs have."""
+    advice_for: dict[str, dict[str, tuple[str, ...]]]
 
     @property
     def categories(self) -> tuple[str, ...]:
         return tuple(self.advice)
 
     @cached_property
-    def _phrases(self) -> list[tuple[str, Rule]]:
-        return [(phrase, rule) for rule in self.rules for phrase in rule.phrases]
+    def _phrases(self) -> dict[str, list[tuple[str, Rule]]]:
+        """Each phrase under the longest of its inner words, which a line must have whole. Short ones are under ""."""
+        by_word: dict[str, list[tuple[str, Rule]]] = {"": []}
+        for rule in self.rules:
+            for phrase in rule.phrases:
+                by_word.setdefault(max(phrase.split()[1:-1], key=len, default=""), []).append((phrase, rule))
+        return by_word
 
     def match(self, text: str) -> Rule | None:
         """Return the first rule that fits a line."""
         lower = text.lower()
-        for phrase, rule in self._phrases:
-            if phrase not in lower or (rule.pattern and not re.search(rule.pattern, text)):
+        words = self._phrases.keys() & {"", *lower.split()}
+        found = {rule for word in words for phrase, rule in self._phrases[word] if phrase in lower}
+        for rule in sorted(found, key=lambda rule: rule.order):
+            if rule.pattern and not re.search(rule.pattern, text):
                 continue
             if not (rule.unless and re.search(rule.unless, text)):
                 return rule
@@ -85,12 +107,18 @@ def _built_in() -> Rules:
 
 
 def _combine(files: Sequence[dict[str, Any]]) -> Rules:
-    advice: dict[str, tuple[str, ...]] = {}
-    for file in files:
-        for name, category in file.get("categories", {}).items():
-            advice[name] = advice.get(name, ()) + _texts((category or {}).get("advice", ()))
+    def advice_for(engine: str | None) -> dict[str, tuple[str, ...]]:
+        advice: dict[str, tuple[str, ...]] = {}
+        for file in files:
+            for name, category in file.get("categories", {}).items():
+                general, own = (category or {}).get("advice", ()), (category or {}).get("advice_for", {})
+                advice[name] = advice.get(name, ()) + _texts(own.get(engine, general))
+        return advice
+
+    engines = {name: pattern for file in reversed(files) for name, pattern in file.get("engines", {}).items()}
     entries = (entry for file in files for entry in file.get("rules", ()))
-    return Rules(tuple(_rule(order, **entry) for order, entry in enumerate(entries)), advice)
+    rules = tuple(_rule(order, **entry) for order, entry in enumerate(entries))
+    return Rules(rules, advice_for(None), engines, {name: advice_for(name) for name in engines})
 
 
 def _rule(order: int, contains: Sequence[str], category: str = "", advice: Sequence[str] = (), **rest: Any) -> Rule:

@@ -136,6 +136,9 @@ rules:
     contains: [must be divisible by, is not divisible by weight quantization, larger than the number of available GPUs,
                ": error: argument", "error: unrecognized arguments", "error: the following arguments are required",
                is greater than the derived max_model_len]
+  - category: invalid_config   # whatever else argparse refuses
+    contains: [": error: "]
+    pattern: '^(\w+ serve|\w+\.py|python[\d.]* -m [\w.]+): error: '
   - category: exception
     advice: A process ran out of file descriptors. Raise `ulimit -n`, or give `docker run` a larger `--ulimit nofile`.
     contains: [Too many open files]
@@ -147,7 +150,7 @@ rules:
     contains: [No working C++ compiler found, InvalidCxxCompiler, Failed to find C compiler,
                "Python.h: No such file", "No such file or directory: 'openssl'", "No such file or directory: 'ninja'",
                "No such file or directory: 'g++'", "No such file or directory: 'gcc'", "nvcc: not found",
-               Could not find nvcc, "cannot execute 'cc1plus'", "cannot execute ‘cc1plus’"]
+               Could not find nvcc, "cannot execute 'cc", "cannot execute ‘cc"]
   - category: import_error
     contains: [undefined symbol, cannot open shared object file, ModuleNotFoundError, ImportError,
                executable file not found, "ray: command not found", "vllm: command not found", No module named]
