@@ -13,7 +13,7 @@ roles:
   prefill:
     serve: {deepep-mode: normal}
   decode:
-    serve: {deepep-mode: low_latency, max-running-requests: 2048}
+    serve: {deepep-mode: low_latency, max-running-requests: 1024}  # DeepEP's buffer holds 128 for each rank
 bench:
   num-prompts: 1024
   random-input-len: 4096

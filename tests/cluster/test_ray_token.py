@@ -64,6 +64,7 @@ def test_only_the_user_may_do_without_a_token(tmp_path):
     assert problem(env, guarded=True, env=OFF) is None
 
 
+@pytest.mark.slow
 def test_no_node_starts_ray_if_one_has_no_tokens(user, tmp_path):
     def node(name, answer):
         script = f'[ "$1" != start ] || {{ touch {tmp_path}/started; exit 1; }}; {answer}'

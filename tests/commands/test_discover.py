@@ -85,6 +85,7 @@ def test_an_unknown_gpu_is_declared_and_odd_names_stay_text(tmp_path):
     assert (list(found.nodes), found.fabric) == (["no"], "tcp")
 
 
+@pytest.mark.slow
 def test_this_machine_into_a_new_file(user, tmp_path):
     user.env |= gb10_pair()[0].write(tmp_path)
     said = user.json("discover", "local", "-o", "mine.yaml")

@@ -60,6 +60,7 @@ def test_a_playbook_past_a_limit(tmp_path, name):
     assert re.fullmatch(rf"p.yaml:\d+: .*{fact}\. [A-Z].*\.", problem) and len(problem) < 300
 
 
+@pytest.mark.slow
 def test_large_files_are_refused_under_a_memory_cap(tmp_path):
     (tmp_path / "summary.json").symlink_to(huge(tmp_path))
     write(tmp_path, BASE + "bench: {dataset-name: custom, dataset-path: huge}")

@@ -39,7 +39,7 @@ def flags(folder, text, base=ONE):
             "--tp-size 8 --context-length 9 --max-running-requests 4 --disable-radix-cache "
             "--disable-decode-cuda-graph --disable-prefill-cuda-graph",
         ),
-        ("serve: {context-length: 5, max-model-len: 9}", "--tp-size 8 --context-length 5"),
+        ("serve: {context-length: 5}\nmatrix: {serve.max-model-len: [9]}", "--tp-size 8 --context-length 9"),
     ],
 )
 def test_layouts_and_flags(tmp_path, text, planned):

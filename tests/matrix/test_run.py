@@ -11,6 +11,7 @@ import pytest
 from tests.support.user import ENDLESS, eventually, fake_command
 
 
+@pytest.mark.slow
 def test_cells_that_differ_in_bench_share_a_server_and_no_prompt(user):
     cells = user.matrix(user.playbook(matrix={"bench.max-concurrency": [1, 2, 4], "serve.tag": ["x", "y"]}))
 

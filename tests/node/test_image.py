@@ -48,6 +48,7 @@ def test_mount_points():
     assert mount_points(mountinfo) == {"/my models"}
 
 
+@pytest.mark.slow
 def test_jobs_get_more_than_1024_open_files(tmp_path):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard <= 1024:

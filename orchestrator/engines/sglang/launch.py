@@ -23,13 +23,14 @@ _FROM_VLLM = {
 
 
 def own_flags(flags: Flags) -> Flags:
-    """Return the flags under SGLang's names. Where both names are written, its own wins."""
-    renamed = {_FROM_VLLM[name]: value for name, value in flags.items() if name in _FROM_VLLM}
-    if "enable-prefix-caching" in flags:
-        renamed["disable-radix-cache"] = flags["enable-prefix-caching"] is False
-    return renamed | {
-        name: value for name, value in flags.items() if name not in (*_FROM_VLLM, "enable-prefix-caching")
-    }
+    """Return the flags under SGLang's names. Where both names are written, the later wins, as an override does."""
+    own = {}
+    for name, value in flags.items():
+        if name == "enable-prefix-caching":
+            own["disable-radix-cache"] = value is False
+        else:
+            own[_FROM_VLLM.get(name, name)] = value
+    return own
 
 
 def spellings(name: str) -> tuple[str, ...]:

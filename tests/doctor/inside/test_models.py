@@ -44,6 +44,7 @@ def look(name, **env):
     return answer([{"name": str(name), "revision": None, "env": env}])["models"][0]
 
 
+@pytest.mark.slow
 def test_mistakes_of_several_cells_are_found_together_at_their_lines(user):
     good = str(write_model(user.folder / "good", LLAMA | {"num_attention_heads": 9, "num_key_value_heads": 3}))
     huge = str(write_model(user.folder / "huge", shard_bytes=4096 * GIB))

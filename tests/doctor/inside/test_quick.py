@@ -27,6 +27,7 @@ def test_healthy_nodes_get_no_finding_and_keep_no_listener(user):
         assert eventually(lambda: not any("basics" in line for line in user.processes().values()), 2)
 
 
+@pytest.mark.slow
 def test_a_package_upgraded_on_one_node_is_found_without_importing_it(user):
     for name, version in (("a", "0.32.0"), ("b", "0.33.0")):
         (user.folder / name / f"vllm-{version}.dist-info").mkdir(parents=True)
@@ -39,6 +40,7 @@ def test_a_package_upgraded_on_one_node_is_found_without_importing_it(user):
     assert found.fact == "vLLM differs: 0.32.0 on a; 0.33.0 on b"
 
 
+@pytest.mark.slow
 def test_an_rdma_fabric_without_devices_is_an_error_on_that_node(user):
     (user.folder / "a/dev/infiniband").mkdir(parents=True)
     (user.folder / "a/dev/infiniband/uverbs0").touch()
@@ -49,6 +51,7 @@ def test_an_rdma_fabric_without_devices_is_an_error_on_that_node(user):
     assert brief(one for one in found if "uverbs" in one.fact) == [("rdma-runtime", "error", "b")]
 
 
+@pytest.mark.slow
 def test_an_address_that_is_not_the_nodes_own_is_named(user):
     with started(user, user.topology()) as cluster:
         cluster.sites["b"] = replace(cluster.sites["b"], address="192.0.2.250")  # Only bound, never connected to.
