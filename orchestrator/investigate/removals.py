@@ -3,27 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from orchestrator.engines import ENGINES
 from orchestrator.engines.controls import Changes
 from orchestrator.investigate.reach import reach
 from orchestrator.plan.cells import Cell
 from orchestrator.secrets import is_secret
 from orchestrator.spec.settings import ROUTER
 
-_VAGUE = {
-    "vllm",
-    "sglang",
-    "use",
-    "enable",
-    "enabled",
-    "disable",
-    "max",
-    "num",
-    "size",
-    "config",
-    "model",
-    "torch",
-    "cuda",
-}
+_VAGUE = {*(one.source.package for one in ENGINES.values())}
+_VAGUE |= {"use", "enable", "enabled", "disable", "max", "num", "size", "config", "model", "torch", "cuda"}
 
 
 def removals(cell: Cell) -> Iterator[Changes]:

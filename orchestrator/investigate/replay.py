@@ -17,7 +17,6 @@ from orchestrator.progress import Progress
 from orchestrator.report.bug import FORMAT
 from orchestrator.run.options import Options
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.yamlwrite import flow
 from orchestrator.store.archive import read_archive
 from orchestrator.store.files import read_json, write_json
 from orchestrator.verdict.compare.environment import differences
@@ -88,14 +87,8 @@ class Replay:
         culprit = f" in {self.failure['replica']}" if "replica" in self.failure else ""
         lines = [f"It reports: {self.failure['outcome']}{culprit}: {self.failure['root_cause']}"]
         lines += [f"Note: {note}" for note in self._notes]
-        of_roles = dict.fromkeys(
-            f"Variables of {name}: {flow(role.env)}"
-            for cell in self.cells
-            for name, role in cell.settings.roles.items()
-            if role.env
-        )
         return [" ".join(line.split())[:400] for line in lines] + [
-            line.replace(f"{self._folder}/", "") for line in (*consent(self.cells), *of_roles)
+            line.replace(f"{self._folder}/", "") for line in consent(self.cells)
         ]
 
     def _is_reported(self, verdict: Verdict) -> bool:

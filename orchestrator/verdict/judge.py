@@ -22,7 +22,7 @@ from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_
 from orchestrator.verdict.logs.result import role_of
 from orchestrator.verdict.logs.signature import with_kernel
 from orchestrator.verdict.outcome import one_line, outcome_of
-from orchestrator.verdict.roles import complaint_about, is_split, transfer_of, whereabouts
+from orchestrator.verdict.roles import complaint_about, hidden_errors, is_split, transfer_of, whereabouts
 from orchestrator.verdict.stacks import fold
 
 _NATIVE_SIGNALS = {-signal.SIGSEGV, -signal.SIGILL, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE}
@@ -89,6 +89,8 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
         return _with_culprit(
             _with_logged_cause(replace(verdict, outcome="crash", reason=reason), found), evidence, folder
         )
+    if outcome == "pass" and (errors := hidden_errors(folder, evidence)):
+        return _with_hidden_errors(verdict, errors)
     if outcome == "pass" and bench.garbage:
         return _with_garbage(verdict, bench.garbage)
     if outcome == "pass":
@@ -130,6 +132,13 @@ def _stalls(evidence: Evidence) -> list[str]:
     files = ", ".join(stall.stacks for stall in evidence.stalls if stall.stacks)
     stacks = f"Its stacks are in {files}." if files else "No stacks could be taken; see stalls/."
     return [f"The server stalled for {longest.seconds:.0f} s{at}{times}. {stacks}"]
+
+
+def _with_hidden_errors(verdict: Verdict, errors: dict[str, int]) -> Verdict:
+    replica, count = max(errors.items(), key=lambda pair: pair[1])
+    reason = f"{replica} failed {count} request{'s' * (count > 1)} with a status of 5xx, which the router tried again"
+    verdict = replace(verdict, outcome="request_errors", reason=reason, role=role_of(replica), replica=replica)
+    return _own_cause(verdict, "exception", reason, f"{verdict.role} failed requests", [f"Read the log of {replica}."])
 
 
 def _with_garbage(verdict: Verdict, garbage: Garbage) -> Verdict:

@@ -1,5 +1,6 @@
 """What the replicas' own counters say of a server with roles: whether KV moved, and where requests stopped."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,8 @@ from orchestrator.store.records import Evidence
 
 _MISSING = "# missing"
 _FINISHED = ("request_success_total", "num_requests_total")
+_RESPONSES = ("http_requests_total", "http_responses_total")
+_FAILED_REQUEST = re.compile(r'(?=.*"(/v1/(chat/)?completions|/generate)")(?=.*\bstatus(_code)?="5)')
 _WAIVE = "To go without the proof, add `waive: [kv-transfer]` to the topology."
 
 
@@ -70,6 +73,18 @@ def complaint_about(transfer: Transfer | None) -> Complaint | None:
             "inconclusive", "none", f"the server is split, but {moved}{own}", DECODE, [*advice, _WAIVE], True
         )
     return None
+
+
+def hidden_errors(folder: Path, evidence: Evidence) -> dict[str, int]:
+    """Return how many requests each replica failed. A router tries such a request again, so no client sees it."""
+    found = {}
+    for job in evidence.jobs:
+        texts = _texts(folder, job.name)
+        samples = Counters.growth([texts] if all(texts) else []).samples
+        count = sum(n for name, labels, n in samples if name.endswith(_RESPONSES) and _FAILED_REQUEST.match(labels))
+        if count > 0:
+            found[job.name] = round(count)
+    return found
 
 
 def whereabouts(folder: Path, evidence: Evidence) -> tuple[str, list[str]]:

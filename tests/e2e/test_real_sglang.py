@@ -50,6 +50,7 @@ def test_a_split_moves_kv_and_its_shutdown_is_no_crash(user, playbook):
     (cell,) = user.matrix(playbook(parallelism={"tp": 1}, roles={"prefill": {}, "decode": {}}))
 
     assert (cell["outcome"], cell["metrics"]["kv_transferred_tokens"]) == ("pass", 96)
+    assert "huggingface.co" not in user.read(cell, "nodes/node-a/router.log")
     folder = user.folder / "run" / cell["folder"]
     whole = user.folder / "whole.log"
     whole.write_text(

@@ -108,6 +108,17 @@ def test_replicas_of_a_custom_engine_share_the_load_behind_its_own_router(user):
     user.assert_nothing_left()
 
 
+def test_a_router_that_tries_again_does_not_hide_a_broken_replica(user):
+    router = (
+        f"python3 {FAKE_ENGINE} --fake-router --port {{{{ port }}}} --worker-urls {{{{ urls.a }}}} {{{{ urls.b }}}}"
+    )
+    roles = {"a": {}, "b": {"serve": {"fake-error-after": 0}}, "router": {"command": router}}
+    (cell,) = user.matrix(user.playbook(roles=roles), status=1)
+
+    assert (cell["metrics"]["completed"], cell["metrics"]["failed"]) == (4, 0)
+    assert (cell["outcome"], cell["replica"]) == ("request_errors", "b-0")
+
+
 def test_a_missing_router_is_no_failure_of_the_engine(user):
     book = playbook(user)
     (script,) = user.folder.glob("venv/lib/*/site-packages/vllm_router/launch_router.py")

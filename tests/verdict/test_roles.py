@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.store.logs import metrics_file
 from orchestrator.store.records import Ending, Evidence, Job
-from orchestrator.verdict.roles import complaint_about, transfer_of, whereabouts
+from orchestrator.verdict.roles import complaint_about, hidden_errors, transfer_of, whereabouts
 
 JOBS = [Job(name=f"{role}-0", role=role, nodes=["a"]) for role in ("prefill", "decode")]
 GONE = "# missing: /metrics gave timed out\n"
@@ -63,6 +63,15 @@ def test_the_proof(tmp_path, engine, prefill, decode, tokens, kind):
     transfer = transfer_of(tmp_path, attempt(tmp_path, engine, prefill, decode))
     complaint = complaint_about(transfer)
     assert (transfer and transfer.tokens, complaint and complaint.kind) == (tokens, kind)
+
+
+def test_only_a_failed_request_for_text_counts_as_a_hidden_error(tmp_path):
+    def responses(health, text):
+        line = 'sglang:http_responses_total{{endpoint="{}",method="POST",status_code="503"}} {}.0\n'
+        return line.format("/health", health) + line.format("/v1/chat/completions", text)
+
+    evidence = attempt(tmp_path, "sglang", (responses(1, 2), responses(9, 2)), (responses(1, 2), responses(1, 5)))
+    assert hidden_errors(tmp_path, evidence) == {"decode-0": 3}
 
 
 def test_a_hang_says_how_far_each_replica_got(tmp_path):

@@ -54,7 +54,9 @@ class Sglang:
         return Job(command(launch), environment(launch))
 
     def router(self, routing: Routing) -> Job:
-        return router_job("sglang_router.launch_router", "--pd-disaggregation", routing, tells_kv_ports=True)
+        job = router_job("sglang_router.launch_router", "--pd-disaggregation", routing, tells_kv_ports=True)
+        # It would download the tokenizer whatever HF_HUB_OFFLINE says, and has no use for one in front of HTTP workers.
+        return Job(job.argv, {"HF_ENDPOINT": "http://127.0.0.1:9"})
 
     def transfer(self, prefill: Counters, decode: Counters) -> Transfer | None:
         return transfer(prefill, decode)

@@ -115,10 +115,8 @@ def environment(launch: Launch) -> dict[str, str]:
 
 def _cores_by_rank(launch: Launch) -> str:
     """Share the node's cores among the ranks. By itself SGLang refuses more ranks than one host has NUMA nodes."""
-    ranks, cores = (
-        launch.nodes * launch.ranks_per_node,
-        list(launch.cores or range(launch.nodes * launch.ranks_per_node)),
-    )
+    ranks = launch.nodes * launch.ranks_per_node
+    cores = list(launch.cores or range(ranks))
     # Nodes on one machine have loopback addresses, and share its cores.
     sharing = ranks if launch.address.startswith("127.") else launch.ranks_per_node
     each, first = max(1, len(cores) // sharing), launch.rank * launch.ranks_per_node if sharing == ranks else 0

@@ -65,6 +65,7 @@ def check_split(prefill: str, decode: str, model: str) -> None:
     assert sources() == [before[0] + tokens["prompt_tokens"], before[1]], (before, sources())
     plain = _json(decode, "/v1/completions", request | {"prompt": f"Whole: {_TEXT}"})["usage"]
     assert sources() == [before[0] + tokens["prompt_tokens"], before[1] + plain["prompt_tokens"]], (before, sources())
+    assert 'http_requests_total{handler="/v1/completions",method="POST",status="2xx"} ' in fetch(decode, "/metrics")[1]
     for name in ("failed_transfers", "kv_expired_reqs", "notifications_after_expiry"):
         assert metrics(prefill)[f"nixl_num_{name}_total"] == 0
 

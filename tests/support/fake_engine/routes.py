@@ -58,6 +58,7 @@ class Routes:
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 exchange.send_error(400, str(error))
         if exchange.path.startswith("/v1"):
+            self._stats.responses[exchange.path, exchange.method, exchange.status // 100] += 1
             log(f'"{exchange.method} {exchange.path} HTTP/1.1" {exchange.status}', source="httptools_impl.py:1")
 
     async def _health(self, exchange: Exchange, body: dict[str, Any]) -> None:

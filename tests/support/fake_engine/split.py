@@ -57,7 +57,7 @@ class Connector:
 
 
 class Router:
-    """Like the real ones, it is healthy whatever its workers do, and has no /tokenize of its own."""
+    """Like the real ones, it is healthy whatever its workers do, and tries a failed request again."""
 
     def __init__(self, options: Options) -> None:
         self._options, argv = options, options.argv
@@ -77,12 +77,17 @@ class Router:
                 answer = await _post(next(self._prefill), exchange.path, first)
                 if not self._options.is_set("fake-wrong-router"):
                     body["kv_transfer_params"] = answer["kv_transfer_params"]
-            reader, writer = await _send(next(self._decode), exchange.method, exchange.path, body)
+            for retries in (1, 0):
+                reader, writer = await _send(next(self._decode), exchange.method, exchange.path, body)
+                status = await reader.readline()
+                if not (retries and status.startswith(b"HTTP/1.1 5")):
+                    break
+                writer.close()
         except (OSError, ValueError, KeyError) as error:
             log(f"Request to a worker failed: {type(error).__name__}", "WARNING", process="router")
             return exchange.send_error(500, "a worker did not answer", "InternalServerError")
         try:
-            await exchange.relay(reader)
+            await exchange.relay(status, reader)
         finally:
             writer.close()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 
 BLOCK = 16
 
@@ -11,6 +12,7 @@ class Stats:
     def __init__(self) -> None:
         self.requests = self.running = self.succeeded = 0
         self.prompt_tokens = self.generated_tokens = self.cache_hits = 0
+        self.responses: Counter[tuple[str, str, int]] = Counter()
         self._blocks: set[int] = set()
 
     def prefill(self, prompt: list[int], salt: str | None) -> None:
@@ -40,4 +42,7 @@ class Stats:
         return "".join(
             f"# TYPE vllm:{name} {'counter' if '_total' in name else 'gauge'}\nvllm:{name}{{{labels}}} {value:.1f}\n"
             for name, value in values.items()
+        ) + "".join(
+            f'http_requests_total{{handler="{path}",method="{method}",status="{kind}xx"}} {count}.0\n'
+            for (path, method, kind), count in self.responses.items()
         )

@@ -46,9 +46,10 @@ class Exchange:
     def end_stream(self) -> None:
         self._writer.write(b"0\r\n\r\n")
 
-    async def relay(self, reader: asyncio.StreamReader) -> None:
+    async def relay(self, start: bytes, reader: asyncio.StreamReader) -> None:
         """Pass on another server's reply as it comes. One that never came, or broke off, breaks this one too."""
         last = b""
+        self._writer.write(start)
         while data := await reader.read(1 << 16):
             self._writer.write(data)
             last = (last + data)[-5:]
