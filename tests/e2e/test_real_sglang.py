@@ -24,8 +24,9 @@ def playbook(user):
 
 
 def test_tp2_serves_on_two_nodes_and_its_frozen_rank_is_named_which_its_watchdog_misses(user, playbook):
+    """The pattern is what one rank answers, on SGLang and on vLLM."""
     include = [
-        {"checks": {"prompt": "one two three four five", "pattern": "six"}},
+        {"checks": {"prompt": "one two three four five", "pattern": "^-year-old boy"}},
         {"faults": {"action": "freeze", "after": 1}},
     ]
     serve = sglang_env.SERVE | {"soft-watchdog-timeout": 10}
