@@ -71,7 +71,7 @@ def test_a_split_runs_in_containers_on_two_hosts(alice):
     worker = "python3 /opt/fake_engine --host {{ host }} --port {{ port }} --kv-transfer-config {{ role }}"
     behind = "--vllm-pd-disaggregation --prefill {{ urls.prefill }} --decode {{ urls.decode }}"
     router = {"command": "python3 /opt/fake_engine --fake-router --port {{ port }} " + behind}
-    frozen = {"faults": {"action": "freeze", "after": 2, "role": "decode"}, "timeouts.stall": "3s"}
+    frozen = {"faults": {"action": "freeze", "after": 2, "role": "decode"}, "timeouts.stall": "5s"}
     roles = {"prefill": {}, "decode": {}, "router": router}
     passed, hung = alice.matrix(alice.playbook(command=worker, roles=roles, matrix={"include": [{}, frozen]}), status=1)
 

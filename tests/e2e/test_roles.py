@@ -49,7 +49,7 @@ def test_a_split_passes_only_if_its_counters_show_that_kv_moved(user):
 
 def test_a_failure_names_its_role_and_replica(user):
     include = [
-        {"faults": {"action": "freeze", "after": 2, "role": "prefill"}, "timeouts.stall": "3s"},
+        {"faults": {"action": "freeze", "after": 2, "role": "prefill"}, "timeouts.stall": "5s"},
         {"roles.decode.replicas": 2, "faults": {"action": "kill", "after": 2, "role": "decode-1"}},
         {"roles.decode.serve.fake-crash-after": 1},
         {"roles.prefill.serve.fake-exit-at-start": 1},
