@@ -15,6 +15,7 @@ from orchestrator.spec.playbook import Playbook
 from orchestrator.spec.settings import PREFILL
 from orchestrator.store.logs import server_logs
 from orchestrator.verdict.judge import Verdict
+from orchestrator.verdict.logs.result import role_of
 from orchestrator.verdict.logs.source import blocks
 
 
@@ -99,7 +100,7 @@ def took_effect(control: Control, before: Path, after: Path) -> bool | None:
         by_role: dict[str, set[bytes]] = {}
         for log in server_logs(attempt) if control.sign else ():
             for found in re.findall(str(control.sign).encode(), next(iter(blocks(log)), b"")):
-                by_role.setdefault(log.stem.partition("-")[0], set()).add(found)
+                by_role.setdefault(role_of(log.stem), set()).add(found)
         return by_role
 
     old, new = said(before), said(after)

@@ -10,6 +10,7 @@ from orchestrator.report.words import plain
 from orchestrator.secrets import scrub
 from orchestrator.store.logs import server_logs, source_of
 from orchestrator.store.records import Row
+from orchestrator.verdict.logs.result import role_of
 
 _LINE = 400
 _TAIL_BYTES = 32_000
@@ -34,7 +35,7 @@ def place(where: str | None) -> tuple[str, int] | None:
 
 def culprit_first(paths: list[Path], row: Row) -> list[Path]:
     """Put the failed replica's logs first, and then those of its role."""
-    return sorted(paths, key=lambda path: (path.stem != row.replica, path.stem.rpartition("-")[0] != row.role))
+    return sorted(paths, key=lambda path: (path.stem != row.replica, role_of(path.stem) != row.role))
 
 
 def logs(folder: Path, row: Row) -> list[dict[str, Any]]:
