@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.table import HEAD
 from benchmarks.timing import MeasurementError, cost_of
-from tests.support.lab import LabError
+from tests.lab import LabError
 
 USUAL = ("native", "on-ray", "round-trips", "sweep", "load", "saturation", "commands", "scaling", "overheads")
 ON_REQUEST = ("patch",)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.timing import Cost, MeasurementError, ours
-from tests.support.lab import Lab
+from tests.lab import Lab
 from tests.support.remote import Remote
 
 PORT = 8000

@@ -9,7 +9,7 @@ from benchmarks.launch import PORT, Launch, launch, our_launch
 from benchmarks.sparkrun import Sparkrun
 from benchmarks.table import Row
 from benchmarks.timing import in_turns, spread
-from tests.support import lab as labs
+from tests import lab as labs
 from tests.support.remote import Remote
 
 TIMES_FASTER = 8

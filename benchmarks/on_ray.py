@@ -12,9 +12,9 @@ from benchmarks.launch import Launch, our_launch
 from benchmarks.peers import NOWHERE
 from benchmarks.table import Row
 from benchmarks.timing import in_turns, spread
-from tests.support import lab as labs
-from tests.support.lab import Host, Lab
-from tests.support.lab.commands import run
+from tests import lab as labs
+from tests.lab import Host, Lab
+from tests.lab.commands import run
 from tests.support.remote import Remote
 
 SECONDS_BEHIND = 1.5

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.sweep import MATRIX, our_matrix
 from benchmarks.table import Row
 from benchmarks.timing import in_turns, ours, spread
-from tests.support import lab as labs
+from tests import lab as labs
 from tests.support.remote import Remote
 from tests.support.user import User
 

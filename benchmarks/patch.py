@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.table import Row
 from benchmarks.timing import ours, spread
 from orchestrator import paths
+from tests import lab as labs
 from tests.e2e.real_vllm.test_containers import one_line_patch
-from tests.support import lab as labs
 from tests.support.remote import Remote
 
 

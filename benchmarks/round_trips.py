@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.table import Row
 from benchmarks.timing import cost_of, ours
-from tests.support import lab as labs
-from tests.support.lab import Lab
+from tests import lab as labs
+from tests.lab import Lab
 from tests.support.remote import Remote
 
 SIZES = (2, 4, 8, 16)

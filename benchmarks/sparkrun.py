@@ -9,8 +9,8 @@ import yaml
 
 from benchmarks import peers
 from benchmarks.timing import Cost, cost_of
-from tests.support.lab import Lab, images
-from tests.support.lab.files import FAKE_ENGINE
+from tests.lab import Lab, images
+from tests.lab.files import FAKE_ENGINE
 
 _FOLDER = "/tmp/sparkrun-benchmark"
 _SMI = "/usr/local/bin/nvidia-smi"

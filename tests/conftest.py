@@ -1,7 +1,7 @@
 import pytest
 
+from tests.lab.fixtures import lab, session_lab
 from tests.support.accounts import alice, bob
-from tests.support.lab.fixtures import lab, session_lab
 from tests.support.user import User
 
 __all__ = ["alice", "bob", "lab", "session_lab"]

@@ -12,7 +12,7 @@ from benchmarks.campaign.draw import draw
 from benchmarks.campaign.hosts import Hosts
 from benchmarks.campaign.table import line, table
 from benchmarks.campaign.trial import try_injection
-from tests.support import lab
+from tests import lab
 
 
 def numbers(text: str) -> list[int]:

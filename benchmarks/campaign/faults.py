@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks.campaign.controller import PATIENCE, Controller
 from benchmarks.campaign.draw import Injection
-from tests.support.lab import Host
-from tests.support.lab.commands import run
-from tests.support.lab.files import FAKE_ENGINE
+from tests.lab import Host
+from tests.lab.commands import run
+from tests.lab.files import FAKE_ENGINE
 
 _HOME = "/home/alice/.cache/orchestrator"
 _DISK = "16m"

@@ -2,9 +2,9 @@
 
 import time
 
-from tests.support.lab import Host, Lab
-from tests.support.lab.commands import each
-from tests.support.lab.images import BASE
+from tests.lab import Host, Lab
+from tests.lab.commands import each
+from tests.lab.images import BASE
 
 # Under the run's own account, and with the Python that its nodes have.
 _PLANT = f"""

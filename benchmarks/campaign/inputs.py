@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from benchmarks.campaign.draw import CELLS, Injection
-from tests.support.lab import Lab
-from tests.support.lab.files import FAKE_ENGINE
+from tests.lab import Lab
+from tests.lab.files import FAKE_ENGINE
 
 TOPOLOGY = "campaign.yaml"
 PLAYBOOK = "play.yaml"

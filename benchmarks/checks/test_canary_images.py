@@ -14,9 +14,9 @@ from orchestrator import node, paths
 from orchestrator.imaging.builder import render
 from orchestrator.node.fit import CANARY
 from orchestrator.plan.archs import gencode, targets_of
+from tests.lab import engine
+from tests.lab.commands import docker
 from tests.support.gpus.planned import planned
-from tests.support.lab import engine
-from tests.support.lab.commands import docker
 
 pytestmark = pytest.mark.lab
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import lab as labs
+from tests import lab as labs
 from tests.support.remote import Remote
 
 pytestmark = pytest.mark.lab

@@ -8,8 +8,8 @@ from pathlib import Path
 import uv
 
 from orchestrator.imaging.pip_settings import read_pip_settings
-from tests.support.lab import images
-from tests.support.lab.commands import digest, docker, each, run
+from tests.lab import images
+from tests.lab.commands import digest, docker, each, run
 
 _WHEELS = (
     "nvidia-cuda-nvcc==13.0.88",

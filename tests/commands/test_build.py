@@ -7,7 +7,7 @@ import pytest
 from orchestrator.imaging.wheels import Wheel
 from tests.imaging import sglang
 from tests.imaging.source.repo import Repo, engine
-from tests.support.lab import images
+from tests.lab import images
 
 pytestmark = pytest.mark.lab
 SHOW = "import vllm.engine as e; print(e.LINE_3, e.LINE_20, e.LINE_38, open(e.__file__[:-9] + '_C.so').read().split())"

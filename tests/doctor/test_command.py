@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.lab import images
+from tests.lab import images
 
 pytestmark = pytest.mark.lab
 

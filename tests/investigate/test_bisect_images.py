@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.lab import images
+from tests.lab import images
 
 
 @pytest.mark.lab

@@ -3,13 +3,11 @@
 import argparse
 import sys
 
-from tests.support.lab import LabError, down, up
+from tests.lab import LabError, down, up
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m tests.support.lab", description="SSH and Docker hosts on this machine."
-    )
+    parser = argparse.ArgumentParser(prog="python -m tests.lab", description="SSH and Docker hosts on this machine.")
     commands = parser.add_subparsers(dest="command", required=True)
     start = commands.add_parser("up", help="start or adjust the lab, and print the path of its topology")
     start.add_argument("--hosts", type=int, default=2, metavar="N", help="how many hosts (default: 2)")

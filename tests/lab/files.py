@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.lab import images
-from tests.support.lab.commands import run
-from tests.support.lab.hosts import Host, Lab
+from tests.lab import images
+from tests.lab.commands import run
+from tests.lab.hosts import Host, Lab
 
 FAKE_ENGINE = "/opt/fake_engine"
 
@@ -92,7 +92,7 @@ def _topology(lab: Lab, destinations: dict[str, str]) -> str:
 
 def _copy_fake_engine(target: Path) -> None:
     """In place, since running hosts have the folder mounted."""
-    source = Path(__file__).parents[1] / "fake_engine"
+    source = Path(__file__).parents[1] / "support" / "fake_engine"
     wanted = {target / path.relative_to(source): path.read_text() for path in source.rglob("*.py")}
     for path, text in wanted.items():
         _put(path, text)

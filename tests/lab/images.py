@@ -11,15 +11,15 @@ from pathlib import Path
 import uv
 
 from orchestrator.imaging.pip_settings import read_pip_settings
-from tests.support.lab.commands import LabError, digest, docker, each, piped_to_docker, run, say
+from tests.lab.commands import LabError, digest, docker, each, piped_to_docker, run, say
 
 BASE = "orchestrator-lab/base:latest"
 RAY = "orchestrator-lab/ray:latest"
 HOST = "orchestrator-lab/host:latest"
 
 _HERE = Path(__file__).parent
-_TOOLS = _HERE.parents[2] / "images" / "tools.txt"
-_LOCK = _HERE.parents[2] / "requirements.lock"
+_TOOLS = _HERE.parents[1] / "images" / "tools.txt"
+_LOCK = _HERE.parents[1] / "requirements.lock"
 _COMMON = ("python3", "python3-venv", "libnuma1", "libgomp1")
 _PACKAGES = {
     "base": (*_COMMON, "python-is-python3"),

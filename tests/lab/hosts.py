@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.lab.commands import LabError, docker, each
+from tests.lab.commands import LabError, docker, each
 
 _RESET = """
 iptables --flush

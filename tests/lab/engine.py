@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from tests.support.lab.commands import LabError, docker, say
+from tests.lab.commands import LabError, docker, say
 
 # The engine leaves this machine's firewall and routing alone.
 _FLAGS = ("--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none")

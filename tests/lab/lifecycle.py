@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from tests.support.lab import engine, files, images
-from tests.support.lab.commands import LabError, digest, docker, docker_environment, each, piped_to_docker, run, say
-from tests.support.lab.hosts import Host, Lab
+from tests.lab import engine, files, images
+from tests.lab.commands import LabError, digest, docker, docker_environment, each, piped_to_docker, run, say
+from tests.lab.hosts import Host, Lab
 
 MAX_HOSTS = 64
 

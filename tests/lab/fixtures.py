@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import pytest
 
-from tests.support.lab import Lab, down, is_up, unavailable, up
-from tests.support.lab.lifecycle import containers
+from tests.lab import Lab, down, is_up, unavailable, up
+from tests.lab.lifecycle import containers
 
 
 @pytest.fixture(scope="session")
