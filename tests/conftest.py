@@ -1,10 +1,10 @@
 import pytest
 
-from tests.lab.fixtures import lab, session_lab
+from tests.lab.fixtures import lab, session_lab, session_slurm_lab, slurm_lab
 from tests.support.accounts import alice, bob
 from tests.support.user import User
 
-__all__ = ["alice", "bob", "lab", "session_lab"]
+__all__ = ["alice", "bob", "lab", "session_lab", "session_slurm_lab", "slurm_lab"]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -5,9 +5,13 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +28,8 @@ def say(message: str) -> None:
 def run(argv: Sequence[object], check: bool = True, timeout: float = 120, **options: Any) -> str:
     """The program's standard output."""
     words = [str(word) for word in argv]
-    options.setdefault("stdin", subprocess.DEVNULL)
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
     try:
         done = subprocess.run(words, capture_output=True, text=True, errors="replace", timeout=timeout, **options)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -66,3 +71,21 @@ def each(action: Callable[[Item], Result], items: Iterable[Item]) -> list[Result
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def wait_until(check: Callable[[], object], what: str, seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not check():
+        if time.monotonic() > deadline:
+            raise LabError(f"Waited {seconds:.0f} s in vain for {what}.")
+        time.sleep(0.1)
+
+
+def birth(pid: int) -> str:
+    """What tells a live process from a later one with the same pid. Empty once it has ended."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except OSError:
+        return ""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return "" if fields[0] == "Z" else f"{boot}/{fields[19]}"

@@ -6,12 +6,11 @@ import signal
 import time
 from pathlib import Path
 
-from tests.lab.commands import LabError, docker, say
+from tests.lab.commands import SYSTEM_PATH, LabError, birth, docker, say
 
 # The engine leaves this machine's firewall and routing alone.
 _FLAGS = ("--iptables=false", "--ip-forward=false", "--ip-masq=false", "--bridge=none")
 _PACKAGES = {"docker": "docker.io", "mmdebstrap": "mmdebstrap", "ssh-keygen": "openssh-client", "ip": "iproute2"}
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def unavailable() -> str:
@@ -19,7 +18,7 @@ def unavailable() -> str:
     if os.geteuid() != 0:
         return "The lab needs root. Run it with sudo."
     missing = {package for program, package in _PACKAGES.items() if not shutil.which(program)}
-    if not shutil.which("dockerd", path=_PATH) and not answers():
+    if not shutil.which("dockerd", path=SYSTEM_PATH) and not answers():
         missing.add("docker.io")
     return f"The lab needs more programs: apt-get install {' '.join(sorted(missing))}" if missing else ""
 
@@ -45,37 +44,27 @@ def start(folder: Path) -> None:
         *((os.POSIX_SPAWN_CLOSE, number) for number in map(int, os.listdir("/proc/self/fd")) if number > 2),
     ]
     argv = ["env", "--chdir=/", "dockerd", *_FLAGS]
-    pid = os.posix_spawnp("env", argv, {"PATH": _PATH}, file_actions=streams, setsid=True)
-    (folder / "dockerd.pid").write_text(f"{pid} {_birth(pid)}")
+    pid = os.posix_spawnp("env", argv, {"PATH": SYSTEM_PATH}, file_actions=streams, setsid=True)
+    (folder / "dockerd.pid").write_text(f"{pid} {birth(pid)}")
     deadline = time.monotonic() + 60
     while not answers():
-        if not _birth(pid) or time.monotonic() > deadline:
+        if not birth(pid) or time.monotonic() > deadline:
             raise LabError(f"dockerd did not start. {log} ends:\n{log.read_text()[-2000:]}")
         time.sleep(0.1)
 
 
 def stop(folder: Path) -> None:
     record = folder / "dockerd.pid"
-    number, _, birth = (record.read_text() if record.exists() else "").partition(" ")
-    if birth and _birth(pid := int(number)) == birth:
+    number, _, born = (record.read_text() if record.exists() else "").partition(" ")
+    if born and birth(pid := int(number)) == born:
         if answers() and docker("ps", "--quiet"):
             say("dockerd stays, since it runs containers that are not the lab's. Run `down` again when they are gone")
             return
         os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + 60
-        while _birth(pid) == birth:
+        while birth(pid) == born:
             if time.monotonic() > deadline:
                 raise LabError(f"dockerd (pid {pid}) did not stop. See {folder / 'dockerd.log'}.")
             time.sleep(0.05)
     record.unlink(missing_ok=True)
     (folder / "dockerd.log").unlink(missing_ok=True)
-
-
-def _birth(pid: int) -> str:
-    """What tells a live process from a later one with the same pid. Empty once it has ended."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return ""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return "" if fields[0] == "Z" else f"{boot}/{fields[19]}"

@@ -17,19 +17,19 @@ _NAMES = ("fake_engine", "hosts", "id_ed25519", "id_ed25519.pub", "jump", "known
 
 def write(lab: Lab, addresses: dict[str, str]) -> None:
     """`addresses` has every host that the lab could grow to, so that running hosts need no update."""
-    authorized = _public_key(lab.key)
+    authorized = public_key(lab.key)
     names = "127.0.0.1 localhost\n::1 localhost\n" + "".join(f"{ip} {name}\n" for name, ip in addresses.items())
     known = []
     for host in (lab.bastion, *lab.hosts):
         folder = host_folder(lab, host)
-        known.append(f"{host.address},{host.name} {_public_key(folder / 'host_key')}")
+        known.append(f"{host.address},{host.name} {public_key(folder / 'host_key')}")
         _put(folder / "authorized_keys", authorized)
         _put(folder / "hosts", names)
     _put(lab.known_hosts, "".join(known))
     _put(lab.ssh_config, _ssh_config(lab))
     _put(lab.topology, _topology(lab, {host.name: host.alias for host in lab.hosts}))
     _put(lab.jump_topology, _topology(lab, {host.name: host.jump_alias for host in lab.hosts}))
-    _copy_fake_engine(lab.folder / "fake_engine")
+    copy_fake_engine(lab.folder / "fake_engine")
 
 
 def host_folder(lab: Lab, host: Host) -> Path:
@@ -45,7 +45,7 @@ def remove(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def _public_key(path: Path) -> str:
+def public_key(path: Path) -> str:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", path])
@@ -90,7 +90,7 @@ def _topology(lab: Lab, destinations: dict[str, str]) -> str:
     return yaml.safe_dump(data, sort_keys=False, default_flow_style=None)
 
 
-def _copy_fake_engine(target: Path) -> None:
+def copy_fake_engine(target: Path) -> None:
     """In place, since running hosts have the folder mounted."""
     source = Path(__file__).parents[1] / "support" / "fake_engine"
     wanted = {target / path.relative_to(source): path.read_text() for path in source.rglob("*.py")}

@@ -1,19 +1,20 @@
-"""The lab for pytest. Import both fixtures into a conftest.py."""
+"""The labs for pytest. Import a lab's two fixtures into a conftest.py."""
 
 import os
 from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
 
 import pytest
 
-from tests.lab import Lab, down, is_up, unavailable, up
+from tests.lab import Lab, down, is_up, slurm, unavailable, up
 from tests.lab.lifecycle import containers
 
 
 @pytest.fixture(scope="session")
 def session_lab() -> Iterator[Lab]:
     """Two hosts. A lab that was up before the session stays up after it."""
-    if reason := unavailable():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    _give_up_if(unavailable())
     was_up = is_up()
     try:
         started = up()
@@ -31,3 +32,34 @@ def lab(session_lab: Lab) -> Iterator[Lab]:
     before = containers()
     yield session_lab
     (session_lab if containers() == before else up()).reset()
+
+
+@pytest.fixture(scope="session")
+def session_slurm_lab() -> Iterator[slurm.SlurmLab]:
+    yield from _for_the_session(slurm)
+
+
+@pytest.fixture
+def slurm_lab(session_slurm_lab: slurm.SlurmLab) -> Iterator[slurm.SlurmLab]:
+    """Three healthy nodes and no job."""
+    yield session_slurm_lab
+    session_slurm_lab.reset()
+
+
+def _for_the_session(scheduler: ModuleType) -> Iterator[Any]:
+    """A lab that was up before the session stays up after it."""
+    _give_up_if(scheduler.unavailable())
+    was_up = scheduler.is_up()
+    try:
+        started = scheduler.up()
+        if was_up:
+            started.reset()
+        yield started
+    finally:
+        if not was_up:
+            scheduler.down()
+
+
+def _give_up_if(reason: str) -> None:
+    if reason:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

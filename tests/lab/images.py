@@ -18,8 +18,8 @@ RAY = "orchestrator-lab/ray:latest"
 HOST = "orchestrator-lab/host:latest"
 
 _HERE = Path(__file__).parent
-_TOOLS = _HERE.parents[1] / "images" / "tools.txt"
-_LOCK = _HERE.parents[1] / "requirements.lock"
+TOOLS = _HERE.parents[1] / "images" / "tools.txt"
+LOCK = _HERE.parents[1] / "requirements.lock"
 _COMMON = ("python3", "python3-venv", "libnuma1", "libgomp1")
 _PACKAGES = {
     "base": (*_COMMON, "python-is-python3"),
@@ -32,7 +32,7 @@ def build() -> str:
     present = _present()
     base, system = (f"orchestrator-lab/{name}:{digest(_suite(), _PACKAGES[name])}" for name in _PACKAGES)
     ray_recipe = (_HERE / "ray.Dockerfile").read_text()
-    ray = f"orchestrator-lab/ray:{digest(base, ray_recipe, _TOOLS.read_text())}"
+    ray = f"orchestrator-lab/ray:{digest(base, ray_recipe, TOOLS.read_text())}"
     host_files = [(path.name, path.read_bytes()) for path in sorted((_HERE / "host").iterdir())]
     host = f"orchestrator-lab/host:{digest(system, ray, host_files)}"
 
@@ -103,7 +103,7 @@ def _add_ray(tag: str, base: str, recipe: str) -> None:
         argv = [
             *(uv.find_uv_bin(), "pip", "install", "--quiet", "--only-binary=:all:", *settings.uv_flags()),
             *("--python", sys.executable, "--python-version", version, "--target", context / "site"),
-            *("--requirements", _TOOLS, "--constraints", _LOCK),
+            *("--requirements", TOOLS, "--constraints", LOCK),
         ]
         run(argv, timeout=1200, env=settings.uv_environment(os.environ))
         (context / "Dockerfile").write_text(recipe)

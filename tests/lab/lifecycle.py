@@ -1,16 +1,13 @@
 """Brings the lab to the size asked for, and removes it. Everything that it makes in Docker carries its label."""
 
 import contextlib
-import fcntl
 import json
-import os
-import tempfile
-from collections.abc import Iterator
 from ipaddress import IPv4Network
 from pathlib import Path
 
 from tests.lab import engine, files, images
 from tests.lab.commands import LabError, digest, docker, docker_environment, each, piped_to_docker, run, say
+from tests.lab.folder import lab_folder, locked
 from tests.lab.hosts import Host, Lab
 
 MAX_HOSTS = 64
@@ -32,7 +29,7 @@ def up(hosts: int = 2, engines: bool = True) -> Lab:
         raise ValueError(f"the lab has 1 to {MAX_HOSTS} hosts, not {hosts}")
     if reason := engine.unavailable():
         raise LabError(reason)
-    with _locked() as folder:
+    with locked(lab_folder()) as folder:
         engine.start(folder)
         version = images.build()
         subnet = _network(folder)
@@ -49,9 +46,9 @@ def up(hosts: int = 2, engines: bool = True) -> Lab:
 
 def down(images: bool = False) -> None:
     """Removes the lab. Its images stay as a cache, unless `images` is set."""
-    if not (images or _folder().exists() or engine.answers()):
+    if not (images or lab_folder().exists() or engine.answers()):
         return
-    with _locked() as folder:
+    with locked(lab_folder()) as folder:
         # A stopped engine still holds what the lab made in it.
         if images or (folder / "hosts").exists():
             engine.start(folder)
@@ -64,31 +61,12 @@ def down(images: bool = False) -> None:
 
 
 def is_up() -> bool:
-    return engine.answers() and bool(_ours(_folder(), "ps"))
+    return engine.answers() and bool(_ours(lab_folder(), "ps"))
 
 
 def containers() -> set[str]:
     """The ids of the lab's containers. They change when `up` is asked for other hosts."""
-    return set(_ours(_folder(), "ps", "--all"))
-
-
-def _folder() -> Path:
-    default = Path(tempfile.gettempdir(), f"orchestrator-lab-{os.geteuid()}")
-    return Path(os.environ.get("ORCHESTRATOR_LAB") or default).absolute()
-
-
-@contextlib.contextmanager
-def _locked() -> Iterator[Path]:
-    folder = _folder()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.lstat().st_uid != os.geteuid():
-        raise LabError(f"{folder} belongs to another user. Set ORCHESTRATOR_LAB to a folder of your own.")
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield folder
-    finally:
-        os.close(descriptor)
+    return set(_ours(lab_folder(), "ps", "--all"))
 
 
 def _prefix(folder: Path) -> str:
