@@ -14,7 +14,7 @@ from orchestrator.spec.topology import SshOptions, Topology
 # paramiko and the Docker SDK take a third of a second to import, so each is loaded only where it is used.
 if TYPE_CHECKING:
     from orchestrator.hosts.docker_api import DockerClient
-    from orchestrator.hosts.ssh.connection import Connections
+    from orchestrator.hosts.ssh.clients import Clients
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Pool:
     def __init__(self, accept_new_host_keys: bool = False) -> None:
         self.local = LocalShell()
         self._accept_new = accept_new_host_keys
-        self._connections: Connections | None = None
+        self._ssh: Clients | None = None
         self._shells: dict[tuple[str, SshOptions], Shell] = {}
         self._engines: dict[Shell, DockerClient] = {}
         self._lock = threading.Lock()
@@ -50,21 +50,20 @@ class Pool:
     def __exit__(self, *_: object) -> None:
         for engine in self._engines.values():
             engine.close()
-        if self._connections:
-            self._connections.close()
+        if self._ssh:
+            self._ssh.close()
         self.local.close()
 
     def shell(self, destination: str | None, options: SshOptions) -> Shell:
         if destination is None:
             return self.local
         with self._lock:
-            from orchestrator.hosts.ssh.connection import Connections
-            from orchestrator.hosts.ssh.shell import SshShell
+            from orchestrator.hosts.ssh.clients import Clients
 
-            connections = self._connections = self._connections or Connections()
+            ssh = self._ssh = self._ssh or Clients()
         if (destination, options) not in self._shells:
             asked = options.model_copy(update={"accept_new_host_keys": True}) if self._accept_new else options
-            self._shells[destination, options] = SshShell(connections.to(destination, asked), destination)
+            self._shells.setdefault((destination, options), ssh.shell(destination, asked))
         return self._shells[destination, options]
 
     def engine(self, shell: Shell) -> "DockerClient":

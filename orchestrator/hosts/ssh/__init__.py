@@ -1,4 +1,4 @@
-"""SSH hosts, reached as the user's OpenSSH configuration says, over one paramiko connection each."""
+"""SSH hosts, reached as the user's OpenSSH configuration says, through paramiko or OpenSSH's own client."""
 
 import logging
 

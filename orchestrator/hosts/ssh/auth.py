@@ -16,6 +16,22 @@ _APPROVAL_S = 300.0
 _PAUSE_S = 1.0
 
 
+class LoginError(BedError):
+    """The host was reached, but this client could not log in. Another client may."""
+
+    def __init__(self, target: Target, fact: str, remedy: str = "", only_keys: bool = False) -> None:
+        super().__init__(f"{target.alias}: cannot log in as {target.user}: {fact}. {remedy}".strip())
+        self.target, self.fact, self.remedy, self.only_keys = target, fact, remedy, only_keys
+
+    def followed_by(self, later: "LoginError") -> "LoginError":
+        """Return one error for both clients. Where a host takes only keys, the first has said all there is to say."""
+        if later.target != self.target:
+            return later
+        if self.only_keys:
+            return self
+        return LoginError(self.target, f"{self.fact}; {later.fact}", f"{self.remedy} {later.remedy}".strip())
+
+
 def log_in(transport: paramiko.Transport, target: Target) -> None:
     wanted = _ask_without_key(transport, target)
     notes: list[str] = []
@@ -34,18 +50,17 @@ def log_in(transport: paramiko.Transport, target: Target) -> None:
                 break
     if transport.is_authenticated():
         return
-    place = f"{target.alias}: cannot log in as {target.user}"
     others = " or ".join(method for method in wanted if method != "publickey")
-    if others and (accepted or "publickey" not in wanted):
-        fact = f"{accepted} was accepted, but the host wants a second factor" if accepted else "the host takes no key"
-        raise BedError(
-            f"{place}: {fact}, and {others} is not supported. Ask for access by key alone, or run orchestrator on "
-            "that host. For a bastion, log in with ssh's ControlMaster and use `ProxyCommand ssh -W %h:%p BASTION`."
-        )
+    if others and accepted:
+        raise LoginError(target, f"{accepted} was accepted, but the host wants a second factor ({others})")
+    if others and "publickey" not in wanted:
+        raise LoginError(target, f"the host takes no key, only {others}")
     notes = [f"{accepted} was accepted, but the host wants a second key", *notes] if accepted else notes
-    raise BedError(
-        f"{place}: {'; '.join(dict.fromkeys(notes)) or 'no key was found'}. "
-        "Add a key to ssh-agent, or name one with IdentityFile or the topology's `ssh.key`."
+    raise LoginError(
+        target,
+        "; ".join(dict.fromkeys(notes)) or "no key was found",
+        "Add a key to ssh-agent, or name one with IdentityFile or the topology's `ssh.key`.",
+        only_keys=not others,
     )
 
 

@@ -34,10 +34,17 @@ class Target:
     jumps: tuple[str, ...]
     proxy_command: str | None
     timeout: float
+    control_path: str | None
+    """Where the user's ControlMaster listens, if one is open."""
+    arguments: tuple[str, ...]
+    """What names this destination to `ssh`."""
+    overrides: tuple[str, ...]
+    """The options that make `ssh` follow the topology, and do nothing but hold a connection."""
 
 
 def resolve(destination: str, options: SshOptions) -> Target:
-    found = _ask_openssh(destination, options)
+    arguments = _arguments(destination, options)
+    found = _ask_openssh(destination, arguments)
 
     def one(key: str) -> str | None:
         return None if (value := found.get(key, ["none"])[0]) == "none" else value
@@ -60,6 +67,18 @@ def resolve(destination: str, options: SshOptions) -> Target:
     files = f"{one('userknownhostsfile') or ''} {one('globalknownhostsfile') or ''}"
     agent = found.get("identityagent", ["SSH_AUTH_SOCK"])[0]
     proxy = one("proxycommand")
+    listed = (_in_home(path(file)) for file in re.split(r" (?=[/~])", files.strip()))
+    known_hosts = tuple(filter(None, [options.known_hosts, *listed]))
+    accept_new = options.accept_new_host_keys or one("stricthostkeychecking") in ("accept-new", "false", "no")
+    timeout = float(one("connecttimeout") or 0) or 15
+    overrides = [
+        *([f"IdentityFile={_quote(options.key)}"] if options.key else []),
+        f"UserKnownHostsFile={' '.join(map(_quote, known_hosts)) or os.devnull}",
+        f"StrictHostKeyChecking={'accept-new' if accept_new else 'yes'}",
+        f"ConnectTimeout={timeout:.0f}",
+        *("ServerAliveInterval=15", "UpdateHostKeys=no", "ClearAllForwardings=yes", "ControlPersist=no"),
+        *(["ForkAfterAuthentication=no"] if "forkafterauthentication" in found else []),  # Since OpenSSH 8.7.
+    ]
     return Target(
         alias=destination,
         hostname=hostname,
@@ -70,16 +89,19 @@ def resolve(destination: str, options: SshOptions) -> Target:
         only_these_keys=one("identitiesonly") == "yes",
         agent=os.environ.get(agent) if agent == "SSH_AUTH_SOCK" else None if agent == "none" else path(agent),
         known_as=one("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}"),
-        known_hosts=tuple(
-            filter(
-                None, [options.known_hosts, *(_in_home(path(file)) for file in re.split(r" (?=[/~])", files.strip()))]
-            )
-        ),
-        accept_new=options.accept_new_host_keys or one("stricthostkeychecking") in ("accept-new", "false", "no"),
+        known_hosts=known_hosts,
+        accept_new=accept_new,
         jumps=tuple(filter(None, (one("proxyjump") or "").split(","))),
         proxy_command=proxy and expand(proxy),
-        timeout=float(one("connecttimeout") or 0) or 15,
+        timeout=timeout,
+        control_path=one("controlpath"),
+        arguments=arguments,
+        overrides=tuple(f"-o{option}" for option in overrides),
     )
+
+
+def _quote(path: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", path).replace("%", "%%") + '"'
 
 
 def _account() -> pwd.struct_passwd | None:
@@ -95,19 +117,23 @@ def _in_home(path: str) -> str:
     return os.path.expanduser(f"~/.ssh/{path.removeprefix(default)}") if path.startswith(default) else path
 
 
-def _ask_openssh(destination: str, options: SshOptions) -> dict[str, list[str]]:
+def _arguments(destination: str, options: SshOptions) -> tuple[str, ...]:
     for key in ("config", "key"):
         if (file := getattr(options, key)) and not os.path.isfile(file):
             raise InputError(f"ssh.{key}: {file} is not a file. Correct the path in the topology.")
     config, account = options.config, _account()
     if config is None and account and os.path.realpath(account.pw_dir) != os.path.realpath(os.path.expanduser("~")):
         config = own if os.path.isfile(own := os.path.expanduser("~/.ssh/config")) else os.devnull
-    argv = ["ssh", "-G", *(["-F", config] if config else [])]
+    argv = ["-F", config] if config else []
     user, _, host = destination.removeprefix("ssh://").rpartition("@")
     if with_port := re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::(\d+))?", host):
         host = with_port[1] or with_port[2]
         argv += ["-p", with_port[3]] if with_port[3] else []
-    argv += [*(["-l", user] if user else []), "--", host]
+    return (*argv, *(["-l", user] if user else []), "--", host)
+
+
+def _ask_openssh(destination: str, arguments: tuple[str, ...]) -> dict[str, list[str]]:
+    argv = ["ssh", "-G", *arguments]
     try:
         result = subprocess.run(
             argv, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL, timeout=30

@@ -8,17 +8,18 @@ from contextlib import suppress
 from typing import Any
 
 import paramiko
+from paramiko.ssh_exception import IncompatiblePeer
 
 from orchestrator.errors import BedError, LinkError
 from orchestrator.hosts.local import LocalCommand
 from orchestrator.hosts.ssh import auth, host_keys
 from orchestrator.hosts.ssh.config import Target, resolve
+from orchestrator.hosts.ssh.remote import BROKEN
 from orchestrator.spec.topology import SshOptions
 
 _KEEPALIVE = 15
 _WINDOW = 8 << 20
 _MAX_HOPS = 8
-_BROKEN = (OSError, EOFError, paramiko.SSHException)
 # By default sshd starts dropping logins at ten at once, and a ProxyCommand logs in to its bastion for each host.
 _proxied_logins = threading.Semaphore(8)
 
@@ -26,11 +27,20 @@ _proxied_logins = threading.Semaphore(8)
 class Connection:
     def __init__(self, target: Target, via: "Connection | None") -> None:
         self.target = target
-        self._via = via
+        self.via = via
         self._transport: paramiko.Transport | None = None
         self._proxy: LocalCommand | None = None
         self._failure: tuple[float, BedError] | None = None
         self._lock = threading.Lock()
+
+    def another(self) -> "Connection":
+        return Connection(self.target, self.via)
+
+    def is_live(self) -> bool:
+        return bool((transport := self._transport) and transport.is_active())
+
+    def connect(self) -> None:
+        self.transport()
 
     def transport(self) -> paramiko.Transport:
         asked = time.monotonic()
@@ -54,7 +64,7 @@ class Connection:
             return opener(transport)
         except paramiko.ChannelException:
             raise
-        except _BROKEN as error:
+        except BROKEN as error:
             # Of several refusals at once, paramiko reports only one as such. And a bastion is silent for as long as
             # it tries a host that is down, which must not cost the other hosts their way through it.
             if transport.is_active() and ("Unable to open" in str(error) or _answers(transport)):
@@ -81,7 +91,10 @@ class Connection:
                     return self._connect()
                 with _proxied_logins:
                     return self._connect()
-            except _BROKEN as error:
+            except IncompatiblePeer as error:
+                self.close()
+                raise auth.LoginError(self.target, str(error)) from None
+            except BROKEN as error:
                 dropped = isinstance(error, EOFError | ConnectionResetError) or "banner" in str(error)
                 failure = self._unreachable(error)
                 self.close()
@@ -108,9 +121,9 @@ class Connection:
 
     def _socket(self) -> Any:
         target = self.target
-        if self._via:
+        if self.via:
             address = (target.hostname, target.port)
-            return self._via.channel(
+            return self.via.channel(
                 lambda jump: jump.open_channel("direct-tcpip", address, ("127.0.0.1", 0), timeout=target.timeout)
             )
         if target.proxy_command:
@@ -122,7 +135,7 @@ class Connection:
 
     def close(self) -> None:
         if self._transport:
-            with suppress(*_BROKEN):
+            with suppress(*BROKEN):
                 self._transport.close()
         if self._proxy:
             self._proxy.close()
@@ -132,7 +145,7 @@ class Connection:
 def _answers(transport: paramiko.Transport) -> bool:
     try:
         transport.open_session(timeout=3).close()
-    except _BROKEN as error:
+    except BROKEN as error:
         return isinstance(error, paramiko.ChannelException)
     return True
 

@@ -71,7 +71,9 @@ def verify(target: Target, key: paramiko.PKey, known: list[KnownKey]) -> None:
         )
     if not target.accept_new:
         certificates = (
-            " Host certificates are not supported." if any(entry.marker == "@cert-authority" for entry in known) else ""
+            " Host certificates count only through an open ControlMaster."
+            if any(entry.marker == "@cert-authority" for entry in known)
+            else ""
         )
         raise BedError(
             f"{target.alias}: its host key ({shown}) is unknown.{certificates} "

@@ -96,7 +96,7 @@ def test_an_unknown_host_key_is_accepted_only_on_request_and_a_changed_one_never
     assert lab.hosts[0].logins() == logins
 
 
-def test_any_words_survive_the_trip_and_more_commands_than_sessions_share_one_login(lab):
+def test_any_words_survive_the_trip_and_commands_share_logins(lab):
     with Pool() as pool:
         before = lab.hosts[0].logins()
         shell = pool.shell(f"bob@{lab.hosts[0].alias}", SshOptions(config=str(lab.ssh_config)))
@@ -108,7 +108,8 @@ def test_any_words_survive_the_trip_and_more_commands_than_sessions_share_one_lo
             assert (result.text.split("\0")[:-1], result.stderr) == (words, "")
 
         check()
+        assert lab.hosts[0].logins() == before + 1
         data = os.urandom(1 << 20)
         echoed = fan_out(range(25), lambda _: shell.run(["sh", "-c", "sleep 0.1; cat"], data).stdout).unwrap()
         assert set(echoed.values()) == {data}
-        assert lab.hosts[0].logins() == before + 1
+        assert lab.hosts[0].logins() <= before + 4
