@@ -1,10 +1,19 @@
 import pytest
 
-from tests.lab.fixtures import lab, session_lab, session_slurm_lab, slurm_lab
+from tests.lab.fixtures import kubernetes_lab, lab, session_kubernetes_lab, session_lab, session_slurm_lab, slurm_lab
 from tests.support.accounts import alice, bob
 from tests.support.user import User
 
-__all__ = ["alice", "bob", "lab", "session_lab", "session_slurm_lab", "slurm_lab"]
+__all__ = [
+    "alice",
+    "bob",
+    "kubernetes_lab",
+    "lab",
+    "session_kubernetes_lab",
+    "session_lab",
+    "session_slurm_lab",
+    "slurm_lab",
+]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from tests.lab import LabError, down, programs, slurm, up
+from tests.lab import LabError, down, kubernetes, programs, slurm, up
 
-_SCHEDULERS = {"slurm": slurm}
+_SCHEDULERS = {"slurm": slurm, "kubernetes": kubernetes}
 
 
 def main() -> int:

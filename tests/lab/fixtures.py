@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from tests.lab import Lab, down, is_up, slurm, unavailable, up
+from tests.lab import Lab, down, is_up, kubernetes, slurm, unavailable, up
 from tests.lab.lifecycle import containers
 
 
@@ -44,6 +44,21 @@ def slurm_lab(session_slurm_lab: slurm.SlurmLab) -> Iterator[slurm.SlurmLab]:
     """Three healthy nodes and no job."""
     yield session_slurm_lab
     session_slurm_lab.reset()
+
+
+@pytest.fixture(scope="session")
+def session_kubernetes_lab() -> Iterator[kubernetes.KubernetesLab]:
+    yield from _for_the_session(kubernetes)
+
+
+@pytest.fixture
+def kubernetes_lab(
+    session_kubernetes_lab: kubernetes.KubernetesLab, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[kubernetes.KubernetesLab]:
+    """Two healthy nodes and no pod. The lab's kubectl is first on PATH."""
+    monkeypatch.setenv("PATH", str(session_kubernetes_lab.programs), prepend=os.pathsep)
+    yield session_kubernetes_lab
+    session_kubernetes_lab.reset()
 
 
 def _for_the_session(scheduler: ModuleType) -> Iterator[Any]:

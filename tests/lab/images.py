@@ -16,6 +16,8 @@ from tests.lab.commands import LabError, digest, docker, each, piped_to_docker, 
 BASE = "orchestrator-lab/base:latest"
 RAY = "orchestrator-lab/ray:latest"
 HOST = "orchestrator-lab/host:latest"
+PAUSE = "orchestrator-lab/pause:latest"
+FAKE_ENGINE = "orchestrator-lab/fake-engine:latest"
 
 _HERE = Path(__file__).parent
 TOOLS = _HERE.parents[1] / "images" / "tools.txt"
@@ -52,6 +54,12 @@ def build() -> str:
             docker("tag", tag, latest)
     ids = _present()
     return digest(ids[BASE], ids[RAY], ids[HOST])
+
+
+def build_for_pods(fake_engine: Path) -> None:
+    """Builds PAUSE and FAKE_ENGINE, which add little to the images of `build`."""
+    for tag, target in {PAUSE: "pause", FAKE_ENGINE: "fake-engine"}.items():
+        _build(tag, fake_engine, f"--file={_HERE / 'pods.Dockerfile'}", f"--target={target}", BASE=BASE, RAY=RAY)
 
 
 def remove() -> None:
