@@ -1,6 +1,7 @@
-"""A lab of real hosts on this machine: containers that each run their own sshd and Docker engine.
+"""Labs on this machine: real hosts with sshd and Docker, real Slurm and real Kubernetes.
 
-`python -m tests.lab up --hosts 2` starts it, and `python -m tests.lab down` removes it. Both need root.
+`python -m tests.lab up --provider NAME` starts one, and `python -m tests.lab down` removes them. Both need root.
+The names here are those of the hosts' lab. The modules `slurm` and `kubernetes` have the other two.
 """
 
 from tests.lab.commands import LabError

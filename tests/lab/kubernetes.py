@@ -145,12 +145,6 @@ def is_up() -> bool:
     return _machines().is_up()
 
 
-def fetch() -> list[Path]:
-    """Return the programs that the lab needs besides Debian's, which are fetched unless they are cached."""
-    folder = programs.from_conda_forge("kubernetes", *_CONDA_PACKAGES)
-    return [*(folder / name for name in _PROGRAMS), programs.registry()]
-
-
 def up() -> KubernetesLab:
     """Start the lab and this machine's Docker engine, unless they are up."""
     if reason := unavailable():
@@ -189,6 +183,11 @@ def _machines() -> Machines:
     return Machines.of("kubernetes", nodes=2)
 
 
+def _programs() -> list[Path]:
+    folder = programs.from_conda_forge("kubernetes", *_CONDA_PACKAGES)
+    return [*(folder / name for name in _PROGRAMS), programs.registry()]
+
+
 def _holder(machines: Machines) -> str:
     return f"lab-{digest(str(machines.folder))[:6]}-kubernetes"
 
@@ -207,7 +206,7 @@ def _hold_engine(machines: Machines) -> None:
 def _start(lab: KubernetesLab) -> None:
     machines = lab.machines
     machines.prepare()
-    needed, _ = each(lambda job: job(), [fetch, lambda: _hold_engine(machines)])
+    needed, _ = each(lambda job: job(), [_programs, lambda: _hold_engine(machines)])
     lab.shared.mkdir()
     lab.shared.chmod(0o1777)
     shutil.copy(paths.shipped("topologies") / "kubernetes" / "role.yaml", machines.folder)

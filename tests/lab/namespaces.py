@@ -15,6 +15,7 @@ from tests.lab.commands import SYSTEM_PATH, LabError, birth, run, say, wait_unti
 from tests.lab.folder import lab_folder, locked, make
 
 _PACKAGES = {"ip": "iproute2", "ps": "procps", "python3": "python3", "unshare": "util-linux"}
+_MARK = ".orchestrator-lab"
 _ENTER = ("nsenter", "--net", "--mount", "--uts", "--ipc", "--pid", "--target")
 
 
@@ -51,16 +52,16 @@ class Machines:
 
     def clear(self) -> None:
         """End every process of the lab, and empty its folder."""
-        if (self.folder / "pid").exists():
-            self._stop()
-        elif any(self.folder.iterdir()) and not (self.folder / "logs").exists():
+        if any(self.folder.iterdir()) and not (self.folder / _MARK).exists():
             raise LabError(f"{self.folder} is not a lab's. Set ORCHESTRATOR_LAB to another folder.")
-        for path in sorted(self.folder.iterdir(), key=lambda path: path.name == "logs"):
+        self._stop()
+        for path in sorted(self.folder.iterdir(), key=lambda path: path.name == _MARK):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def prepare(self) -> None:
         """Make a new folder, in place of whatever a lab that died has left."""
         self.clear()
+        (self.folder / _MARK).touch()
         for name in ("logs", "programs"):
             (self.folder / name).mkdir()
         shutil.copytree(Path(__file__).with_name("boot"), self.folder / "boot")
@@ -69,7 +70,7 @@ class Machines:
     def copy_fake_engine(self) -> None:
         files.copy_fake_engine(self.folder / "fake_engine")
 
-    def start(self, listeners: Mapping[int, socket.socket], programs: Iterable[Path], **variables: object) -> None:
+    def start(self, listeners: Mapping[int, socket.socket], programs: Iterable[Path] = (), **variables: object) -> None:
         """Return once the scheduler is ready. Each listener leads to its port of the login machine."""
         say(f"starting {self.kind}")
         for program in programs:

@@ -146,7 +146,7 @@ def up() -> SlurmLab:
         machines.prepare()
         with namespaces.listener() as ssh:
             _write_files(lab, namespaces.port_of(ssh))
-            machines.start({22: ssh}, [apptainer], RAY_ENVIRONMENT=ray)
+            machines.start({22: ssh}, APPTAINER=apptainer, RAY_ENVIRONMENT=ray)
     return lab
 
 
@@ -159,7 +159,7 @@ def _machines() -> Machines:
 
 
 def _apptainer() -> Path:
-    return programs.from_conda_forge("apptainer", "apptainer") / "apptainer"
+    return programs.from_conda_forge("apptainer", "apptainer")
 
 
 def _write_files(lab: SlurmLab, port: int) -> None:

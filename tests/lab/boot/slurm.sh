@@ -18,6 +18,9 @@ control() {
     add_user alice 4242
     add_user bob 4243
     ln -s "$RAY_ENVIRONMENT" /opt/ray
+    # Apptainer looks for its helpers on PATH, and they do not work through links.
+    printf '#!/bin/sh\nPATH=$PATH:%s exec %s/apptainer "$@"\n' "$APPTAINER" "$APPTAINER" >/usr/local/bin/apptainer
+    chmod 755 /usr/local/bin/apptainer
 
     # No driver is behind these devices, but Slurm hands them out and guards them as it does GPUs.
     for number in {0..7}; do mknod -m 666 "/run/gpu/nvidia$number" c 195 "$number"; done
