@@ -68,10 +68,10 @@ def shielded() -> Iterator[None]:
     _raise_once(state)
 
 
-def run_shielded(work: Callable[[], object]) -> None:
+def run_shielded(work: Callable[[], object], on_interrupt: Callable[[], object] = list) -> None:
     """Shield `work` where the signal handlers are not ours, by running it in a thread, which no signal reaches.
 
-    What a handler raises meanwhile is raised afterwards.
+    What a handler raises meanwhile is raised afterwards. `on_interrupt` can tell the work to end early.
     """
     done = threading.Event()
     errors: list[BaseException] = []
@@ -95,6 +95,8 @@ def run_shielded(work: Callable[[], object]) -> None:
             run()
     while not done.is_set():
         try:
+            if interruption:
+                on_interrupt()
             done.wait()
         except BaseException as error:
             interruption = interruption or error

@@ -4,10 +4,10 @@ import socket
 import threading
 from contextlib import suppress
 
-from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
 from orchestrator.hosts.shell import Command
 from orchestrator.node import relay
+from orchestrator.providers.node import Node
 
 
 class Forward:

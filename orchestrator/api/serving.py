@@ -10,7 +10,6 @@ from pathlib import Path
 from orchestrator.api.diagnosis import Diagnosis, ServerError, diagnose, of_logs
 from orchestrator.api.forward import Forward
 from orchestrator.cluster.acquire import acquire
-from orchestrator.cluster.node import Node
 from orchestrator.cluster.prepared import prepare
 from orchestrator.cluster.start import Request
 from orchestrator.doctor.gate import QuickChecks
@@ -22,6 +21,8 @@ from orchestrator.interrupt import run_shielded
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
+from orchestrator.providers.node import Node
 from orchestrator.run.repro import judge_alone
 from orchestrator.serving.capture import fold_stacks
 from orchestrator.serving.server import Server
@@ -66,14 +67,18 @@ class Serving:
         forget_local(topology.image)
         check(topology, progress)
         gate = QuickChecks.of_cells(self.playbook, [cell], frozenset(), progress)
-        self._prepared = prepare(pool.reach(topology, hardware=True).unwrap(), topology, [cell], gate, progress)
+        self._prepared = prepare(provider_for(pool, topology, hardware=True), topology, [cell], gate, progress)
+
+        stopping = threading.Event()
 
         def take_nodes() -> None:
-            request = Request(self._prepared, topology, [cell], "api")
+            request = Request(
+                self._prepared, topology, [cell], "api", given_up=lambda: "interrupted" * stopping.is_set() or None
+            )
             self._server = Server(self._held.enter_context(acquire(request, progress, self._problems)))
             self._server.begin(cell, self.folder)
 
-        run_shielded(take_nodes)  # Otherwise a node could come up after clean-up has passed it.
+        run_shielded(take_nodes, stopping.set)  # Otherwise a node could come up after clean-up has passed it.
         self._watch(lambda server: server.start(self.playbook.name))
         self._raise_failure("did not start")
         assert self._server and self._server.record

@@ -101,12 +101,13 @@ def prune(
     from orchestrator.hosts.fanout import fan_out
     from orchestrator.hosts.pool import Pool
     from orchestrator.imaging.prune import prune
+    from orchestrator.providers import provider_for
     from orchestrator.spec.topology import load_topology
 
     seconds = 0 if older_than.rstrip("smhd") == "0" else duration("--older-than", older_than)
     cluster = load_topology(topology or "local", split(hosts)).topology
     with Pool(accept_new) as pool:
-        reached = pool.reach(cluster)
+        reached = provider_for(pool, cluster).build_hosts()
         results = fan_out(dict.fromkeys(reached.values.values()), lambda host: prune(host, seconds, not only_list))
     pruned, problems = [one for found in results.values.values() for one in found], reached.problems + results.problems
     for problem in problems:

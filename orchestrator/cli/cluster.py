@@ -63,7 +63,7 @@ def up(
     with progress() as reporter, Pool(accept_new) as pool:
         gate = QuickChecks(cluster, file.document, playbook, [chosen] if chosen else [], waivers(waive or ()), reporter)
         result = up(pool, cluster, chosen, wait, gate, reporter)
-    server, sites, head = result.handover["server"], result.handover["sites"], cluster.nodes[cluster.head]
+    server, sites = result.handover["server"], result.handover["sites"]
     url = server and f"http://{server['host']}:{server['port']}"
     if json:
         nodes = [{"name": name, "state": "up", "address": sites[name]["address"]} for name in cluster.nodes]
@@ -73,10 +73,11 @@ def up(
     listed = ", ".join(f"{name} ({sites[name]['address']})" for name in cluster.nodes)
     show(f"{cluster.name} is {'up' if result.changed else 'already up'}: {listed}")
     if server:
-        show(f"Serving at {url}" + (f" on {cluster.head}" if head.ssh else ""))
+        tunnel = cluster.tunnel_command(server["host"], server["port"])
+        show(f"Serving at {url}" + (f" on {cluster.head}" if tunnel or cluster.allocated else ""))
         _show_roles(roles_of(server))
-        if head.ssh:
-            show(f"From here: {cluster.tunnel_command(server['host'], server['port'])}")
+        if tunnel:
+            show(f"From here: {tunnel}")
     show(f"End it with: orchestrator down {topology}" + (f" --hosts {hosts}" if hosts else ""))
 
 

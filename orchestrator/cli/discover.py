@@ -13,7 +13,12 @@ from orchestrator.errors import InputError
 
 @app.command()
 def discover(
-    hosts: Annotated[list[str], typer.Argument(metavar="HOST...", help="ssh destinations, head first, or `local`.")],
+    hosts: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="HOST...", help="ssh destinations, head first, or `local`. Or a topology with a `provider`."
+        ),
+    ],
     out: Annotated[Path | None, typer.Option("-o", "--out", metavar="FILE", help="Write this new file.")] = None,
     ssh_config: Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of ~/.ssh/config.")] = None,
     ssh_key: Annotated[Path | None, typer.Option(metavar="FILE", help="A private key to try first.")] = None,
@@ -21,9 +26,9 @@ def discover(
     as_json: Json = False,
 ) -> None:
     """Write a topology from real hosts. Changes nothing on them."""
-    from orchestrator.commands.discover import discover
+    from orchestrator.commands.discover import discover, discover_allocated
     from orchestrator.hosts.pool import Pool
-    from orchestrator.spec.topology import SshOptions
+    from orchestrator.spec.topology import SshOptions, load_topology
 
     files = {
         key: os.path.abspath(path.expanduser()) for key, path in (("config", ssh_config), ("key", ssh_key)) if path
@@ -35,11 +40,19 @@ def discover(
         problems.append(f"--out: {out} exists. Remove it, or name another file.")
     elif out and not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
         problems.append(f"--out: {out.parent} is no folder that you can write to. Name another place.")
+    file = load_topology(hosts[0]).topology if len(hosts) == 1 and hosts[0].endswith((".yaml", ".yml")) else None
+    if file and not file.provider:
+        problems.append(f"HOST: {hosts[0]} has no `provider`. Name its hosts' ssh destinations instead.")
     if problems:
         raise InputError(problems)
     with progress() as reporter, Pool(accept_new) as pool:
         reporter.status("asking the hosts")
-        found = discover(pool, split(",".join(hosts)), SshOptions().model_copy(update=files))
+        if file:
+            found = discover_allocated(
+                pool, file.model_copy(update={"ssh": file.ssh.model_copy(update=files)}), reporter
+            )
+        else:
+            found = discover(pool, split(",".join(hosts)), SshOptions().model_copy(update=files))
     text = found.text()
     for warning in found.warnings:
         tell(warning)

@@ -11,9 +11,9 @@ import tty
 from contextlib import ExitStack, closing, suppress
 
 from orchestrator.cli.streams import OutputClosedError
-from orchestrator.cluster.node import Node
 from orchestrator.errors import LinkError
 from orchestrator.hosts.shell import CHUNK, Stream
+from orchestrator.providers.node import Node
 
 _UNREAD_SECONDS = 2.0
 

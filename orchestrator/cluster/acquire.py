@@ -8,8 +8,7 @@ from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.find import FoundCluster, find_clusters, left_by_up
 from orchestrator.cluster.lease import hand_back, lease, outdated
-from orchestrator.cluster.node import new_holder
-from orchestrator.cluster.origin import origin_of
+from orchestrator.cluster.origin import new_holder, origin_of
 from orchestrator.cluster.start import Request, start_cluster
 from orchestrator.errors import BedError
 from orchestrator.node.protocol import VERSION
@@ -33,15 +32,16 @@ def acquire(
     """
     holder = new_holder(request.timeouts.lease, origin_of(request.topology), request.run)
     cluster, started = Cluster(request.topology, holder, progress), False
+    provider = request.prepared.provider
     try:
-        found = (
-            None if request.reuse == "nothing" else left_by_up(find_clusters(request.hosts, request.topology, holder))
-        )
+        found = None if request.reuse == "nothing" else left_by_up(find_clusters(provider, request.topology, holder))
         if found and _suits(found, request, progress):
             lease(cluster, found, request.timeouts.link, request.wait)
         else:
             start_cluster(cluster, request)
         started = True
+        if not request.only_checks:
+            provider.supply(cluster.nodes, request.prepared.software, request.cells, progress)
         yield cluster
     finally:
         with interrupt.shielded():
@@ -55,7 +55,7 @@ def _suits(found: FoundCluster, request: Request, progress: Progress) -> bool:
     if found.protocol != VERSION:
         how = "from another release of orchestrator"
     elif wanted and found.offers(request.topology, request.prepared.software) and not handover.get("failed"):
-        stale = outdated(handover, request.prepared, cells[0]) if serving and cells else []
+        stale = outdated(found, request.prepared, cells[0]) if serving and cells else []
         if not stale:
             progress.say(f"using {name}, which is up{' and serving' if serving else ''}")
             return True

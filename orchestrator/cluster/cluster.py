@@ -2,18 +2,19 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.cluster.node import Node
 from orchestrator.errors import OrchestratorError
 from orchestrator.hosts.fanout import Results, fan_out
+from orchestrator.hosts.runtime import Fate
 from orchestrator.node.protocol import Handover, Holder
 from orchestrator.plan.sites import Site
 from orchestrator.progress import Progress
+from orchestrator.providers.node import Node, remove_nodes
 from orchestrator.spec.topology import Topology
 
 V = TypeVar("V")
@@ -54,18 +55,21 @@ class Cluster:
     def reserve_ports(self, node: Node, preferred: dict[str, tuple[int, int]], fixed: list[int]) -> None:
         self.sites[node.name] = replace(self.sites[node.name], ports=node.supervisor.reserve_ports(preferred, fixed))
 
-    def renew_leases(self) -> None:
-        """Renew each node's lease while the controller is busy elsewhere, or waits for another node."""
+    def keep_alive(self, node: Node) -> None:
+        """Renew the node's lease while the controller is busy elsewhere, or waits for another node."""
 
-        def renew(node: Node) -> None:
+        def renew() -> None:
             interval = min(self.holder["lease"] / 4, 15)
             while not self._released.wait(interval):
                 if time.monotonic() - node.link.last_reply >= interval:
                     with suppress(OrchestratorError):
                         node.supervisor.poll()
 
-        for node in self.nodes.values():
-            threading.Thread(target=renew, args=(node,), daemon=True).start()
+        threading.Thread(target=renew, daemon=True).start()
+
+    def fates(self, since: float) -> dict[str, Fate]:
+        """Return what has ended whole nodes in the last `since` seconds."""
+        return {name: fate for name, fate in self.attempt(lambda node: node.fate(since)).values.items() if fate}
 
     def leave_up(self, handover: Handover) -> None:
         """Leave the cluster running, with no lease."""
@@ -79,16 +83,20 @@ class Cluster:
         folder for `down` if there is no such place, or if its supervisor lives, since it then has more than could be
         copied in time.
         """
-
-        def remove(node: Node) -> None:
-            unread = node.name in self.unread
-            keep = unread and not everything and not (save_to and node.link.gone)
-            node.remove(grace, save_to if not keep and (everything or unread) else None, keep)
-
+        unread = [node for node in self.nodes.values() if node.name in self.unread]
+        kept = [node for node in unread if not everything and not (save_to and node.link.gone)]
+        saved = self.nodes.values() if everything else [node for node in unread if node not in kept]
         self._released.set()
-        return self.attempt(remove).problems
+        return remove_nodes(self.nodes.values(), grace, lambda node: save_to if node in saved else None, kept).problems
 
     def close(self) -> None:
         self._released.set()
         for node in self.nodes.values():
             node.link.close()
+
+
+def describe_fates(texts: Mapping[str, str]) -> str:
+    """Say once what has happened to several nodes alike."""
+    return "; ".join(
+        f"{', '.join(name for name in texts if texts[name] == text)}: {text}" for text in dict.fromkeys(texts.values())
+    )

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.engines.vllm.launch import node_variables
 from orchestrator.errors import BedError
 from orchestrator.node.protocol import JobState
 from orchestrator.plan.cells import digest
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan
+from orchestrator.providers.node import Node
 from orchestrator.secrets import all_spellings, holds_secret, is_secret, secrets_in
 
 

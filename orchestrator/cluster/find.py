@@ -1,19 +1,17 @@
-"""Find a topology's clusters again from what the hosts hold."""
+"""Find a topology's clusters again from what its provider holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
 
-from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import OrchestratorError
-from orchestrator.hosts.fanout import Results, fan_out
+from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.link import SupervisorGoneError
-from orchestrator.hosts.lost import survey
-from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
 from orchestrator.node.protocol import VERSION, Handover, Hello, Holder, NodeRecord
 from orchestrator.plan.cells import cluster_description
+from orchestrator.providers.base import Found, Provider
+from orchestrator.providers.node import Node
 from orchestrator.spec.topology import Topology
 
 
@@ -27,10 +25,11 @@ class FoundCluster:
     """The answer of each live supervisor."""
     silent: dict[str, OrchestratorError] = field(default_factory=dict)
     """Nodes that may be running, but gave no answer."""
+    ended: dict[str, OrchestratorError] = field(default_factory=dict)
 
     @property
     def record(self) -> NodeRecord:
-        return next(iter(self.nodes.values())).record
+        return self.nodes[next(iter(self.hellos or self.nodes))].record
 
     @property
     def origin(self) -> Origin:
@@ -45,8 +44,13 @@ class FoundCluster:
         return next((hello["protocol"] for hello in self.hellos.values()), VERSION)
 
     @property
+    def waiting(self) -> str | None:
+        """Why it is in a scheduler's queue."""
+        return next((node.runtime.waiting for node in self.nodes.values() if node.runtime.waiting), None)
+
+    @property
     def live(self) -> bool:
-        return bool(self.hellos) or any(node.lost for node in self.nodes.values())
+        return bool(self.hellos or self.waiting) or any(node.lost for node in self.nodes.values())
 
     def describe(self) -> str:
         record, source = self.record, f" from {self.origin.file}" if self.origin.file else ""
@@ -58,50 +62,40 @@ class FoundCluster:
 
     def offers(self, topology: Topology, software: Software) -> bool:
         """Whether its nodes are what a run would start for itself."""
+        if not self.hellos:
+            return False
         mounted = set(software.model_paths) <= set(self.record["model_paths"])
         same = (self.record["software"], self.record["description"]) == (software.key, cluster_description(topology))
         return mounted and same
 
 
-def recorded_nodes(hosts: Mapping[str, Host], holder: Holder | None = None) -> list[Node]:
-    """Two names for one host yield its nodes once."""
-    folders = {
-        (host.facts.hostname, path): (host, path, record)
-        for host in hosts.values()
-        for path, record in host.facts.records.items()
-    }
-    return [Node(host, path, cast(NodeRecord, record), holder) for host, path, record in folders.values()]
-
-
-def every_node(hosts: Mapping[str, Host], topology: Topology) -> tuple[list[Node], Results[Host, Any]]:
+def every_node(provider: Provider, topology: Topology) -> Found:
     """Return the recorded nodes, those whose folder is gone, and those that this file started under another name."""
     me = origin_of(topology)
-    surveys = fan_out(
-        dict.fromkeys(hosts.values()), lambda host: survey(host, topology.name, topology.runtime == "docker")
-    )
-    nodes = {(node.host.facts.hostname, node.folder.path): node for node in recorded_nodes(hosts)}
-    for host, (records, labels) in surveys.values.items():
-        for path, record in (records | labels).items():
-            origin = Origin.of(record)
-            renamed = (origin.machine, origin.file) == (me.machine, me.file) and me.file == str(topology.source.path)
-            if record["topology"] == topology.name or renamed:
-                node = nodes.setdefault((host.facts.hostname, path), Node(host, path, record))
-                node.lost = path in labels
-    return list(nodes.values()), surveys
+
+    def wanted(record: NodeRecord) -> bool:
+        origin = Origin.of(record)
+        renamed = (origin.machine, origin.file) == (me.machine, me.file) and me.file == str(topology.source.path)
+        return record["topology"] == topology.name or renamed
+
+    return provider.find(topology, wanted, lost=True)
 
 
 def greet(nodes: Iterable[Node]) -> list[FoundCluster]:
     """Return the nodes' clusters: a live one from `up`, then live ones from runs, then dead ones, newest first."""
     nodes = list(nodes)
-    answers = fan_out([node for node in nodes if not node.lost], lambda node: node.supervisor.hello())
+    answers = fan_out(
+        [node for node in nodes if not (node.lost or node.runtime.waiting)], lambda node: node.supervisor.hello()
+    )
     clusters: dict[str, FoundCluster] = {}
     for node in nodes:
         found = clusters.setdefault(node.record["cluster"], FoundCluster(node.record["cluster"]))
         found.nodes[node.name] = node
         if node in answers.values:
             found.hellos[node.name] = answers.values[node]
-        elif node in answers.errors and not isinstance(answers.errors[node], SupervisorGoneError):
-            found.silent[node.name] = answers.errors[node]
+            node.record.update(answers.values[node].get("record", {}))
+        elif error := answers.errors.get(node):
+            (found.ended if isinstance(error, SupervisorGoneError) else found.silent)[node.name] = error
     return sorted(
         clusters.values(),
         key=lambda found: (found.live, found.record["kind"] == "up", found.record["since"]),
@@ -109,12 +103,14 @@ def greet(nodes: Iterable[Node]) -> list[FoundCluster]:
     )
 
 
-def find_clusters(hosts: Mapping[str, Host], topology: Topology, holder: Holder | None = None) -> list[FoundCluster]:
+def find_clusters(provider: Provider, topology: Topology, holder: Holder | None = None) -> list[FoundCluster]:
     """Return the clusters that this person started from this topology, and no other of its name."""
     me = origin_of(topology)
-    return greet(node for node in recorded_nodes(hosts, holder) if me.owns(Origin.of(node.record)))
+    return greet(provider.find(topology, lambda record: me.owns(Origin.of(record)), holder).nodes)
 
 
 def left_by_up(clusters: list[FoundCluster]) -> FoundCluster | None:
     """Return the cluster that `up` left, if any of it runs."""
-    return next((one for one in clusters if one.record["kind"] == "up" and (one.hellos or one.silent)), None)
+    return next(
+        (one for one in clusters if one.record["kind"] == "up" and (one.hellos or one.silent or one.waiting)), None
+    )

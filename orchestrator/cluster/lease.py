@@ -1,6 +1,7 @@
 """Take hold of a cluster that `up` left running, and hand it back."""
 
 import time
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 
 from orchestrator.cluster.cluster import Cluster
@@ -14,6 +15,7 @@ from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.secrets import secret_env
 from orchestrator.plan.sites import Site
+from orchestrator.providers.node import Node
 
 
 def handover_of(cluster: Cluster, server: ServerRecord | None) -> Handover:
@@ -21,15 +23,15 @@ def handover_of(cluster: Cluster, server: ServerRecord | None) -> Handover:
     return Handover(sites=sites, launcher=cluster.topology.launcher, server=server)
 
 
-def loaded_by(prepared: Prepared, cell: Cell) -> Handover:
+def loaded_by(prepared: Prepared, cell: Cell, nodes: Mapping[str, Node]) -> Handover:
     """Return the part of a handover that says what the cell's server loads from the hosts."""
-    files = prepared.contents([cell])[cell.id].server
+    files = prepared.contents([cell], nodes)[cell.id].server
     return Handover(files=files, packages=digest(prepared.software.lock.get("packages")))
 
 
-def outdated(handover: Handover, prepared: Prepared, cell: Cell) -> list[str]:
-    """Return what has changed on the hosts since the handover's server started."""
-    now = loaded_by(prepared, cell)
+def outdated(found: FoundCluster, prepared: Prepared, cell: Cell) -> list[str]:
+    """Return what has changed on the hosts since the cluster's server started."""
+    handover, now = found.handover, loaded_by(prepared, cell, found.nodes)
     return changed(handover["files"], now["files"]) + ["the installed packages"] * (
         handover["packages"] != now["packages"]
     )
@@ -38,7 +40,9 @@ def outdated(handover: Handover, prepared: Prepared, cell: Cell) -> list[str]:
 def check_usable(found: FoundCluster, name: str) -> None:
     if found.protocol != VERSION:
         raise BedError(f"{name} was started by another release of orchestrator. Run `down`, then `up`.")
-    problems = [f"{node} is not running" for node in found.record["description"]["nodes"] if node not in found.hellos]
+    if found.waiting:
+        raise BedError(f"{name} is already in the queue: {found.waiting}. Wait for that `up`, or run `down`.")
+    problems = [f"{node} is not running" for node in _names(found) if node not in found.hellos]
     problems += [
         f"on {node}, `{job}` has ended"
         for node, hello in found.hellos.items()
@@ -49,6 +53,11 @@ def check_usable(found: FoundCluster, name: str) -> None:
         problems.append(f"it was kept after {failed} failed")
     if problems:
         raise BedError(f"{name} is only partly up: {'; '.join(problems)}. Read its `logs`, then run `down`.")
+
+
+def _names(found: FoundCluster) -> Iterable[str]:
+    """An ephemeral node that does not answer keeps its description to itself."""
+    return found.record["description"]["nodes"] if "description" in found.record else found.nodes
 
 
 def lease(cluster: Cluster, found: FoundCluster, patience: float, wait: bool) -> None:
@@ -69,7 +78,8 @@ def lease(cluster: Cluster, found: FoundCluster, patience: float, wait: bool) ->
         cluster.handover = hello["handover"]
         cluster.sites = {name: Site(**site) for name, site in cluster.handover["sites"].items()}
         cluster.nodes[name] = node
-    cluster.renew_leases()
+        cluster.keep_alive(node)
+    cluster.each(lambda node: node.host)  # An allocated host is asked for its facts now, while it surely answers.
     stale = ["bench"] if cluster.handover["server"] else ["bench", SERVER]  # From a controller that was killed.
     cluster.each(lambda node: node.supervisor.stop(stale, grace=1))
 

@@ -4,8 +4,10 @@ import functools
 import getpass
 import os
 import re
+import secrets
 import socket
 import subprocess
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import paths
+from orchestrator.node.protocol import Holder
 from orchestrator.plan.cells import digest
 from orchestrator.spec.topology import Topology
 
@@ -78,6 +81,11 @@ def login_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return str(os.getuid())
+
+
+def new_holder(lease: float, origin: Origin, run: str | None = None) -> Holder:
+    owner, since = f"{login_name()}@{socket.gethostname()}", time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
+    return Holder(id=secrets.token_hex(4), lease=lease, owner=owner, since=since, origin=origin.as_json(), run=run)
 
 
 def origin_of(topology: Topology) -> Origin:

@@ -1,4 +1,4 @@
-"""Make a topology's hosts ready for some cells."""
+"""Make a topology's provider ready for some cells."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,47 +6,45 @@ from typing import Protocol
 
 from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.contents import Contents, read_contents
-from orchestrator.hosts.fanout import fan_out
-from orchestrator.hosts.pool import Host
-from orchestrator.imaging.software import Software, provide
+from orchestrator.hosts.facts import Facts
+from orchestrator.imaging.software import Software
 from orchestrator.plan.cells import Cell
-from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
+from orchestrator.providers.base import Provider
+from orchestrator.providers.node import Node
 from orchestrator.spec.topology import Topology
 
 
 class Gate(Protocol):
     """Checks that may refuse a start, by raising."""
 
-    def before_start(self, hosts: Mapping[str, Host]) -> None: ...
-    def once_claimed(self, cluster: Cluster, cells: Sequence[Cell]) -> None: ...
+    def before_start(self, facts: Mapping[str, Facts]) -> None: ...
+    def once_claimed(self, cluster: Cluster, cells: Sequence[Cell], provider: Provider) -> None: ...
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Hosts that have passed their checks and hold the software."""
+    """A provider whose hosts have passed their checks and hold the software."""
 
-    hosts: Mapping[str, Host]
+    provider: Provider
     software: Software
+    progress: Progress
     gate: Gate | None = None
     _contents: dict[str, Contents] = field(default_factory=dict)
 
-    def contents(self, cells: Sequence[Cell]) -> dict[str, Contents]:
+    def contents(self, cells: Sequence[Cell], nodes: Mapping[str, Node]) -> dict[str, Contents]:
         """Return, by cell, what the files that the cells name held when they were first asked for."""
         if unread := [cell for cell in cells if cell.id not in self._contents]:
-            self._contents.update(read_contents(self.hosts, unread, self.software))
+            with self.provider.views(unread[0].topology, self.software, nodes, self.progress) as views:
+                self._contents.update(read_contents(views, unread))
         return {cell.id: self._contents[cell.id] for cell in cells}
 
 
 def prepare(
-    hosts: Mapping[str, Host], topology: Topology, cells: Sequence[Cell], gate: Gate | None, progress: Progress
+    provider: Provider, topology: Topology, cells: Sequence[Cell], gate: Gate | None, progress: Progress
 ) -> Prepared:
     """Check the hosts, and put the software for the cells of one cluster on them."""
+    facts = provider.survey().unwrap()
     if gate:
-        gate.before_start(hosts)
-    if topology.runtime == "docker":
-        from orchestrator.cluster.mounts import check_mounts  # It loads the Docker SDK.
-
-        fan_out(hosts, lambda name: check_mounts(name, hosts[name], topology, cells)).unwrap()
-    token = secret_env(topology, *cells[:1]).get("HF_TOKEN")
-    return Prepared(hosts, provide(topology, hosts, cells, token, progress), gate)
+        gate.before_start(facts)
+    return Prepared(provider, provider.install(topology, cells, progress), progress, gate)

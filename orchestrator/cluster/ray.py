@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import cast
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node, answer_in
 from orchestrator.cluster.ray_token import require_token
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
+from orchestrator.hosts.supervisor import answer_in
 from orchestrator.node.protocol import RayState
 from orchestrator.node.ray_state import PREFIX
 from orchestrator.plan.deployment import JobPlan, RayHead
+from orchestrator.providers.node import Node
 
 START_TIMEOUT = 180.0
 _REACH_TIMEOUT = 10.0

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
+from orchestrator.providers.node import Node
 from orchestrator.spec.topology import Topology
 
 _MODE = "RAY_AUTH_MODE"

@@ -1,29 +1,31 @@
 """Start a cluster's nodes and claim their GPUs."""
 
+import math
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator import interrupt
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import note_use, origin_of
-from orchestrator.cluster.place import hardware_env, place
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.engines import ENGINES
 from orchestrator.errors import HeldError
+from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.folder import RECORD_FORMAT
-from orchestrator.hosts.pool import Host
 from orchestrator.node.protocol import Claimant, Holder, NodeRecord
 from orchestrator.plan.cells import Cell, cluster_description
 from orchestrator.plan.network import choose_addresses
-from orchestrator.plan.sites import Site, preferred_ports
+from orchestrator.plan.rdma import choose_ports, nvlink_env, rdma_env
+from orchestrator.plan.sites import Site, memory_env, preferred_ports
+from orchestrator.providers.base import Launch, Placement
+from orchestrator.providers.node import Node
 from orchestrator.spec.settings import Timeouts
 from orchestrator.spec.topology import Topology
 
 _CLAIM_RETRY = 1.0
+_CHECKS_QUEUE = 60.0
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,16 @@ class Request:
     cells: Sequence[Cell]
     kind: Literal["up", "matrix", "api", "doctor", "build"]
     wait: bool = False
-    """Whether to wait for GPUs that someone else holds."""
+    """Whether to wait for GPUs that someone else holds, however long that takes."""
     run: str | None = None
     reuse: Literal["nothing", "nodes", "server"] = "server"
     """How much may be used of what `up` has left running."""
+    given_up: Callable[[], str | None] = lambda: None
+    """Why the caller no longer wants to wait in a scheduler's queue."""
 
     @property
-    def hosts(self) -> dict[str, Host]:
-        return {name: self.prepared.hosts[name] for name in self.topology.nodes}
+    def only_checks(self) -> bool:
+        return self.kind in ("doctor", "build")
 
     @property
     def timeouts(self) -> Timeouts:
@@ -51,21 +55,37 @@ class Request:
 
 def start_cluster(cluster: Cluster, request: Request) -> None:
     """Start the supervisors, which then hold their GPUs and ports. After a failure the caller removes them."""
-    topology, hosts = request.topology, request.hosts
-    addresses = choose_addresses(topology, {name: host.facts for name, host in hosts.items()})
+    topology, prepared = request.topology, request.prepared
     note_use(origin_of(topology))
-    with interrupt.shielded():  # Otherwise a node could come up after clean-up has passed it.
-        for name, host in hosts.items():
-            path = f"{host.facts.clusters_folder(topology.name)}/{cluster.id}.{name}"
-            record = _record(request, cluster.holder, name)
-            cluster.nodes[name] = Node(host, path, record, cluster.holder, request.timeouts.link)
-        cluster.progress.status(f"starting {len(cluster.nodes)} nodes")
-        gpus = cluster.each(lambda node: _start_node(cluster, node, request, *addresses[node.name]))
-    cluster.renew_leases()
+    launch = Launch(
+        topology,
+        prepared.software,
+        request.cells,
+        cluster.holder,
+        {name: _record(request, cluster.holder, name) for name in topology.nodes},
+        request.timeouts.link,
+        _queue_limit(request),
+        request.given_up,
+        cluster.progress,
+        lambda node: cluster.nodes.update({node.name: node}),
+        cluster.keep_alive,
+    )
+    placed = prepared.provider.start(launch)
+    addresses = choose_addresses(topology, {name: node.host.facts for name, node in cluster.nodes.items()})
+    cluster.each(lambda node: _settle(cluster, node, request, placed[node.name], *addresses[node.name]))
     if topology.gpus:
-        claim_gpus(cluster, gpus, request.wait)
-    if gate := request.prepared.gate:
-        gate.once_claimed(cluster, request.cells)
+        claim_gpus(cluster, {name: one.claims for name, one in placed.items()}, request.wait)
+    if prepared.gate:
+        prepared.gate.once_claimed(cluster, request.cells, prepared.provider)
+
+
+def _queue_limit(request: Request) -> float:
+    """Checks are wanted now, so they wait only briefly unless the topology says otherwise."""
+    if request.wait or not request.topology.provider:
+        return math.inf
+    settings = request.topology.provider.settings
+    hurried = request.only_checks and "queue_timeout" not in settings.model_fields_set
+    return _CHECKS_QUEUE if hurried else settings.queue_timeout
 
 
 def _record(request: Request, holder: Holder, name: str) -> NodeRecord:
@@ -78,13 +98,14 @@ def _record(request: Request, holder: Holder, name: str) -> NodeRecord:
         "kind": request.kind,
         "runtime": request.topology.runtime,
         "guarded": request.topology.guarded,
+        "isolated": request.topology.isolated,
         "python": software.pythons[name],
         "owner": holder["owner"],
         "since": holder["since"],
         "holder": holder,
         "origin": holder["origin"],
-        "destinations": {name: node.ssh for name, node in request.topology.nodes.items()},
-        "ray_temp": _ray_temp(request, holder["id"], name),
+        # This is a link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
+        "ray_temp": f"/tmp/orchestrator-{holder['id']}-0",
         "software": software.key,
         "uses": [software.image, software.overlays.get(name)],
         "model_paths": software.model_paths,
@@ -92,21 +113,18 @@ def _record(request: Request, holder: Holder, name: str) -> NodeRecord:
     }
 
 
-def _ray_temp(request: Request, cluster: str, name: str) -> str:
-    """Return the path of a link to the node's own Ray folder. Ray adds 65 characters, and a socket's path holds 107.
-
-    Older Ray gives a worker the head's path whatever it is told, so paths differ only between nodes that share a /tmp.
-    """
-    hostnames = {other: host.facts.hostname for other, host in request.hosts.items()}
-    beside = [other for other in hostnames if hostnames[other] == hostnames[name]]
-    return f"/tmp/orchestrator-{cluster}-{beside.index(name) if request.topology.runtime == 'process' else 0}"
+def hardware_env(topology: Topology, interface: str, facts: Facts) -> dict[str, str]:
+    """What follows from the host's RDMA ports and kind of memory."""
+    gpus = facts.hardware.gpus if facts.hardware else ()
+    ports = choose_ports(topology.fabric, interface, facts.hardware)
+    for_nccl = nvlink_env(facts.hardware) | rdma_env(topology.fabric, ports)
+    return for_nccl | memory_env(topology, any(gpu.memory_mib is None for gpu in gpus))
 
 
-def _start_node(cluster: Cluster, node: Node, request: Request, address: str, interface: str) -> list[str]:
-    """Returns the host's names for the node's GPUs."""
-    placed = place(node, request.topology, request.prepared.software, request.cells, cluster.progress.say)
+def _settle(cluster: Cluster, node: Node, request: Request, placed: Placement, address: str, interface: str) -> None:
+    """Learn a node's site, and reserve its ports."""
     env = placed.env | hardware_env(request.topology, interface, node.host.facts)
-    packages = request.prepared.software.lock.get("packages", {})
+    packages = request.prepared.software.known.get("packages", {})
     cluster.sites[node.name] = Site(
         *(address, interface, {}, placed.gpus, node.runtime.inside, placed.home, node.record["ray_temp"], env),
         cores=node.supervisor.hello()["cores"],
@@ -116,7 +134,6 @@ def _start_node(cluster: Cluster, node: Node, request: Request, address: str, in
     if "ray_client" in ports and not _has_grpc(node):
         del ports["ray_client"]
     cluster.reserve_ports(node, {name: (port, 1) for name, port in ports.items()}, [])
-    return placed.host_gpus
 
 
 def _has_grpc(node: Node) -> bool:
@@ -148,5 +165,5 @@ def _held(node: str, holders: dict[str, Claimant]) -> list[str]:
         who = "processes whose supervisor does not answer"
         if card:
             who = f"{card.get('owner')} since {card.get('since')} (topology {card.get('topology')})"
-        by_holder.setdefault(who, []).append(gpu)
+        by_holder.setdefault(who, []).append(gpu.rpartition("/")[2])
     return [f"{node}: GPU {', '.join(gpus)} held by {who}." for who, gpus in by_holder.items()]

@@ -15,12 +15,13 @@ from orchestrator.imaging.fit import Fit
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.images import plan_image
 from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
 
 
 def build(pool: Pool, cells: list[Cell], prove_fit: bool, wait: bool, progress: Progress) -> dict[str, Any]:
     """Build for the cells of one cluster."""
     topology = cells[0].topology
-    prepared = prepare(pool.reach(topology, hardware=True).unwrap(), topology, cells, None, progress)
+    prepared = prepare(provider_for(pool, topology, hardware=True), topology, cells, None, progress)
     software, fits = prepared.software, {}
     if prove_fit and topology.gpus and topology.image:
         fits = _fits(Request(prepared, topology, cells, "build", wait, reuse="nothing"), progress)
@@ -31,7 +32,7 @@ def build(pool: Pool, cells: list[Cell], prove_fit: bool, wait: bool, progress: 
         "built": software.built,
         "bytes_moved": software.bytes_moved,
         "fit": {name: asdict(fit) for name, fit in fits.items()},
-        "lock": software.lock,
+        "lock": software.known,
     }
 
 

@@ -9,7 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.errors import InputError
+from orchestrator.cluster.acquire import acquire
+from orchestrator.cluster.prepared import prepare
+from orchestrator.cluster.start import Request
+from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.hardware import Hardware
 from orchestrator.hosts.pool import Pool
@@ -18,6 +21,10 @@ from orchestrator.plan.archs import numbers
 from orchestrator.plan.gpus import driver_for, find_gpu, nvcc_range, release_cuda, resolve_gpu
 from orchestrator.plan.network import choose_addresses, choose_subnet
 from orchestrator.plan.rdma import LINK_LAYERS, RdmaPort, choose_ports
+from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
+from orchestrator.providers.base import Inventory
+from orchestrator.spec.image import Image
 from orchestrator.spec.topology import Gpus, Node, SshOptions, Topology
 from orchestrator.spec.yamlwrite import flow
 
@@ -42,7 +49,9 @@ class TopologyDraft:
             lines += map(_comment, textwrap.wrap(f"WARNING: {warning}", 116, subsequent_indent="  "))
         for key, value in self.data.items():
             remark = f"  {_comment(self.remarks[key])}" if key in self.remarks else ""
-            if key != "nodes":
+            if key == "nodes" and isinstance(value, int):
+                lines += [_comment(line) for host in self.hosts.values() for line in host]
+            if key != "nodes" or isinstance(value, int):
                 lines.append(f"{key}: {flow(value)}{remark}")
                 continue
             lines.append(f"nodes:{remark}")
@@ -80,6 +89,51 @@ def discover(pool: Pool, hosts: Sequence[str], ssh: SshOptions) -> TopologyDraft
     found = draft({nodes[key].ssh: host.facts for key, host in reached.items()})
     if options := ssh.model_dump(exclude_defaults=True):
         found.data["ssh"] = options
+    return found
+
+
+def discover_allocated(pool: Pool, file: Topology, progress: Progress) -> TopologyDraft:
+    """Complete a topology that names only its scheduler, from nodes that are held just long enough to be asked."""
+    assert file.provider
+    named = file.image or Image()
+    image = Image.model_validate({"from": named.from_, "python": named.python, "tools": False})
+    bare = file.model_copy(
+        update={"gpus": None, "launcher": "native", "image": image if image.prebuilt or file.isolated else None}
+    )
+    provider, problems = provider_for(pool, bare, hardware=True), list[str]()
+    offered = Inventory(file.gpus.model, file.gpus.per_node) if file.gpus else provider.inventory()
+    gpus = Gpus(model=offered.model or "GPU", per_node=offered.per_node) if offered.per_node else None
+    request = Request(
+        prepare(provider, bare, [], None, progress),
+        bare.model_copy(update={"gpus": gpus}),
+        [],
+        "doctor",
+        reuse="nothing",
+    )
+    with acquire(request, progress, problems) as cluster:
+        facts = {name: node.host.facts for name, node in cluster.nodes.items()}
+    if problems:
+        raise BedError(problems)
+    return _draft_allocated(file, facts, offered)
+
+
+def _draft_allocated(file: Topology, facts: Mapping[str, Facts], offered: Inventory) -> TopologyDraft:
+    """What the file says stands, and the nodes fill in the rest."""
+    written = file.model_dump(mode="json", exclude_unset=True, exclude_defaults=True, exclude={"nodes", "runtime"})
+    found = TopologyDraft({"version": 1, "nodes": {name: {} for name in facts}}, {}, warnings=list(_differences(facts)))
+    gpus = _gpus(found, facts)
+    if offered.per_node is None:
+        found.warnings.append(
+            "You may not list the cluster's nodes, so no GPU was asked for. "
+            "Add `gpus: {model: NAME, per_node: N}` to the file, and run `discover` again."
+        )
+    network = _network(found, facts, gpus is not None) if len(facts) > 1 else _Network("tcp")
+    found.hosts = {name: list(_describe(name, host, network)) for name, host in facts.items()}
+    found.data |= {"nodes": len(facts), "fabric": network.fabric, "launcher": "native"}
+    if file.isolated and gpus and not file.image:
+        _release(found, facts, gpus)
+    found.data["parallelism"] = _parallelism(len(facts), gpus, network.fabric)
+    found.data |= written | {"launcher": file.launcher} if "launcher" in file.model_fields_set else written
     return found
 
 
@@ -204,8 +258,11 @@ def _software(found: TopologyDraft, facts: Mapping[str, Facts], gpus: Gpus | Non
             for name, host in facts.items()
             if not host.python
         ]
-    if gpus is None:
-        return
+    if gpus:
+        _release(found, facts, gpus)
+
+
+def _release(found: TopologyDraft, facts: Mapping[str, Facts], gpus: Gpus) -> None:
     gpu, driver = resolve_gpu(gpus), min(numbers(_driver(host))[:1] for host in facts.values())
     for release in _RELEASES:
         cuda, dropped = str(release_cuda(release)), nvcc_range(gpu.capability)[1]

@@ -2,18 +2,17 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from orchestrator import interrupt
 from orchestrator.cluster.find import FoundCluster, every_node, greet
-from orchestrator.cluster.node import Node
 from orchestrator.cluster.origin import Origin, origin_of, was_used
 from orchestrator.commands.up import saved_logs_folder
-from orchestrator.hosts.fanout import fan_out
-from orchestrator.hosts.folder import delete_stub
-from orchestrator.hosts.pool import Host, Pool
-from orchestrator.node.protocol import Holder, NodeRecord
+from orchestrator.hosts.pool import Pool
+from orchestrator.node.protocol import Holder
 from orchestrator.plan.cells import cluster_description
+from orchestrator.providers import provider_for
+from orchestrator.providers.node import remove_nodes
 from orchestrator.spec.topology import Topology
 
 # A controller speaks at least every 15 s, and tries a broken link again at least every 2 s.
@@ -31,22 +30,18 @@ class Removal:
 
 
 def down(pool: Pool, topology: Topology, grace: float, force: bool = False) -> Removal:
-    me, reached = origin_of(topology), pool.reach(topology)
-    nodes, surveys = every_node(reached.values, topology)
-    clusters = greet(nodes)
+    me, provider = origin_of(topology), provider_for(pool, topology)
+    found = every_node(provider, topology)
+    clusters = greet(found.nodes)
     reasons = {one.id: None if force else _reason_to_leave(one, me, topology) for one in clusters}
     ours, others = [one for one in clusters if not reasons[one.id]], [one for one in clusters if reasons[one.id]]
-    problems = [f"{name} was not cleaned up. {error}" for name, error in reached.errors.items()] + surveys.problems
-    problems += _add_dropped_nodes(pool, topology, ours, me)
+    problems = [f"{name} was not cleaned up. {error}" for name, error in found.unreached.items()] + found.problems
 
     with interrupt.shielded():
-        taken = {node.folder.path for node in nodes}
-        swept = fan_out(dict.fromkeys(reached.values.values()), lambda host: _delete_stubs(host, taken))
+        ending = [node for one in ours for node in one.nodes.values()]
+        swept = provider.sweep(topology, ending, lambda record: Origin.of(record).machine == me.machine)
         logs = {one.id: saved_logs_folder(topology.name, one.id) for one in ours}
-        results = fan_out(
-            [node for one in ours for node in one.nodes.values()],
-            lambda node: node.remove(grace, logs[node.record["cluster"]]),
-        )
+        results = remove_nodes([*ending, *swept.nodes], grace, lambda node: logs[node.record["cluster"]])
     if not ours and any(one.live and _is_twin(one, me) for one in others):
         problems.append(f"{topology.name} is still up, and nothing was ended.")
     return Removal(
@@ -100,29 +95,3 @@ def _is_abandoned(found: FoundCluster) -> bool:
     time.sleep(_RECONNECT_SECONDS)
     (again,) = greet(found.nodes.values())
     return not (again.silent or _driver(again) or any(hello["kept"] for hello in again.hellos.values()))
-
-
-def _add_dropped_nodes(pool: Pool, topology: Topology, clusters: list[FoundCluster], me: Origin) -> list[str]:
-    """Add the nodes on hosts that were since taken out of the file, and return the problems."""
-    listed, problems = {node.ssh for node in topology.nodes.values()}, []
-    for found in clusters:
-        dropped = {
-            destination: name
-            for name, destination in found.record.get("destinations", {}).items()
-            if name not in found.nodes and destination not in listed
-            if destination or found.origin.machine == me.machine
-        }
-        named = topology.model_copy(update={"name": found.record["topology"]})
-        visited = fan_out(dropped, lambda destination, named=named: pool.host(destination, named))  # type: ignore[misc]
-        problems += [f"{dropped[at]} was not cleaned up. {error}" for at, error in visited.errors.items()]
-        for host in visited.values.values():
-            for path, record in host.facts.records.items():
-                if record["cluster"] == found.id:
-                    found.nodes.setdefault(record["node"], Node(host, path, cast(NodeRecord, record)))
-    return problems
-
-
-def _delete_stubs(host: Host, taken: set[str]) -> None:
-    """Nothing is started from a folder before its record is whole."""
-    for path in set(host.facts.stubs) - taken:
-        delete_stub(host.shell, path)

@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from orchestrator.cluster import ray
-from orchestrator.cluster.find import FoundCluster, every_node, greet, recorded_nodes
-from orchestrator.cluster.node import Node
+from orchestrator.cluster.find import FoundCluster, every_node, greet
 from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import BedError, InputError
+from orchestrator.hosts.fanout import Results
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Pool
 from orchestrator.node.protocol import JobState, ServerRecord
+from orchestrator.providers import provider_for
+from orchestrator.providers.node import Node
 from orchestrator.spec.model import suggest
 from orchestrator.spec.settings import SERVE
 from orchestrator.spec.topology import Topology
@@ -25,23 +27,26 @@ _LOGS = ["jobs/ray-*.log", "jobs/serve-*.log", "ray/session_2*/logs/worker-*"]
 
 
 def status(pool: Pool, topology: Topology) -> dict[str, Any]:
-    reached = pool.reach(topology)
-    clusters, others = _ours_and_others(every_node(reached.values, topology)[0], topology)
+    seen = every_node(provider_for(pool, topology), topology)
+    clusters, others = _ours_and_others(seen.nodes, topology)
     found = clusters[0] if clusters else FoundCluster("")
     handover = found.handover
     nodes = []
     for name in topology.nodes:
-        hello, error = found.hellos.get(name), reached.errors.get(name) or found.silent.get(name)
+        hello, error = found.hellos.get(name), seen.unreached.get(name) or found.silent.get(name)
         if name in found.nodes and found.nodes[name].lost:
             error = BedError(_lost(name))
+        ended = found.ended.get(name)
         jobs = {job: _job_state(state) for job, state in hello["jobs"].items()} if hello else {}
         nodes.append(
             {
                 "name": name,
-                "state": "up" if hello else "unreachable" if error else "down",
+                "state": "up" if hello else "unreachable" if error else "queued" if found.waiting else "down",
                 "address": handover.get("sites", {}).get(name, {}).get("address"),
                 "jobs": jobs,
-                "problem": error and str(error),
+                "problem": str(error)
+                if error
+                else found.waiting or (str(ended) if ended and topology.allocated else None),
             }
         )
     runs_ray = topology.head in found.hellos and "ray" in found.hellos[topology.head]["jobs"]
@@ -97,15 +102,18 @@ def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]
     """Return the nodes of the topology's most relevant cluster, or the one named."""
     if name and name not in topology.nodes:
         raise InputError(f"--node: {topology.name} has no node `{name}`. {suggest(name, topology.nodes)}")
-    reached = pool.reach(topology)
-    if name in reached.errors or not reached.values:
-        reached.unwrap()
-    clusters, others = _ours_and_others(recorded_nodes(reached.values), topology)
+    provider = provider_for(pool, topology)
+    found = provider.find(topology, lambda _: True)
+    if name in found.unreached or len(found.unreached) == len(topology.nodes):
+        Results[str, None]({}, found.unreached).unwrap()
+    clusters, others = _ours_and_others(found.nodes, topology)
+    if clusters and clusters[0].waiting:
+        raise BedError(f"{topology.name} is still in the queue: {clusters[0].waiting}. Wait for it to start.")
     wanted = [name] if name else list(topology.nodes)
     nodes = [clusters[0].nodes[one] for one in wanted if one in clusters[0].nodes] if clusters else []
     if not nodes:
         me = origin_of(topology)
-        if any(node.lost and me.owns(Origin.of(node.record)) for node in every_node(reached.values, topology)[0]):
+        if any(node.lost and me.owns(Origin.of(node.record)) for node in every_node(provider, topology).nodes):
             raise BedError(_lost(name or topology.name))
         theirs = [f"Another cluster of that name was {one.describe()}." for one in others]
         raise BedError([f"{name or topology.name} is not up. Start it with `orchestrator up`.", *theirs])
@@ -156,7 +164,7 @@ class _LogReader:
 
     def _left_behind(self) -> Iterator[tuple[str, bytes]]:
         with tempfile.TemporaryDirectory() as folder:
-            self.node.folder.save_logs(Path(folder))
+            self.node.runtime.save_logs(Path(folder))
             for path in sorted(Path(folder).rglob("*")):
                 name = str(path.relative_to(folder))
                 if any(fnmatch(name, pattern) for pattern in (*_LOGS, "supervisor.log")):

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,15 @@ from orchestrator.cluster.prepared import Gate, Prepared
 from orchestrator.cluster.start import Request
 from orchestrator.errors import BedError, EngineError, InputError, NotBuiltError
 from orchestrator.hosts import private
-from orchestrator.hosts.pool import Host, Pool
-from orchestrator.imaging.software import check, locate, provide
+from orchestrator.hosts.pool import Pool
+from orchestrator.imaging.software import check
 from orchestrator.node.protocol import Handover
 from orchestrator.plan.cells import Cell, cluster_description, server_description
 from orchestrator.plan.commands import plan_cluster
 from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
+from orchestrator.providers.base import Provider
 from orchestrator.serving.server import Server
 from orchestrator.spec.topology import Topology
 
@@ -43,16 +45,18 @@ def saved_logs_folder(topology: str, cluster: str) -> Path:
 def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate, progress: Progress) -> UpResult:
     secrets, cells = secret_env(topology, cell), [cell] if cell else []
     check(topology, progress)
-    hosts = pool.reach(topology, hardware=True).unwrap()
-    if found := left_by_up(find_clusters(hosts, topology)):
-        _refuse_changes(topology, cell, found)
+    provider = provider_for(pool, topology, hardware=True)
+    facts = provider.survey().unwrap()
+    if found := left_by_up(find_clusters(provider, topology)):
+        if found.hellos:
+            _refuse_changes(topology, cell, found)
         check_usable(found, topology.name)
         if found.handover and (cell is None or found.handover["server"]):
-            _refuse_stale(found, topology, cell, hosts, progress)
+            _refuse_stale(found, topology, cell, provider, progress)
             return UpResult(False, found.handover)
     else:
-        gate.before_start(hosts)
-    prepared = Prepared(hosts, provide(topology, hosts, cells, secrets.get("HF_TOKEN"), progress), gate)
+        gate.before_start(facts)
+    prepared = Prepared(provider, provider.install(topology, cells, progress), progress, gate)
     if found and not found.offers(topology, prepared.software):
         raise InputError(
             f"{topology.name} is already up, with other code or without the model's folder. Run `down`, then `up`."
@@ -79,7 +83,7 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
 
 
 def _serve(cluster: Cluster, cell: Cell, prepared: Prepared, logs: Path) -> Handover:
-    loaded, server = loaded_by(prepared, cell), Server(cluster)
+    loaded, server = loaded_by(prepared, cell, cluster.nodes), Server(cluster)
     private.make_folder(logs)
     server.begin(cell, logs)
     if not (ending := server.watch(lambda: server.start(cell.topology.name))):
@@ -109,20 +113,20 @@ def _refuse_changes(topology: Topology, cell: Cell | None, found: FoundCluster) 
 
 
 def _refuse_stale(
-    found: FoundCluster, topology: Topology, cell: Cell | None, hosts: Mapping[str, Host], progress: Progress
+    found: FoundCluster, topology: Topology, cell: Cell | None, provider: Provider, progress: Progress
 ) -> None:
     """Refuse if the patches, checkouts, scripts or models have changed, though the files that name them have not."""
     image = cluster_description(topology)["image"]
     if cell is None and (image is None or image != found.record["description"]["image"]):
         return
     try:
-        software = locate(topology, hosts, [cell] if cell else [], progress)
+        software = provider.install(topology, [cell] if cell else [], progress, build=False)
     except NotBuiltError:
         software = None
     if software is None or software.key != found.record["software"]:
         _refuse(topology, ["image: its patches, its source or its content changed after the start"])
     elif cell:
-        stale = outdated(found.handover, Prepared(hosts, software), cell)
+        stale = outdated(found, Prepared(provider, software, progress), cell)
         _refuse(topology, [f"{name}: changed after the start" for name in stale])
 
 

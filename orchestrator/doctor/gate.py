@@ -9,9 +9,10 @@ from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.hosts import CheckInput, check_hosts
 from orchestrator.doctor.inside import quick
 from orchestrator.errors import BedError, InputError
-from orchestrator.hosts.pool import Host
+from orchestrator.hosts.facts import Facts
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
+from orchestrator.providers.base import Provider
 from orchestrator.spec.checks import CHECKS
 from orchestrator.spec.model import suggest
 from orchestrator.spec.playbook import Playbook
@@ -57,21 +58,23 @@ class QuickChecks:
     def _skip(self) -> frozenset[str]:
         return self.waived | set(self.topology.waive)
 
-    def _check(self, hosts: Mapping[str, Host]) -> list[Finding]:
-        facts = {name: host.facts for name, host in hosts.items()}
+    def _check(self, facts: Mapping[str, Facts]) -> list[Finding]:
         return check_hosts(CheckInput(self.topology, self.document, facts, self.playbook, self.cells), self._skip)
 
-    def before_start(self, hosts: Mapping[str, Host]) -> None:
-        found = self._check(hosts)
+    def before_start(self, facts: Mapping[str, Facts]) -> None:
+        found = self._check(facts)
         self.look_again = any(finding.check in _PASSING for finding in found)
         self._report([finding for finding in found if finding.check not in _PASSING])
 
-    def once_claimed(self, cluster: Cluster, cells: Sequence[Cell]) -> None:
-        found = []
-        if self.look_again:
-            hosts = cluster.head.host.pool.reach(cluster.topology, hardware=True).unwrap()
-            part = replace(self, topology=cluster.topology, cells=cells)
-            found = [finding for finding in part._check(hosts) if finding.check in _PASSING]
+    def once_claimed(self, cluster: Cluster, cells: Sequence[Cell], provider: Provider) -> None:
+        found, part = [], replace(self, topology=cluster.topology, cells=cells)
+        if cluster.topology.allocated:
+            known = part._check({})
+            facts = {name: node.host.facts for name, node in cluster.nodes.items()}
+            found = [finding for finding in part._check(facts) if finding.check in _PASSING or finding not in known]
+        elif self.look_again:
+            facts = provider.survey(fresh=True).unwrap()
+            found = [one for one in part._check({name: facts[name] for name in cluster.nodes}) if one.check in _PASSING]
         configure_without_ray(cluster)
         self._report(found + quick(cluster, self._skip, cells))
 

@@ -14,14 +14,13 @@ from docker.types import Mount as DockerMount
 from orchestrator.errors import BedError
 from orchestrator.hosts.docker_api import DockerClient, EngineRefusalError
 from orchestrator.hosts.folder import NodeFolder
-from orchestrator.hosts.runtime import Runtime
+from orchestrator.hosts.pool import Host
+from orchestrator.hosts.runtime import NODE_FOLDER, Fate, HostRuntime
+from orchestrator.hosts.shell import Command, Sink
 from orchestrator.node.identity import GROUPS, ROOT_ACCESS
 from orchestrator.node.protocol import NodeRecord
 from orchestrator.spec.topology import Mount
 
-NODE_FOLDER = "/orchestrator/node"
-HOME = "/orchestrator/home"
-MODELS = "/orchestrator/models"
 _LABEL = "orchestrator."
 # Private, so that it goes with the container. Only what is written takes memory.
 _SHARED_MEMORY = 64 << 30
@@ -109,18 +108,18 @@ def is_closed(engine: DockerClient, path: str) -> bool:
     return False
 
 
-class ContainerRuntime(Runtime):
-    def __init__(self, folder: NodeFolder, engine: DockerClient) -> None:
-        super().__init__(folder)
-        self.engine = engine
+class ContainerRuntime(HostRuntime):
+    def __init__(self, host: Host, folder: NodeFolder) -> None:
+        super().__init__(host, folder)
+        self.engine = host.docker
         self.name = "orchestrator-{topology}-{node}-{cluster}".format_map(folder.record)
 
     @property
     def inside(self) -> str:
         return NODE_FOLDER
 
-    def host_argv(self, argv: list[str]) -> list[str]:
-        return ["docker", "exec", "--interactive", self.name, *argv]
+    def execute(self, argv: list[str], on_stderr: Sink | None = None) -> Command:
+        return self.host.shell.open(["docker", "exec", "--interactive", self.name, *argv], on_stderr)
 
     def start(self, spec: ContainerSpec, say: Callable[[str], None]) -> None:
         refused: set[str] = set()
@@ -176,11 +175,13 @@ class ContainerRuntime(Runtime):
             )
             api.start(self.name)
 
-    def was_oom_killed(self, since: float) -> bool:
+    def fate(self, since: float, gone: bool) -> Fate | None:
         """The container is gone by then, but the engine remembers its events."""
         # Both ends are cut to whole seconds, so the end must lie in the future.
         argv = ["docker", "events", f"--since={since + 2:.0f}s", "--until=-1s", "--filter=event=oom"]
-        return bool(self.folder.shell.run([*argv, f"--filter=container={self.name}"], timeout=10).stdout.strip())
+        if gone and self.folder.shell.run([*argv, f"--filter=container={self.name}"], timeout=10).stdout.strip():
+            return Fate("the container ran out of memory", out_of_memory=True)
+        return None
 
     def remove(self, grace: float) -> list[str]:
         deadline = time.monotonic() + _REMOVAL_TIMEOUT

@@ -26,7 +26,7 @@ existing=$root
 while [ ! -d "$existing/" ] && [ "$existing" != "${existing%/*}" ]; do existing=${existing%/*}; done
 fact file_system stat -f -c %T "$existing/"
 fact python command -v python3
-fact addresses ip -o -4 address show up
+if command -v ip >/dev/null; then fact addresses ip -o -4 address show up; else fact addresses python3 -c "$3"; fi
 fact routes cat /proc/net/route
 fact rdma_devices find /dev/infiniband -type c
 fact visible_gpus printf %s "$CUDA_VISIBLE_DEVICES"
@@ -34,6 +34,13 @@ fact ssh_connection printf %s "$SSH_CONNECTION"
 for folder in "$root/clusters/$(uname -n)/$1"/????????.*; do
     { [ -d "$folder" ] || [ -L "$folder" ]; } && fact "record $folder" cat "$folder/node.json"
 done
+"""
+# Images rarely have `ip`. This prints each interface's first address as it would.
+_ADDRESSES = """import contextlib, fcntl, socket
+for number, name in socket.if_nameindex():
+    with contextlib.suppress(OSError), socket.socket() as any:
+        address, mask = (fcntl.ioctl(any, ask, name.encode().ljust(40, bytes(1)))[20:24] for ask in (0x8915, 0x891B))
+        print(f"{number}: {name} inet {socket.inet_ntoa(address)}/{socket.inet_ntoa(mask)}")
 """
 # File systems that may treat root as a stranger, by `stat`'s names. It has none for WEKA.
 _SHARED = re.compile(r"nfs|lustre|gpfs|cifs|smb|ceph|fhgfs|panfs|k?-?afs|fuse|UNKNOWN")
@@ -95,7 +102,8 @@ def sections(output: str) -> dict[str, str]:
 def gather(shell: Shell, topology: str, root: str = "", with_hardware: bool = False) -> Facts:
     """Read a host's facts. nvidia-smi can take seconds, so commands that start nothing go without the hardware."""
     script = _SCRIPT + (hardware.SCRIPT if with_hardware else "") + "exit 0"
-    found = sections(shell.script("read the host's facts", script, topology, root, timeout=40 if with_hardware else 30))
+    limit = 40 if with_hardware else 30
+    found = sections(shell.script("read the host's facts", script, topology, root, _ADDRESSES, timeout=limit))
     hostname, machine = found["uname"].split()
     routes = [line.split() for line in found["routes"].splitlines()[1:]]
     records, stubs = {}, []

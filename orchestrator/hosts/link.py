@@ -8,7 +8,6 @@ from typing import Any
 
 from orchestrator.errors import BedError, LinkError
 from orchestrator.hosts.shell import CHUNK, Command
-from orchestrator.node.wire import NO_SUPERVISOR
 
 REPLY_TIMEOUT = 20.0
 
@@ -24,12 +23,20 @@ class _SilenceError(LinkError):
 class Link:
     """Requests go one at a time. A broken line is opened again for up to `patience` seconds."""
 
-    def __init__(self, node: str, attach: Callable[[], Command], holder: str | None, patience: float) -> None:
+    def __init__(
+        self,
+        node: str,
+        attach: Callable[[], Command],
+        why_gone: Callable[[int | None, str], str | None],
+        holder: str | None,
+        patience: float,
+    ) -> None:
         self.node = node
         self.patience = patience
         self.last_reply = time.monotonic()
         self.gone = False
         self._attach = attach
+        self._why_gone = why_gone
         self._holder = holder
         self._command: Command | None = None
         self._buffer = bytearray()
@@ -61,7 +68,11 @@ class Link:
     def _exchange(self, request: bytes, timeout: float) -> dict[str, Any]:
         if self._closed.is_set():
             raise LinkError(f"{self.node}: the link is closed.")
-        command = self._command = self._command or self._attach()
+        try:
+            command = self._command = self._command or self._attach()
+        except SupervisorGoneError:
+            self.gone = True
+            raise
         try:
             command.stream.settimeout(timeout)
             command.stream.sendall(request)
@@ -73,18 +84,24 @@ class Link:
                 self._receive(command)
         except TimeoutError:
             self._drop()
+            self._check_gone(None, "")
             raise _SilenceError(f"{self.node}: no answer for {timeout:g} s. Check the host and the network.") from None
         except (OSError, EOFError, ValueError):
             status, errors = command.wait(2), command.errors()
             self._drop()
-            if status is not None and status not in (0, 137, 143):
-                self.gone = True
-                detail = "" if status == NO_SUPERVISOR else f" ({errors.splitlines()[-1] if errors else status})"
-                raise SupervisorGoneError(f"{self.node}: the node's supervisor is not running{detail}.") from None
-            raise LinkError(f"{self.node}: the link to the node was lost. Check the host and the network.") from None
+            self._check_gone(status, errors)
+            said = f" ({errors.splitlines()[-1]})" if status and errors else ""
+            raise LinkError(
+                f"{self.node}: the link to the node was lost{said}. Check the host and the network."
+            ) from None
         reply["data"] = bytes(self._buffer[end + 1 : stop])
         del self._buffer[:stop]
         return reply
+
+    def _check_gone(self, status: int | None, errors: str) -> None:
+        if not self._closed.is_set() and (reason := self._why_gone(status, errors)):
+            self.gone = True
+            raise SupervisorGoneError(f"{self.node}: {reason}.") from None
 
     def _receive(self, command: Command) -> None:
         if not (data := command.stream.recv(CHUNK)):

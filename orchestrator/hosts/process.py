@@ -3,7 +3,8 @@
 import json
 
 from orchestrator.errors import BedError
-from orchestrator.hosts.runtime import Runtime
+from orchestrator.hosts.runtime import HostRuntime
+from orchestrator.hosts.shell import Command, Sink
 from orchestrator.node.ledger import LABEL
 from orchestrator.node.processes import MARKER
 
@@ -30,13 +31,13 @@ tar -xmof - -C "$scratch" && "$python" -I -S "$scratch/node" reap "$3" "$2"
 """
 
 
-class ProcessRuntime(Runtime):
+class ProcessRuntime(HostRuntime):
     @property
     def inside(self) -> str:
         return self.folder.path
 
-    def host_argv(self, argv: list[str]) -> list[str]:
-        return argv
+    def execute(self, argv: list[str], on_stderr: Sink | None = None) -> Command:
+        return self.host.shell.open(argv, on_stderr)
 
     def start(self) -> None:
         result = self.folder.shell.run(

@@ -1,8 +1,10 @@
 """The typed client of a node's supervisor. It is the only caller of the link, and it sets every deadline."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 from orchestrator.errors import BedError
 from orchestrator.hosts.link import Link
@@ -28,6 +30,15 @@ class Response(NamedTuple):
     status: int | None
     text: str
     """The body, or without a status the reason why there is no answer."""
+
+
+def answer_in(output: str, prefix: str) -> dict[str, Any] | None:
+    """Return the last whole line of JSON that one of the node's programs printed after `prefix`."""
+    for line in reversed(output.splitlines()):
+        if line.startswith(prefix):
+            with suppress(ValueError):
+                return dict(json.loads(line.removeprefix(prefix)))
+    return None
 
 
 class Supervisor:
@@ -149,6 +160,10 @@ class Supervisor:
     def refusal(self, host: str, port: int, limit: float) -> str | None:
         """Wait for a TCP port to accept the node, and return the reason if it does not."""
         return cast(str | None, self.link.call("reaches", 2 * limit, host=host, port=port, limit=limit)["refusal"])
+
+    def halt(self, grace: float) -> None:
+        """End every job for good, and leave the supervisor running."""
+        self.link.call("halt", 2 * grace + 45, grace=grace)
 
     def shutdown(self, grace: float) -> None:
         self.link.call("shutdown", 2 * grace + 45, grace=grace)

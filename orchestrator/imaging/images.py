@@ -65,6 +65,17 @@ class ImageMaker:
 
     def provide(self, code: Code) -> tuple[str, SoftwareLock]:
         """Return the name under which every host has the image, and what to lock of it."""
+        held, edits, lock = self.make(code)
+        overlay = edits.make(self.engine, lambda files: self._survey(held, files), held.name) if edits.key else None
+        name = self._ship(held, self.hosts)
+        if overlay:
+            site, files = overlay
+            name = self._overlay_everywhere(name, held.info.content, site, files)
+            lock["overlay"] = files.key
+        return name, {"image": name, **lock}
+
+    def make(self, code: Code) -> tuple[HostImage, Edits, SoftwareLock]:
+        """Return the image on one host, the changes that are yet to be laid over it, and what to lock of it."""
         edits = code.edits
         if code.source and layers.compiles(self.image):
             held, edits = self._compile(code.source)
@@ -83,13 +94,7 @@ class ImageMaker:
             "cuda_archs": list(self.plan.cuda_archs),
         }
         lock["packages"] = self._survey(held).packages
-        overlay = edits.make(self.engine, lambda files: self._survey(held, files), held.name) if edits.key else None
-        name = self._ship(held, self.hosts)
-        if overlay:
-            site, files = overlay
-            name = self._overlay_everywhere(name, held.info.content, site, files)
-            lock["overlay"] = files.key
-        return name, {"image": name, **lock}
+        return held, edits, lock
 
     def _survey(self, held: HostImage, files: Sequence[str] = ()) -> Survey:
         return survey_image(held.host, held.name, held.info.content, files, self.engine)

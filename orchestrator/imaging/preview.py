@@ -32,7 +32,7 @@ def preview(topology: Topology, progress: Progress) -> list[BuildStep]:
     """Return the builds that the image needs. What only a host can tell stands in angle brackets."""
     image, steps = topology.image or Image(), []
     check_image(topology)
-    if topology.runtime == "process":
+    if not topology.isolated:
         return []
     parent = layers.base_name(topology, image)
     if layers.compiles(image):

@@ -14,15 +14,17 @@ from orchestrator.hosts.pool import Host
 from orchestrator.imaging.builder import REPOSITORY
 
 _COMPILED = "|".join(sorted({engine.source.package for engine in ENGINES.values()}))
-_OURS = re.compile(rf"{REPOSITORY}({_COMPILED}|packages|overlay|copy):[0-9a-f]+")
-_KINDS = ("envs", "overlays", "wheels")
+_OURS = re.compile(rf"{REPOSITORY}({_COMPILED}|packages|overlay|copy):[0-9a-f]+|\S+/orchestrator:[0-9a-f]{{64}}")
+_KINDS = ("envs", "overlays", "wheels", "converted")
 _MARK = """root=$1; shift; mkdir -p "$root/images"; cd "$root" || exit
 for path do case $path in images/*) touch "$path" ;; *) touch -c "$path" ;; esac; done"""
 _LIST = """cd "$1" 2>/dev/null || exit 0
 echo @@now; date +%s
-echo @@records; cat clusters/*/*/*/node.json 2>/dev/null
+echo @@records; cat clusters/*/*/*/node.json clusters/*/*/*/job.json 2>/dev/null
 echo; echo @@ages
-for path in images/* envs/*/ overlays/*/ wheels/*/; do [ ! -e "$path" ] || stat -c '%Y %n' "${path%/}"; done
+for path in images/* envs/*/ overlays/*/ wheels/*/ converted/*/; do
+    [ ! -e "$path" ] || stat -c '%Y %n' "${path%/}"
+done
 """
 
 

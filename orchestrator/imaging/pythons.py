@@ -14,6 +14,7 @@ from orchestrator.imaging.changes import Edits
 from orchestrator.imaging.environment import base_python, ensure_environment, existing_environment
 from orchestrator.imaging.layers import recipe_for
 from orchestrator.imaging.lock import SoftwareLock
+from orchestrator.imaging.source import Overlay
 from orchestrator.imaging.survey import node_script, survey_environment
 from orchestrator.plan.cells import digest
 from orchestrator.plan.images import engine_of
@@ -73,10 +74,14 @@ def _lay(host: Host, python: str, engine: Engine, edits: Edits, lock: SoftwareLo
     if host.shell.run(["test", "-d", folder]).status:
         if not may_build:
             raise NotBuiltError(f"the image's changes are not applied yet on {host}")
-        files = {name: base64.b64encode(data).decode() for name, data in overlay.files.items()}
-        changes = {"files": files, "deleted": overlay.deleted, "executable": sorted(overlay.executable)}
-        request = json.dumps({"site": site, "package": engine.source.package, "folder": folder, **changes})
-        done = host.shell.run([python, "-I", "-c", node_script("overlay.py")], request.encode(), timeout=120)
-        if done.status:
-            raise BedError(f"{host}: could not write {folder}: {done.stderr.rpartition(chr(10))[2]}. Check the disk.")
+        write_overlay(host, python, engine, site, overlay, folder)
     return folder
+
+
+def write_overlay(host: Host, python: str, engine: Engine, site: str, overlay: Overlay, folder: str) -> None:
+    files = {name: base64.b64encode(data).decode() for name, data in overlay.files.items()}
+    changes = {"files": files, "deleted": overlay.deleted, "executable": sorted(overlay.executable)}
+    request = json.dumps({"site": site, "package": engine.source.package, "folder": folder, **changes})
+    done = host.shell.run([python, "-I", "-c", node_script("overlay.py")], request.encode(), timeout=120)
+    if done.status:
+        raise BedError(f"{host}: could not write {folder}: {done.stderr.rpartition(chr(10))[2]}. Check the disk.")

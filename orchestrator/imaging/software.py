@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from orchestrator.errors import InputError, NotBuiltError, OrchestratorError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.pool import Host
-from orchestrator.imaging.changes import Code, code_of
+from orchestrator.imaging.changes import Code, Edits, code_of
 from orchestrator.imaging.compile import check_source
 from orchestrator.imaging.images import ImageMaker
 from orchestrator.imaging.layers import compiles, other_cuda
@@ -20,6 +20,7 @@ from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.images import engine_of, plan_image, usual_cuda
 from orchestrator.plan.models import hub_models
 from orchestrator.plan.mounts import model_paths
+from orchestrator.plan.secrets import secret_env
 from orchestrator.progress import Progress
 from orchestrator.spec.topology import Topology
 
@@ -36,13 +37,23 @@ class Software:
     model_paths: list[str] = field(default_factory=list)
     """Folders of the hosts that containers must see, where they exist."""
     lock: SoftwareLock = field(default_factory=SoftwareLock)
+    learnt: SoftwareLock = field(default_factory=SoftwareLock)
+    """What only running nodes could tell. It is no part of any key, since a resumed run compares those earlier."""
+    edits: Edits = field(default_factory=Edits)
+    """The changes that are yet to be laid over the image, in each node."""
     built: list[str] = field(default_factory=list)
     bytes_moved: int = 0
 
     @property
     def key(self) -> str:
         """Differs when the engine's code does, even under an unchanged playbook."""
-        return digest([self.image, self.lock.get("content"), self.pythons, self.overlays])
+        return digest(
+            [self.image, self.lock.get("content"), self.pythons, self.overlays, *filter(None, [self.edits.key])]
+        )
+
+    @property
+    def known(self) -> SoftwareLock:
+        return self.lock | self.learnt
 
 
 def check(topology: Topology, progress: Progress) -> Code:
@@ -65,7 +76,7 @@ def check_image(topology: Topology) -> None:
         )
     if image and image.version and not (image.wheel or topology.gpus):
         check_cpu_release(engine_of(image), image.version)
-    if image and topology.runtime == "process":
+    if image and not topology.isolated:
         if (cuda := other_cuda(topology, image)) and cuda[:1] != numbers(usual_cuda(image) or "")[:1]:
             raise InputError(
                 f"image.cuda: the package index has {engine_of(image).traits.title} {image.version} only for CUDA "
@@ -79,18 +90,17 @@ def check_image(topology: Topology) -> None:
             "`pip` would change the environment in `python`": image.python and image.pip,
         }
         if problems := [text for text, asked in refused.items() if asked]:
+            has = "no `container`. Set one" if topology.allocated else "`runtime: process`. Use `runtime: docker`"
             raise InputError(
-                f"image: {text}, and {topology.name} has `runtime: process`. Use `runtime: docker`, or an "
+                f"image: {text}, and {topology.name} has {has}, or {'use ' * topology.allocated}an "
                 "environment of your own in `python`, with changes in `patches` or `source` and `built_from`."
                 for text in problems
             )
 
 
-def provide(
-    topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], token: str | None, progress: Progress
-) -> Software:
+def provide(topology: Topology, hosts: Mapping[str, Host], cells: Sequence[Cell], progress: Progress) -> Software:
     software = _engine(topology, hosts, cells, progress, may_build=True)
-    _provide_models(software, topology, list(dict.fromkeys(hosts.values())), cells, token, progress)
+    add_models(software, topology, list(dict.fromkeys(hosts.values())), cells, progress)
     return software
 
 
@@ -104,7 +114,7 @@ def _engine(
 ) -> Software:
     code, distinct = check(topology, progress), list(dict.fromkeys(hosts.values()))
     software, images = Software(lock=code.lock), []
-    if topology.runtime == "docker":
+    if topology.isolated:
         maker = ImageMaker(topology, distinct, progress, may_build)
         try:
             software.image, lock = maker.provide(code)
@@ -138,14 +148,10 @@ def _engine(
     return software
 
 
-def _provide_models(
-    software: Software,
-    topology: Topology,
-    hosts: list[Host],
-    cells: Sequence[Cell],
-    token: str | None,
-    progress: Progress,
+def add_models(
+    software: Software, topology: Topology, hosts: list[Host], cells: Sequence[Cell], progress: Progress
 ) -> None:
+    token = secret_env(topology, *cells[:1]).get("HF_TOKEN")
     models = list(dict.fromkeys(model for cell in cells for model in hub_models(cell)))
     folders = sorted({path for cell in cells if cell.fetches_model for path in model_paths(cell, on_hosts=True)})
     if not models and not folders:

@@ -60,6 +60,10 @@ def _reaches(cell: Cell, bundle: Path) -> Iterator[tuple[tuple[str, ...], str]]:
     settings, image = cell.settings, cell.settings.image or Image()
     if settings.secrets:
         yield ("secrets",), f"reads {', '.join(settings.secrets)} from your environment"
+    if settings.provider:
+        yield ("provider",), "changes what your scheduler is asked for"
+    if settings.nodes:
+        yield ("nodes",), f"takes {settings.nodes} nodes from your scheduler"
     if settings.mounts:
         yield ("mounts",), f"mounts {', '.join(mount.source for mount in settings.mounts)}"
     for key, name in named_models(cell).items():
@@ -84,19 +88,21 @@ def consent(cells: list[Cell]) -> Iterator[str]:
     """All that the cells will build, mount and run. Line ends are escaped, so that no value can hide another."""
     for same in grouped(cells, lambda cell: cell.cluster_key):
         topology = same[0].topology
-        yield "Hosts: " + ", ".join(f"{name} on {node.ssh or 'this machine'}" for name, node in topology.nodes.items())
+        hosts = ", ".join(f"{name} on {node.ssh or 'this machine'}" for name, node in topology.nodes.items())
+        yield f"Hosts: {f'{len(topology.nodes)} from {topology.provider.name}' if topology.provider else hosts}"
         image = topology.image or Image()
         built = image.model_dump(mode="json", exclude_defaults=True)
-        if topology.runtime == "docker" and not layers.compiles(image):
+        if topology.isolated and not layers.compiles(image):
             built["from"] = layers.base_name(topology, image)
         yield f"Builds: {flow(built) if built else 'nothing'}"
-        if topology.runtime == "process":
+        if not topology.isolated:
             yield "Runs WITHOUT a container: its code can read and change all that your account can."
             continue
         mounts = topology.all_mounts
         models = [name for cell in same for name in named_models(cell).values() if name.startswith("/")]
         shown = dict.fromkeys(["the model cache (read only)", *(mount.source for mount in mounts), *models])
-        yield f"Runs in containers on the hosts' network, and mounts: {', '.join(shown)}"
+        network = "cluster's" if topology.allocated else "hosts'"
+        yield f"Runs in containers on the {network} network, and mounts: {', '.join(shown)}"
     yield f"Secrets: {', '.join(sorted({name for cell in cells for name in cell.settings.secrets})) or 'none'}"
     described = describe(cells)["cells"]
     for cell in {cell.server_key: cell for cell in cells}.values():

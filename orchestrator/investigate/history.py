@@ -33,7 +33,7 @@ def image_data(cell: Cell, without: tuple[str, ...] = ()) -> dict[str, Any]:
 class History:
     def __init__(self, cell: Cell, repo: str | None, built_from: str | None, say: Say) -> None:
         image = cell.topology.image or Image()
-        self._say, self._compiles = say, cell.topology.runtime == "docker"
+        self._say, self._compiles = say, cell.topology.isolated
         self._checkout = Checkout(image.source, say) if image.source and not repo else None
         self._remote = self._checkout.remote if self._checkout else Remote(Mirror(say), repo or repo_of(image))
         self._engine = image.engine

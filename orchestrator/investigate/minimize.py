@@ -126,7 +126,7 @@ class Minimize(Search):
             yield Control(_OWN, reach(cell, {one.path: one.value for one in choice}))
         if not self.with_controls:
             return
-        packages = self.trials.prepare(cell).software.lock.get("packages", {})
+        packages = self.trials.prepare(cell).software.known.get("packages", {})
         yield from controls_for(self.playbook, cell, failure.first.verdict, packages)
         own = {one.path: one.value for one in cell.choice}
         neighbours = []

@@ -14,7 +14,7 @@ from orchestrator.errors import BedError, BuildError
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.plan.models import hub_models
 from orchestrator.run.executor import Executor
-from orchestrator.run.resume import finished_attempts, settings_key, software_keys
+from orchestrator.run.resume import finished_attempts
 from orchestrator.run.run import Run
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Evidence
@@ -102,8 +102,7 @@ class Trials:
         prepared, ledger = self.prepare(cell), self._run.ledger
         if cell.id not in ledger.cells:
             ledger.add(cell, finished_attempts(self.folder, cell, self._run.rules))
-            keys = software_keys(self.folder, [cell], prepared, ledger.earlier, self._run.progress)
-            ledger.settle(cell, settings_key(cell), keys[cell.id])
+            self._run.settle([cell], prepared, {})
         for tries_left in (2, 1, 0):
             judged = [one for one in ledger.attempts(cell) if one[1].outcome != "inconclusive"]
             if len(judged) > self._given[cell.id]:

@@ -39,8 +39,8 @@ def _usable_gpus(topology: Topology, prepared: Prepared) -> dict[str, list[int]]
     usable = {}
     for name, node in topology.nodes.items():
         usable[name] = list(topology.gpu_indexes(name))
-        visible = prepared.hosts[name].facts.visible_gpus
-        if visible and topology.runtime == "process" and not isinstance(node.gpus, tuple):
+        visible = prepared.provider.survey().values[name].visible_gpus
+        if visible and not topology.isolated and not isinstance(node.gpus, tuple):
             allowed = [word.strip() for word in visible.split(",")]
             if not all(word.isdecimal() for word in allowed):
                 return None

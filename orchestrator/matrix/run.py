@@ -11,7 +11,7 @@ from orchestrator.plan.schedule import order, select, shard
 from orchestrator.plan.secrets import secret_values
 from orchestrator.progress import Progress
 from orchestrator.run.options import Options
-from orchestrator.run.resume import finished_attempts, had_other_settings, settings_key, software_keys
+from orchestrator.run.resume import finished_attempts, had_other_settings
 from orchestrator.run.run import Run, open_run
 from orchestrator.run.summary import write_summary
 from orchestrator.spec.model import suggest
@@ -73,22 +73,22 @@ def _run_group(run: Run, cells: list[Cell]) -> None:
     ledger = run.ledger
     try:
         prepared = run.prepare(cells)
-        keys = software_keys(run.folder, cells, prepared, ledger.earlier, run.progress)
+        run.settle(cells, prepared, {})
     except BedError as error:
         if any(map(ledger.tried, cells)):
             name = cells[0].topology.name
             ledger.problems.append(f"{name}: earlier results were not checked against today's image. {error}")
         give_up(run, [cell for cell in cells if ledger.tried(cell) < cell.settings.repeats], error)
         return
-    for cell in cells:
-        ledger.settle(cell, settings_key(cell), keys[cell.id], run.options.retry_failed)
     pending = [cell for cell in cells for _ in range(cell.settings.repeats - ledger.tried(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
         run.say(f"keeping {kept} finished cells")
     untried = [cell for cell in cells if not ledger.tried(cell)] if run.folder.resumed else []
     if changed := sum(had_other_settings(run.folder, cell) for cell in untried):
         run.say(f"{changed} cells run again, because their files or --set differ from the earlier run's")
-    if run.options.parallel > 1:
+    if run.options.parallel > 1 and cells[0].topology.allocated:
+        run.say("--parallel does not divide an allocation. To run cells side by side, give each a job with --shard")
+    if run.options.parallel > 1 and not cells[0].topology.allocated:
         run_side_by_side(run, pending, prepared)
     else:
         work(run, [pending], prepared)

@@ -8,6 +8,7 @@ from orchestrator.cluster.prepared import Prepared
 from orchestrator.errors import BedError
 from orchestrator.plan.cells import Cell
 from orchestrator.run.executor import Attempt, Executor
+from orchestrator.run.resume import settings_key
 from orchestrator.run.run import Run
 from orchestrator.serving.server import record_refusal
 
@@ -68,5 +69,5 @@ def _share_start_failure(run: Run, cell: Cell, attempt: Attempt, pending: list[C
         pending.remove(other)
         copy = run.folder.new_attempt(other.id)
         shutil.copytree(attempt.folder, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("evidence.json"))
-        attempt.evidence.model_copy(update={"settings_key": run.ledger.keys[other.id][0]}).write(copy)
+        attempt.evidence.model_copy(update={"settings_key": settings_key(other)}).write(copy)
         run.record(other, copy)

@@ -34,6 +34,16 @@ class NodeRecord(TypedDict, total=False):
     kind: str
     runtime: str
     guarded: bool
+    isolated: bool
+    """Whether it is a container, which has only its image's variables."""
+    own_pids: bool
+    """Whether it has its own process table and memory limit."""
+    first_contact: float
+    """A node that starts after its controller has died frees itself after this many seconds."""
+    ephemeral: bool
+    """Whether its folder ends with it, and can be read only through it."""
+    laid: list[str]
+    """Folders in the node's own that hold Python packages, which come before the image's."""
     python: str
     owner: str
     since: str
@@ -132,6 +142,8 @@ class Hello(Poll):
     silent_s: float
     attached: bool
     handover: Handover
+    record: NodeRecord
+    """The whole record of an ephemeral node."""
 
 
 class Captured(TypedDict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import json
+import math
 import os
 import shutil
 import socket
@@ -46,10 +47,11 @@ class Node:
         self.files = Files(folder)
         self.claims = Claims({"owner": record["owner"], "topology": record["topology"], "since": record["since"]})
         self.finished = threading.Event()
+        self.halted = False
         self.kept = False
         """Whether the node stays up without a holder, as after `up`."""
         self.holder: Holder | None = record["holder"]
-        self.heard = time.monotonic()
+        self.heard = time.monotonic() - max(0, record["holder"]["lease"] - record.get("first_contact", math.inf))
         self.lines: dict[object, str | None] = {}
         """Each open connection, and the holder that it speaks for."""
         self.env: dict[str, str] = {}
@@ -57,10 +59,11 @@ class Node:
         self._lock = threading.RLock()
         self._probes: ProbeService | None = None
         self.inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        if record.get("guarded") and record["runtime"] == "process":  # A container has only its image's variables.
+        if record.get("guarded") and not record.get("isolated"):
             self.inherited = {name: value for name, value in self.inherited.items() if name.startswith(_HARMLESS)}
         self.inherited["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", os.defpath)
         self.inherited.setdefault("PYTHONUSERBASE", os.path.expanduser("~/.local"))
+        self._with_laid(self.inherited)
         with contextlib.suppress(FileExistsError):
             os.mkdir("ray")
             os.symlink(os.path.join(folder, "ray"), record["ray_temp"])
@@ -97,6 +100,7 @@ class Node:
             "silent_s": time.monotonic() - self.heard,
             "attached": bool(holder and holder["id"] in list(self.lines.values())),
             "handover": self.handover,
+            "record": self.record if self.record.get("ephemeral") else {},
             **self.op_poll(),
         }
 
@@ -128,13 +132,21 @@ class Node:
     def op_configure(self, env: dict[str, str], secrets: list[str], files: dict[str, str]) -> Poll:
         """Set the environment of the jobs to come, files that they need, and values that must not leave in a log."""
         self.op_write(files)
-        self.env = {**self.inherited, **env}
+        self.env = self._with_laid({**self.inherited, **env})
         self.files.secrets |= {secret.encode() for secret in secrets}
         if self._probes:
             self._probes.forget_server()
         self.logs.hide(self.files.secrets)
         write_masks(self.folder, self.files.secrets)
         return self.op_poll()
+
+    def _with_laid(self, env: dict[str, str]) -> dict[str, str]:
+        """Put the packages that were laid over the image first, whatever the playbook's variables say."""
+        laid = [os.path.join(self.folder, name) for name in self.record.get("laid", ())]
+        for name, folders in (("PYTHONPATH", laid), ("PATH", [f"{folder}/bin" for folder in laid])):
+            if folders:
+                env[name] = ":".join(dict.fromkeys(filter(None, [*folders, *env.get(name, "").split(":")])))
+        return env
 
     def op_environment(self) -> dict[str, object]:
         return {"env": self.env or self.inherited}
@@ -169,7 +181,7 @@ class Node:
         """The job gets the variables in `without` as the node inherited them, and not as they were configured."""
         shared = {variable: value for variable, value in self.env.items() if variable not in without}
         owner, whole = self.holder["id"] if self.holder else "", {**self.inherited, **shared, **(env or {})}
-        job = Job(name, owner, kind, argv, log, key, whole, address=health, health_path=health_path)
+        job = Job(name, owner, kind, argv, log, key, self._with_laid(whole), address=health, health_path=health_path)
         self.jobs.start(job, self.claims.gpu_descriptors())
 
     def op_stop(self, names: list[str], grace: float) -> dict[str, list[str]]:
@@ -253,7 +265,7 @@ class Node:
         from .probes.service import ProbeService  # Only now, so that a supervisor starts without loading them.
 
         with self._lock:
-            self._probes = self._probes or ProbeService(self.jobs, self.files, self.record.get("runtime") == "docker")
+            self._probes = self._probes or ProbeService(self.jobs, self.files, bool(self.record.get("own_pids")))
         try:
             yield self._probes
         except ValueError as error:
@@ -289,6 +301,11 @@ class Node:
                 if time.monotonic() >= deadline:
                     return {"refusal": str(error)}
                 time.sleep(0.02)
+
+    def op_halt(self, grace: float) -> dict[str, object]:
+        """Do all that `shutdown` does, but stay, so that the logs of an ephemeral node can be copied."""
+        self.halted = True
+        return self.op_shutdown(grace)
 
     def op_shutdown(self, grace: float = 10) -> dict[str, object]:
         self.jobs.closed = True

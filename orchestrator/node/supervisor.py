@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from .requests import Node, RefusedError
 from .wire import SOCKET
 
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_LAST_WORDS = 256 << 10
 
 
 def supervise(folder: str, detach: bool) -> int:
@@ -55,9 +57,20 @@ def supervise(folder: str, detach: bool) -> int:
         with contextlib.suppress(OSError):
             os.unlink(SOCKET)
         logs.close()
+        if record.get("ephemeral") and not node.halted:
+            _print_last_words()
         for number in _ENDING:  # A thread that the handler started while Python exits would never run.
             signal.signal(number, signal.SIG_IGN)
     return 0
+
+
+def _print_last_words() -> None:
+    """An ended pod cannot be entered, but its output can still be read. The logs are masked by now."""
+    for path in sorted(glob.glob("jobs/ray-*.log") + glob.glob("jobs/serve-*.log")):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - _LAST_WORDS))
+            sys.stdout.buffer.write(f"\n==> {path} <==\n".encode() + file.read())
+            sys.stdout.buffer.flush()
 
 
 def _accept(listener: socket.socket, node: Node) -> None:

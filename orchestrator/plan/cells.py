@@ -21,7 +21,7 @@ from orchestrator.spec.pasted import is_command
 from orchestrator.spec.playbook import Choice, Playbook
 from orchestrator.spec.scalars import interpret, same_value
 from orchestrator.spec.settings import PREFILL, ROUTER, SERVE, Expectation, Settings
-from orchestrator.spec.topology import Mount, Parallelism, Topology
+from orchestrator.spec.topology import Mount, Parallelism, Topology, counted_nodes, with_provider
 
 _NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
 
@@ -94,7 +94,7 @@ class Cell:
     def values(self) -> dict[str, Any]:
         """Every setting in force, as plain data."""
         resolved = self.topology.model_dump(mode="json", include={"launcher", "parallelism", "image"})
-        return self.settings.model_dump(mode="json") | resolved
+        return self.settings.model_dump(mode="json", exclude={"provider"}) | resolved
 
     @cached_property
     def cluster_key(self) -> str:
@@ -114,6 +114,8 @@ def cluster_description(topology: Topology) -> dict[str, Any]:
     if not topology.root_access:  # The keys of stored runs were made without it.
         ignored["root_access"] = True
     described = topology.model_dump(mode="json", exclude=ignored | {"nodes": {"__all__": {"ssh"}}})
+    if topology.provider:
+        described["provider"] = topology.provider.shape()
     for holder in (described, *described["nodes"].values()):
         holder["env"] = secrets.hide_env(holder["env"])
     if (image := topology.image) and (own := _own_to_the_engine(image)):
@@ -215,7 +217,8 @@ def make_cell(playbook: Playbook, choice: Choice = ()) -> Cell:
     settings = playbook.settings(choice)
     file = playbook.topologies[settings.topology]
     engine = ENGINES[settings.engine]
-    topology = _resolve(file.topology, settings, engine.traits.managed and runs_as_pasted(playbook, choice))
+    scheduled = _on_scheduler(file.topology, settings, lambda key: playbook.place(choice, key))
+    topology = _resolve(scheduled, settings, engine.traits.managed and runs_as_pasted(playbook, choice))
     cell = Cell("", {}, topology, settings, Layout(len(topology.nodes), 1), choice)
     try:
         cell = replace(cell, layout=_layout(cell))
@@ -253,6 +256,20 @@ def runs_as_pasted(playbook: Playbook, choice: Choice) -> bool:
     return in_base or any(one.pasted == "command" for one in (*choice, *own, *playbook.base))
 
 
+def _on_scheduler(topology: Topology, settings: Settings, place: Callable[[str], str]) -> Topology:
+    """Apply the playbook's `nodes` and `provider`, which adjust the topology's scheduler and never choose one."""
+    own, asked = topology.provider, settings.provider
+    if asked and not (own and own.name == asked.name):
+        raise InputError(
+            f"{place('provider')}: {topology.name} does not run on {asked.name}. Name a topology that does."
+        )
+    if settings.nodes and not own:
+        raise InputError(f"{place('nodes')}: {topology.name} names its hosts, so it has no count. Remove `nodes`.")
+    if settings.nodes:
+        topology = topology.model_copy(update={"nodes": counted_nodes(settings.nodes)})
+    return with_provider(topology, own.overlaid(asked)) if own and asked else topology
+
+
 def _resolve(topology: Topology, settings: Settings, as_pasted: bool) -> Topology:
     image, traits = _image(topology, settings), ENGINES[settings.engine].traits
     mounts: tuple[Mount, ...] = topology.mounts + settings.mounts
@@ -271,7 +288,7 @@ def _image(topology: Topology, settings: Settings) -> Image | None:
     engine, image = ENGINES[settings.engine], settings.image or topology.image
     traits, other = engine.traits, engine.source is not DEFAULT.source
     if image and not settings.image:
-        if not traits.managed and topology.runtime == "process" and image.version:
+        if not traits.managed and not topology.isolated and image.version:
             return None  # The default engine is gigabytes that another server has no use for.
         if other and not (image.python or (image.from_ and not image.from_.startswith(DEFAULT.source.releases))):
             image = Image(version=engine.source.default_version)

@@ -65,11 +65,10 @@ def _job(job: JobPlan, plan: Deployment) -> dict[str, object]:
 
 def _image(topology: Topology) -> dict[str, object]:
     plan = plan_image(topology)
-    local = not any(node.ssh for node in topology.nodes.values())
     return {
         "name": plan.image.label() if plan.image else "default",
         "gpu": plan.gpu.name if plan.gpu else None,
-        "platform": plan.platform or (_this_platform() if local else None),
+        "platform": plan.platform or (_this_platform() if topology.is_local else None),
         "cuda": plan.cuda,
         "cuda_archs": list(plan.cuda_archs),
     }

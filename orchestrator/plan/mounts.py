@@ -37,7 +37,7 @@ def model_paths(cell: Cell, on_hosts: bool = False) -> list[str]:
     found = []
     for path in model_folders(cell):
         covering = [mount for mount in mounts if f"{path}/".startswith(f"{mount.target.rstrip('/')}/")]
-        if not covering or topology.runtime == "process":
+        if not covering or not topology.isolated:
             found.append(path)
         elif on_hosts and covering[-1].source.startswith("/"):
             found.append(covering[-1].source.rstrip("/") + path.removeprefix(covering[-1].target.rstrip("/")))

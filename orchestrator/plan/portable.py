@@ -29,7 +29,8 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
     data["bench"] = {key: value for key, value in data["bench"].items() if key not in _OF_A_DATA_SET}
     if cell.settings.bench.dataset and cell.settings.bench.tool == "vllm":
         del data["bench"]["ignore-eos"]
-    data.pop("mounts", None)
+    for key in ("mounts", "nodes", "provider"):
+        data.pop(key, None)
     mounts = [mount.target for mount in topology.all_mounts]
     left_out = {"secrets": sorted(private), "variables of the reporter's hosts": sorted(local), "mounts": mounts}
     return data, [f"These {what} are left out: {', '.join(names)}." for what, names in left_out.items() if names]

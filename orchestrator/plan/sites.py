@@ -43,7 +43,9 @@ class Site:
 def loopback_address(topology: Topology, node: str) -> str | None:
     """When all nodes share one host, each gets a loopback address of its own."""
     names = list(topology.nodes)
-    return f"127.0.0.{11 + names.index(node)}" if topology.neighbours(node) == names else None
+    return (
+        f"127.0.0.{11 + names.index(node)}" if topology.neighbours(node) == names and not topology.allocated else None
+    )
 
 
 def preferred_ports(topology: Topology, node: str) -> dict[str, int]:
@@ -76,7 +78,7 @@ def assumed_sites(topology: Topology, offline: bool = False) -> dict[str, Site]:
             address=address,
             interface="lo" if address.startswith("127.") else f"<{name}.interface>",
             ports=preferred_ports(topology, name),
-            gpus=tuple(map(str, range(len(indexes)) if topology.runtime == "docker" else indexes)),
+            gpus=tuple(map(str, range(len(indexes)) if topology.isolated else indexes)),
             folder=f"<{name}.folder>",
             home=f"<{name}.home>",
             ray_temp=f"<{name}.ray>",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator import interrupt
 from orchestrator.cluster.acquire import acquire
-from orchestrator.cluster.cluster import Cluster
+from orchestrator.cluster.cluster import Cluster, describe_fates
 from orchestrator.cluster.lease import handover_of
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.cluster.start import Request
@@ -43,6 +43,8 @@ class Executor:
         self._guard = EvidenceGuard(run.folder, run.rules)
         self._server: Server | None = None
         self._loads = Loads()
+        self._startups: dict[str, float] = {}
+        """How long each server took to start."""
         self._failed = False
         """Whether the server has failed, or has had a fault injected."""
 
@@ -52,6 +54,9 @@ class Executor:
         `later` are the cells that will follow on this cluster. With `fresh`, no earlier server is used again.
         """
         run, server = self._run, self._server_for(cell, prepared, later, fresh)
+        if cell.id not in run.ledger.keys:
+            run.settle([cell], prepared, server.cluster.nodes)
+        self._check_time(cell, server)
         folder = run.folder.new_attempt(cell.id)
         run.folder.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=server.cluster.id)
         originals = self._guard.folder_for(cell, folder, same_server=server.record is not None)
@@ -72,9 +77,28 @@ class Executor:
             except BedError as error:
                 run.ledger.problems += error.problems
             self._guard.publish()
+        if "startup" in server.evidence.seconds and server.evidence.phase == "bench":
+            self._startups[cell.server_key] = server.evidence.seconds["startup"]
         if server.broken:
+            run.ledger.taken_away = run.ledger.taken_away or server.taken_away
             self.close()
         return Attempt(folder, server.evidence, verdict, server.broken, server.owned)
+
+    def _check_time(self, cell: Cell, server: Server) -> None:
+        """Start no cell that surely cannot finish before the allocation's time limit."""
+        bench, left = cell.settings.bench, server.cluster.head.runtime.time_left()
+        needs = bench.duration or (bench.num_prompts - 1) / bench.request_rate
+        needs += 0 if server.record else self._startups.get(cell.server_key, 0)
+        if left is not None and needs > left:
+            self.close()
+            self._run.ledger.taken_away = f"{cell.id} takes {needs:.0f} s, and the time limit left {max(left, 0):.0f} s"
+            raise self._not_run("Raise `time`, or pass")
+
+    def _not_run(self, remedy: str = "Pass") -> BedError:
+        reason = self._run.ledger.taken_away
+        return BedError(
+            f"not run, because the allocation has ended ({reason}). {remedy} --resume to go on in a new one."
+        )
 
     def _serve_and_load(self, server: Server) -> Ending:
         cell, evidence, event = server.cell, server.evidence, self._run.folder.event
@@ -98,11 +122,13 @@ class Executor:
         run, previous = self._run, self._server
         cluster = previous.cluster if previous else self._acquire([cell, *later], prepared)
         self._server = Server(cluster, run.folder.secrets, run.deadline, previous, run.options.keep)
-        self._loads = Loads(prepared.software.lock.get("packages", {}).get("vllm", ""))
+        self._loads = Loads(prepared.software.known.get("packages", {}).get("vllm", ""))
         return self._server
 
     def _acquire(self, cells: Sequence[Cell], prepared: Prepared) -> Cluster:
         run, problems = self._run, list[str]()
+        if run.ledger.taken_away:  # Asking again by ourselves would undo a `scancel`, or overspend a time limit.
+            raise self._not_run()
         restarts = self._restarts or any(cell.settings.faults for cell in cells)
         request = Request(
             prepared,
@@ -112,12 +138,15 @@ class Executor:
             run.options.wait,
             run.folder.id,
             "nodes" if restarts else "server",
+            lambda: run.ledger.stopped if run.should_stop() else None,
         )
         with ExitStack() as stack:
             stack.callback(run.ledger.problems.extend, problems)
             event = stack.enter_context(ExitStack())
             cluster = stack.enter_context(acquire(request, run.progress, problems, run.folder.recovering))
             event.callback(run.folder.event, "cluster_stopped", cluster=cluster.id, problems=problems)
+            if cluster.topology.allocated:
+                run.lock(cells[0], prepared, {name: node.host.facts for name, node in cluster.nodes.items()})
             self._held = stack.pop_all()
         return cluster
 
@@ -126,7 +155,10 @@ class Executor:
         try:
             server.stop(self._failed)
         except BedError as error:
-            self._run.ledger.problems += error.problems
+            if taken := {name: fate.text for name, fate in server.cluster.fates(0).items() if not fate.out_of_memory}:
+                self._run.ledger.taken_away = describe_fates(taken)
+            else:
+                self._run.ledger.problems += error.problems
             return False
         return True
 

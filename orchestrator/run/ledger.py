@@ -23,6 +23,8 @@ class Ledger:
         self.interrupted = False
         self.stopped: str | None = None
         """Why no further attempt starts."""
+        self.taken_away: str | None = None
+        """How a scheduler has ended the run's allocation."""
         self.kept: str | None = None
         """The cell whose cluster was left up."""
         self.shard: Shard | None = None

@@ -6,12 +6,13 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 from orchestrator import __version__
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node, answer_in
 from orchestrator.errors import BedError
 from orchestrator.hosts.facts import describe_host
+from orchestrator.hosts.supervisor import answer_in
 from orchestrator.imaging.changes import code_of
 from orchestrator.imaging.portable import portable_image
 from orchestrator.imaging.software import Software
@@ -19,6 +20,7 @@ from orchestrator.node.environment import PREFIX
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import difference
 from orchestrator.plan.portable import portable_playbook, portable_topology
+from orchestrator.providers.node import Node
 from orchestrator.run.withhold import has_own_prompts
 from orchestrator.serving.server import Server
 from orchestrator.store.mask import Masker
@@ -40,10 +42,10 @@ class ReproWriter:
         """Write the `repro` folder and the nodes' environments for the server's latest attempt."""
         cluster, cell, folder = server.cluster, server.cell, server.folder
         before = run_before(cell, references, benched)
-        revisions = software.lock.get("models", {})
+        revisions = software.known.get("models", {})
         playbook, notes = portable_playbook(cell, revisions)
         image = portable_image(
-            cell.topology.image, code_of(cell.topology.image, cluster.progress.say), software.lock.get("packages", {})
+            cell.topology.image, code_of(cell.topology.image, cluster.progress.say), software.known.get("packages", {})
         )
         entries = [difference(playbook, portable_playbook(other, revisions)[0]) for other in before]
         if any(other.settings.bench.dataset for other in before):
@@ -55,7 +57,7 @@ class ReproWriter:
             "playbook": playbook | {"image": image.data},
             "before": [entry for entry in entries if entry],
             "topology": portable_topology(cell.topology),
-            "lock": {"orchestrator": __version__, **software.lock, "nodes": hosts},
+            "lock": {"orchestrator": __version__, **software.known, "nodes": hosts},
             "identities": _identities(cluster),
             "own_prompts": by_hand or has_own_prompts(cell),
             "notes": notes + image.notes,
@@ -101,12 +103,13 @@ def run_before(cell: Cell, references: Sequence[Cell], benched: Sequence[Cell]) 
 
 def _identities(cluster: Cluster) -> dict[str, list[str]]:
     facts = [node.host.facts for node in cluster.nodes.values()]
-    logins = [(node.ssh or "").removeprefix("ssh://").rpartition("@") for node in cluster.topology.nodes.values()]
+    logins = [ssh.removeprefix("ssh://").rpartition("@") for ssh in cluster.topology.logins]
     homes = [os.path.expanduser("~"), *(one.home for one in facts)]
     users = [*(user for user, _, _ in logins), *map(os.path.basename, homes)]
     with suppress(OSError, KeyError):  # An account may have no name.
         users.append(getpass.getuser())
-    hosts = [name for (_, _, host), one in zip(logins, facts, strict=True) for name in (_bare(host), one.hostname)]
+    names = [_bare(host) for _, _, host in logins]
+    hosts = [name for pair in zip_longest(names, (one.hostname for one in facts), fillvalue="") for name in pair]
     found = {
         "users": users,
         "homes": homes,

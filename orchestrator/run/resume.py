@@ -1,20 +1,17 @@
 """What an earlier controller left: finished attempts in the run folder, and nodes on the hosts."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from orchestrator.cluster.contents import changed
-from orchestrator.cluster.find import recorded_nodes
-from orchestrator.cluster.node import Node
+from orchestrator.cluster.find import greet
 from orchestrator.cluster.prepared import Prepared
-from orchestrator.errors import BedError
-from orchestrator.hosts.fanout import fan_out
-from orchestrator.hosts.pool import Host
 from orchestrator.imaging.software import Software
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.progress import Progress
+from orchestrator.providers.base import Provider
+from orchestrator.providers.node import Node, remove_nodes
 from orchestrator.run.ledger import Earlier
 from orchestrator.serving.unrunnable import complaint_in
 from orchestrator.store.files import read_json, write_json
@@ -37,11 +34,11 @@ def settings_key(cell: Cell) -> str:
 
 
 def software_keys(
-    run: RunFolder, cells: Sequence[Cell], prepared: Prepared, earlier: Mapping[str, Earlier], progress: Progress
+    run: RunFolder, cells: Sequence[Cell], prepared: Prepared, earlier: Mapping[str, Earlier], nodes: Mapping[str, Node]
 ) -> dict[str, str]:
     """Return each cell's key. It is an earlier attempt's if the software and the named files are as they were then."""
     known = _recorded_contents(run.path)
-    keys, contents = {}, prepared.contents(cells)
+    keys, contents = {}, prepared.contents(cells, nodes)
     edited: dict[str, None] = {}
     for cell in cells:
         installed = _installed_key(cell, prepared.software)
@@ -67,7 +64,7 @@ def software_keys(
         known.setdefault(entry, now)
     write_json(run.path / _CONTENTS, {"format": FORMAT, "keys": known})
     if edited:
-        progress.say(run.hide(f"cells run again, because these have changed: {'; '.join(list(edited)[:4])}"))
+        prepared.progress.say(run.hide(f"cells run again, because these have changed: {'; '.join(list(edited)[:4])}"))
     return keys
 
 
@@ -106,15 +103,12 @@ def had_other_settings(run: RunFolder, cell: Cell) -> bool:
     return any(keys) and settings_key(cell) not in keys
 
 
-def remove_leftovers(run: RunFolder, hosts: Mapping[str, Host], grace: float, progress: Progress) -> None:
+def remove_leftovers(run: RunFolder, provider: Provider, cell: Cell, progress: Progress) -> None:
     """Remove this run's nodes from before a kill, which would hold their GPUs until their lease ends."""
-
-    def remove(node: Node) -> None:
-        with suppress(BedError):
-            if node.supervisor.hello()["attached"]:
-                return  # A copy of the run folder is being run.
-        progress.say(f"{node.name}: ending what the earlier controller left")
-        with run.recovering(node.record["cluster"]) as folder:
-            node.remove(grace, folder)
-
-    fan_out([node for node in recorded_nodes(hosts) if node.record["holder"].get("run") == run.id], remove).unwrap()
+    nodes = provider.find(cell.topology, lambda record: record.get("holder", {}).get("run") == run.id).nodes
+    for found in greet(nodes):
+        if not any(hello["attached"] for hello in found.hellos.values()):  # Else a copy of the folder is being run.
+            for name in found.nodes:
+                progress.say(f"{name}: ending what the earlier controller left")
+            with run.recovering(found.id) as folder:
+                remove_nodes(found.nodes.values(), cell.settings.timeouts.stop, lambda _: folder).unwrap()

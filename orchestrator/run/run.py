@@ -1,7 +1,7 @@
 """Open a run: its folder, its ledger and its budget."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +9,17 @@ from pathlib import Path
 from orchestrator.cluster.prepared import Prepared, prepare
 from orchestrator.doctor.gate import QuickChecks
 from orchestrator.errors import BedError, InputError
-from orchestrator.hosts.facts import describe_host
+from orchestrator.hosts.facts import Facts, describe_host
 from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import check_image
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
+from orchestrator.providers.node import Node
 from orchestrator.run.ledger import Ledger
 from orchestrator.run.options import Options
 from orchestrator.run.repro import ReproWriter
-from orchestrator.run.resume import remove_leftovers
+from orchestrator.run.resume import remove_leftovers, settings_key, software_keys
 from orchestrator.run.withhold import has_own_prompts
 from orchestrator.spec.playbook import Playbook
 from orchestrator.store.run import RunFolder
@@ -49,17 +51,32 @@ class Run:
         """Make the hosts ready for the cells of one cluster, and add what they hold to the lock."""
         topology, folder = cells[0].topology, self.folder
         check_image(topology)
-        hosts = self.pool.reach(topology, hardware=True).unwrap()
+        provider = provider_for(self.pool, topology, hardware=True)
+        facts = provider.survey().unwrap()
         folder.has_own_prompts |= any(map(has_own_prompts, cells))
         if folder.resumed:
-            remove_leftovers(folder, hosts, cells[0].settings.timeouts.stop, self.progress)
+            remove_leftovers(folder, provider, cells[0], self.progress)
         gate = QuickChecks.of_cells(self.playbook, cells, self.options.waived, self.progress, folder.event)
-        prepared = prepare(hosts, topology, cells, gate, self.progress)
-        machines = {name: describe_host(host.facts) for name, host in hosts.items()}
-        folder.lock_cluster(
-            cells[0].cluster_key, {"topology": topology.name, "nodes": machines, **prepared.software.lock}
-        )
+        prepared = prepare(provider, topology, cells, gate, self.progress)
+        self.lock(cells[0], prepared, facts)
         return prepared
+
+    def lock(self, cell: Cell, prepared: Prepared, facts: Mapping[str, Facts]) -> None:
+        machines = {name: describe_host(one) for name, one in facts.items()}
+        self.folder.lock_cluster(
+            cell.cluster_key, {"topology": cell.topology.name, "nodes": machines, **prepared.software.known}
+        )
+
+    def settle(self, cells: Sequence[Cell], prepared: Prepared, nodes: Mapping[str, Node]) -> None:
+        """Learn the keys of the cells' attempts, and drop the earlier ones that had others.
+
+        Where that takes a node, and there is nothing to drop, it waits until the cells have their own `nodes`.
+        """
+        earlier = self.ledger.earlier
+        if nodes or not prepared.provider.needs_nodes_to_look or any(earlier[cell.id] for cell in cells):
+            keys = software_keys(self.folder, cells, prepared, earlier, nodes)
+            for cell in cells:
+                self.ledger.settle(cell, settings_key(cell), keys[cell.id], self.options.retry_failed)
 
     def record(self, cell: Cell, attempt: Path) -> Verdict:
         """Judge an attempt, add it to the ledger and announce it."""

@@ -1,19 +1,17 @@
 """Keep the state of a failed server on every node, before anything is stopped."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
-from orchestrator.errors import BedError
 from orchestrator.hosts.supervisor import Response
 from orchestrator.node.protocol import ServerRecord
+from orchestrator.providers.node import Node
 from orchestrator.serving.logs import LogCopier
 from orchestrator.serving.monitor import Snapshot
 from orchestrator.spec.settings import SERVE
 from orchestrator.store.files import write_json, write_text
-from orchestrator.store.records import Ending, Exit, GpuKernels
+from orchestrator.store.records import GpuKernels
 
 
 def capture(
@@ -74,13 +72,3 @@ def fold_stacks(folder: Path) -> bool:
     if text := fold(folder).text():
         write_text(folder / "stacks.txt", text)
     return bool(text)
-
-
-def killed_for_memory(cluster: Cluster, since: float) -> Ending | None:
-    """Return the ending if the kernel has ended whole nodes for their memory, which is the engine's doing."""
-    exits = []
-    for node in cluster.nodes.values():
-        with suppress(BedError):
-            if node.link.gone and node.runtime.was_oom_killed(since):
-                exits.append(Exit(node=node.name, job="the container", status=None, oom=True))
-    return Ending(kind="exit", exits=exits) if exits else None

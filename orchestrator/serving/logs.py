@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
 from orchestrator.node.files import RAY_LOGS
 from orchestrator.node.protocol import ServerRecord
+from orchestrator.providers.node import Node
 from orchestrator.spec.settings import SERVE
 
 COPY_INTERVAL = 1.0

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.errors import BedError
 from orchestrator.node.protocol import Poll
+from orchestrator.providers.node import Node
 from orchestrator.serving.liveness.activity import ActivityTracker
 from orchestrator.serving.logs import COPY_INTERVAL, LogCopier
 from orchestrator.store.records import Exit

@@ -9,8 +9,7 @@ from typing import Any
 
 from orchestrator import interrupt
 from orchestrator.cluster import deploy, ray
-from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
+from orchestrator.cluster.cluster import Cluster, describe_fates
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.shell import CHUNK
@@ -22,8 +21,9 @@ from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan
 from orchestrator.plan.ports import wanted_ports
 from orchestrator.plan.secrets import secret_env, secret_values
 from orchestrator.plan.tools import served_name
+from orchestrator.providers.node import Node
 from orchestrator.secrets import all_spellings, hide_data, hide_env
-from orchestrator.serving.capture import capture, fold_stacks, killed_for_memory, name_kernels
+from orchestrator.serving.capture import capture, fold_stacks, name_kernels
 from orchestrator.serving.liveness.activity import ActivityTracker
 from orchestrator.serving.liveness.startup import stuck_start
 from orchestrator.serving.logs import LogCopier
@@ -32,7 +32,7 @@ from orchestrator.serving.unrunnable import ending_of
 from orchestrator.spec.settings import ROUTER, SERVE
 from orchestrator.store.files import write_json
 from orchestrator.store.logs import server_logs, source_of
-from orchestrator.store.records import FORMAT, Commands, Ending, Evidence, Job
+from orchestrator.store.records import FORMAT, Commands, Ending, Evidence, Exit, Job
 
 _HEALTH_TRIES = 3
 _HEALTH_LIMIT = 10.0
@@ -78,6 +78,8 @@ class Server:
         """A server that `up` started is not ours to stop."""
         self.broken = False
         """Whether the cluster can no longer be trusted with a cell."""
+        self.taken_away: str | None = None
+        """How the scheduler has ended the cluster's allocation."""
         self.logs: LogCopier = previous.logs if previous else LogCopier(cluster)
         self.activity = ActivityTracker()
         self._secrets, self._deadline, self._keep = set(secrets), deadline, keep
@@ -304,17 +306,31 @@ class Server:
         except OutOfTimeError:
             evidence.ending = Ending(kind="interrupted", detail="the time budget ran out")
         except BedError as error:
-            self.broken, since = True, time.monotonic() - self._began
-            evidence.ending = killed_for_memory(self.cluster, since) or Ending(kind="bed", detail=str(error))
+            self.broken = True
+            evidence.ending = Ending(kind="bed", detail=str(error))
         finally:
             if not goes_on:
                 with interrupt.shielded():
                     if not collected:
+                        self._heed_fates()
                         self._collect()
                         self._name_kernels()
                     evidence.seconds["total"] = round(time.monotonic() - self._began, 3)
                     evidence.write(self.folder)
         return evidence.ending
+
+    def _heed_fates(self) -> None:
+        """A node that was taken away explains any failure. One that ran out of memory is the engine's doing."""
+        if self.evidence.ending.kind == "interrupted":
+            return
+        fates = self.cluster.fates(time.monotonic() - self._began)
+        if taken := {name: fate.text for name, fate in fates.items() if not fate.out_of_memory}:
+            self.taken_away = describe_fates(taken)
+            self.evidence.ending = Ending(kind="bed", detail=self.taken_away)
+        elif fates:
+            exits = [Exit(node=name, job="the container", status=None, oom=True) for name in fates]
+            self.evidence.ending = Ending(kind="exit", exits=exits)
+        self.broken |= bool(fates)
 
     def capture(self) -> list[str]:
         """Capture every node, and return the problems."""

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.plan.command_words import words_of
+from orchestrator.providers.node import Node
 from orchestrator.serving.monitor import Snapshot
 from orchestrator.spec.settings import SERVE
 from orchestrator.store.records import Ending

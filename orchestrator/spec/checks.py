@@ -6,6 +6,7 @@ CheckName = Literal[
     # From each host's facts, before anything starts.
     "ssh",
     "docker",
+    "scheduler",
     "hardware",
     "gpu-busy",
     "gpu-health",

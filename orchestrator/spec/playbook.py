@@ -112,7 +112,7 @@ def read_playbook(
     `topology`, `hosts` and `sets` are the command line's.
     """
     document = read_document(locate(argument, "playbooks"))
-    if "nodes" in document.data:
+    if "nodes" in document.data and not document.data.keys() & {"topology", "model", "bench", "serve"}:
         raise InputError(f"{document.place('nodes')}: this is a topology, where a playbook is needed. Name a playbook.")
     problems = document.duplicates + check_version(document)
     reader = Reader(document, dialects[_writing_for(document.data, sets, dialects)], problems, dialects)

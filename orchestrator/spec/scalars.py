@@ -114,6 +114,12 @@ _name = matching(
 )
 
 
+destination = matching(
+    r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)",
+    "is not an ssh destination. Write host, user@host or user@host:port",
+)
+
+
 def _env_mapping(value: Any) -> Any:
     """Take Compose's list of `NAME=value` too, and read an empty value as empty text."""
     if isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):

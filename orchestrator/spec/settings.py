@@ -24,6 +24,7 @@ from orchestrator.spec.checks_and_faults import Check, Fault, Pattern
 from orchestrator.spec.dataset import Dataset, read_dataset
 from orchestrator.spec.image import Image
 from orchestrator.spec.model import Model, ModelName, fold_keys
+from orchestrator.spec.provider import Provider
 from orchestrator.spec.scalars import (
     Duration,
     Env,
@@ -36,7 +37,7 @@ from orchestrator.spec.scalars import (
     matching,
     within_command_limit,
 )
-from orchestrator.spec.topology import Launcher, Mount, Parallelism
+from orchestrator.spec.topology import MAX_NODES, Launcher, Mount, Parallelism
 
 Outcome = Literal["pass", "start_failure", "crash", "hang", "request_errors", "wrong_output", "inconclusive", "skipped"]
 Rate = Annotated[
@@ -231,6 +232,9 @@ def _overlaid(base: Any, own: Any) -> Any:
 
 class Settings(Model):
     topology: Text | None = None
+    # These two override the topology's. Unset, they are not dumped, and so have no part in the keys of stored runs.
+    nodes: Annotated[int, Field(gt=0, le=MAX_NODES)] | None = Field(default=None, exclude_if=lambda nodes: not nodes)
+    provider: Provider | None = Field(default=None, exclude_if=lambda provider: not provider)
     image: Image | None = None
     model: ModelName | None = None
     fetch_model: bool | None = None

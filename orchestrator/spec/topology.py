@@ -15,14 +15,12 @@ from orchestrator.spec.checks import CheckName
 from orchestrator.spec.image import Image, ImageName
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import LocalPath, Model, check_version, in_file_order, validate
-from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text, matching
+from orchestrator.spec.provider import Provider
+from orchestrator.spec.scalars import Env, Lower, Name, OneOrMany, Text, destination, matching
 from orchestrator.spec.yamlfile import Document, read_document
 
 Launcher = Annotated[Literal["ray", "native"], Lower]
-_destination = matching(
-    r"(ssh://)?(\w[\w.$\\@-]*@)?(\w[\w.:-]*|\[[\w:.%]+\](:\d+)?)",
-    "is not an ssh destination. Write host, user@host or user@host:port",
-)
+MAX_NODES = 256
 _dotted = matching(r"[1-9][0-9]?\.[0-9]", "is not MAJOR.MINOR. Write it like 9.0 or 12.8")
 
 
@@ -79,7 +77,7 @@ class Mount(Model):
 
 
 class Node(Model):
-    ssh: Annotated[str, AfterValidator(_destination)] | None = None
+    ssh: Annotated[str, AfterValidator(destination)] | None = None
     address: Annotated[str, AfterValidator(_address)] | None = None
     env: Env = Field(default_factory=dict)
     gpus: Annotated[int | tuple[int, ...], BeforeValidator(_gpu_choice)] | None = None
@@ -135,6 +133,15 @@ class SshOptions(Model):
     accept_new_host_keys: bool = False
 
 
+def counted_nodes(value: Any) -> Any:
+    """Read a count as the nodes `node-0`, `node-1` and so on."""
+    if isinstance(value, int | str) and re.fullmatch(r"[0-9]+", str(value)):
+        if len(str(value)) > 4 or int(value) > MAX_NODES:
+            raise ValueError(f"{value} is over the limit of {MAX_NODES}. Lower it")
+        return {f"node-{number}": Node() for number in range(int(value))}
+    return value
+
+
 @dataclass(frozen=True)
 class TopologySource:
     """The file that a topology was read from. It has no part in whether two topologies are equal."""
@@ -146,7 +153,9 @@ class TopologySource:
 class Topology(Model):
     name: Name
     description: str = ""
-    nodes: dict[Name, Node]
+    nodes: Annotated[dict[Name, Node], BeforeValidator(counted_nodes)]
+    # Without a provider the key is not dumped, so that it has no part in the keys of stored runs.
+    provider: Provider | None = Field(default=None, exclude_if=lambda provider: not provider)
     gpus: Gpus | None = None
     fabric: Annotated[Literal["tcp", "roce", "infiniband"], Lower] = "tcp"
     subnet: Annotated[str, AfterValidator(_subnet)] | None = None
@@ -177,12 +186,38 @@ class Topology(Model):
         return next(iter(self.nodes))
 
     @property
+    def allocated(self) -> bool:
+        """Whether a scheduler chooses the hosts, which are then unknown until the nodes start."""
+        return self.provider is not None
+
+    @property
+    def isolated(self) -> bool:
+        """Whether each node is a container of an image, and sees only the folders that are mounted."""
+        return self.provider.has_containers if self.provider else self.runtime == "docker"
+
+    @property
+    def on_docker(self) -> bool:
+        """Whether the hosts' Docker engines run the nodes, and give each its GPUs by the host's indexes."""
+        return self.isolated and not self.allocated
+
+    @property
+    def is_local(self) -> bool:
+        return not self.allocated and not any(node.ssh for node in self.nodes.values())
+
+    @property
+    def logins(self) -> list[str]:
+        """The ssh destinations."""
+        through = self.provider.slurm.login if self.provider and self.provider.slurm else None
+        return [ssh for ssh in (through, *(node.ssh for node in self.nodes.values())) if ssh]
+
+    @property
     def all_mounts(self) -> list[Mount]:
         return [*self.mounts, *(mount for node in self.nodes.values() for mount in node.mounts)]
 
-    def tunnel_command(self, host: str, port: int) -> str:
-        """Return an OpenSSH command that brings a port of the head to this machine."""
-        destination = str(self.nodes[self.head].ssh)
+    def tunnel_command(self, host: str, port: int) -> str | None:
+        """Return an OpenSSH command that brings a port of the head to this machine, if SSH leads there."""
+        if not (destination := next(iter(self.logins), None) if self.allocated else self.nodes[self.head].ssh):
+            return None
         options = [
             *(["-F", self.ssh.config] if self.ssh.config else []),
             *(["-i", self.ssh.key] if self.ssh.key else []),
@@ -193,6 +228,8 @@ class Topology(Model):
 
     def neighbours(self, node: str) -> list[str]:
         """Return the nodes on the same host as `node`, itself included."""
+        if self.allocated:
+            return [node]
         return [name for name, other in self.nodes.items() if other.ssh == self.nodes[node].ssh]
 
     def gpu_indexes(self, node: str) -> tuple[int, ...]:
@@ -230,7 +267,10 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
         topology = validate(Topology, data, document.path.parent, lambda key: document.place(*key), ["version"])
     except InputError as error:
         raise InputError(in_file_order(problems + error.problems)) from None
-    if topology.runtime == "process" and topology.image and topology.image.from_:
+    problems += _provider_problems(topology, document)
+    if topology.provider:
+        topology = with_provider(topology, topology.provider)
+    elif topology.runtime == "process" and topology.image and topology.image.from_:
         topology = topology.model_copy(update={"image": None})  # A default for containers says nothing here.
     if hosts:
         topology = _with_hosts(topology, hosts)
@@ -240,7 +280,41 @@ def load_topology(argument: str, hosts: Sequence[str] = (), folder: Path = Path(
     return TopologyFile(topology, document)
 
 
+def with_provider(topology: Topology, provider: Provider) -> Topology:
+    """Return the topology on this scheduler, whose settings decide the runtime."""
+    runtime = "docker" if provider.has_containers else "process"
+    return topology.model_copy(update={"provider": provider, "runtime": runtime})
+
+
+def _provider_problems(topology: Topology, document: Document) -> list[str]:
+    if not (provider := topology.provider):
+        if isinstance(document.data["nodes"], dict):
+            return []
+        return [f"{document.place('nodes')}: a count of nodes needs a scheduler. Add `provider`, or name each node."]
+    problems = [
+        f"{document.place('nodes', name, key)}: {provider.name} gives every node alike, so {name} cannot have its own "
+        f"`{key}`. Remove it, and write `nodes: {len(topology.nodes)}`."
+        for name, node in topology.nodes.items()
+        for key in sorted(node.model_fields_set - {"env"})
+    ]
+    if "runtime" in topology.model_fields_set and (topology.runtime == "docker") != provider.has_containers:
+        fact = (
+            "has containers only with `container: apptainer` or `pyxis`" if provider.slurm else "always runs an image"
+        )
+        problems.append(f"{document.place('runtime')}: {provider.name} {fact}. Remove `runtime`.")
+    if provider.kubernetes:
+        problems += [
+            f"{document.place('mounts')}: {mount.source} starts at a home folder, which a pod's node does not have. "
+            "Write an absolute path."
+            for mount in topology.mounts
+            if mount.source.startswith("~")
+        ]
+    return problems
+
+
 def _with_hosts(topology: Topology, hosts: Sequence[str]) -> Topology:
+    if topology.provider:
+        raise InputError(f"--hosts: {topology.provider.name} chooses the hosts of {topology.name}. Remove the option.")
     if len(hosts) != len(topology.nodes):
         raise InputError(
             f"--hosts: {len(hosts)} given, but {topology.name} has {len(topology.nodes)} nodes. "
@@ -248,7 +322,7 @@ def _with_hosts(topology: Topology, hosts: Sequence[str]) -> Topology:
         )
     try:
         nodes = {
-            name: node.model_copy(update={"ssh": _destination(host)})
+            name: node.model_copy(update={"ssh": destination(host)})
             for (name, node), host in zip(topology.nodes.items(), hosts, strict=True)
         }
     except ValueError as error:
@@ -272,7 +346,7 @@ def _node_problems(topology: Topology, document: Document) -> list[str]:
                 f"{document.place('nodes', name, 'address')}: {name} has the address of {first}. Give each its own."
             )
         for index in topology.gpu_indexes(name):
-            if (first := owners.setdefault((node.ssh, index), name)) != name:
+            if (first := owners.setdefault((topology.neighbours(name)[0], index), name)) != name:
                 problems.append(
                     f"{document.place('nodes', name, 'gpus')}: {name} and {first} both take GPU {index} of one host. "
                     "Give each its own GPUs."

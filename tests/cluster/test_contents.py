@@ -12,6 +12,8 @@ from orchestrator.engines import load_playbook
 from orchestrator.hosts.pool import Pool
 from orchestrator.imaging.software import Software
 from orchestrator.plan.commands import plan_cells
+from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
 from orchestrator.serving.unrunnable import complaint_in
 from tests.investigate import engine
 from tests.support.user import COMMAND, FAKE_ENGINE
@@ -35,7 +37,8 @@ def write(user, files):
 def digests(user, software):
     (cell,) = plan_cells(load_playbook(str(user.folder / "play.yaml")))
     with Pool() as pool:
-        found = read_contents(pool.reach(cell.topology).unwrap(), [cell], software)[cell.id]
+        with provider_for(pool, cell.topology).views(cell.topology, software, {}, Progress()) as views:
+            found = read_contents(views, [cell])[cell.id]
     return found.server | found.bench
 
 

@@ -53,7 +53,7 @@ def test_each_command_parses_and_each_shipped_playbook_plans(text):
     commands = [
         shlex.split(line, comments=True) for line in lines if re.match(r"(\S+/)?(orchestrator |scripts/)", line)
     ]
-    assert commands or re.search(r"(?m)^(\$ )?(pip|uv|pipx|python3?|rm|\S+/pip) ", text)
+    assert commands or re.search(r"(?m)^(\$ )?(pip|uv|pipx|python3?|rm|ssh|kubectl|salloc|\S+/pip) ", text)
     for program, *words in commands:
         if program.startswith("scripts/"):
             assert (ROOT / program).is_file()

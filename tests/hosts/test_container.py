@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.cluster.mounts import check_mounts
 from orchestrator.errors import BedError
 from orchestrator.hosts.container import ContainerSpec, container_env, container_options, start_up
 from orchestrator.hosts.docker_api import EngineRefusalError
 from orchestrator.hosts.facts import gather
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.local import LocalShell
+from orchestrator.providers.hosts.mounts import check_mounts
 from tests.support.planning import cells
 
 NVIDIAS = ["/opt/nvidia/nvidia_entrypoint.sh"]

@@ -63,5 +63,5 @@ def test_an_image_built_before_a_failure_is_ours_to_prune(here: Host, monkeypatc
 
     monkeypatch.setattr(images.ImageMaker, "provide", fail)
     with pytest.raises(BedError):
-        provide(topology(image="base"), {"a": here}, [], None, Progress())
+        provide(topology(image="base"), {"a": here}, [], Progress())
     assert [one.name for one in prune(here, 0, remove=False)] == ["orchestrator/packages:abc"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.cluster.place import container_devices, hardware_env
+from orchestrator.cluster.start import hardware_env
 from orchestrator.engines import load_playbook
 from orchestrator.engines.launch import flag_argv
 from orchestrator.engines.vllm.launch import per_node_variables
@@ -12,6 +12,7 @@ from orchestrator.plan.commands import plan_cells, plan_cluster, plan_server
 from orchestrator.plan.network import choose_addresses
 from orchestrator.plan.rdma import choose_ports, nvlink_env, with_port_lists
 from orchestrator.plan.sites import assumed_sites
+from orchestrator.providers.hosts.place import container_devices
 from orchestrator.spec.topology import Topology
 from tests.support.samples import Gpu, Hca, Interface, b200_pair, ethernet_b200_pair, gb10_pair
 

@@ -57,7 +57,7 @@ def test_vllm_and_its_router_parse_every_planned_command(tmp_path):
     ]
     split = plan_cells(load_playbook("cpu-prefill-decode"))[0].topology  # Its environment has the router too.
     with Pool() as pool:
-        python = provide(split, pool.reach(split).unwrap(), [], None, Progress()).pythons[split.head]
+        python = provide(split, pool.reach(split).unwrap(), [], Progress()).pythons[split.head]
     argvs = [job.argv for *_, jobs in planned for job in jobs]
     source, result = write(tmp_path, json.dumps(argvs), "argv.json"), tmp_path / "parsed.json"
     subprocess.run(

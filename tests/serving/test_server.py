@@ -24,6 +24,11 @@ STARTS = {
     "the kernel ends a container": ({"b": {"lost_at": "poll", "oom": True}}, "start_failure", "out of memory"),
     "a node cannot be captured": ({"a": DIES, "b": {"lost_at": "capture"}}, "inconclusive", "b: the link"),
     "a node is lost before the launch": ({"b": {"lost_at": "ports"}}, "inconclusive", "b: the link"),
+    "the scheduler's signal ends the engine first": (
+        {"a": DIES, "b": {"taken": "job 7 was preempted"}},
+        "inconclusive",
+        "b: job 7 was preempted",
+    ),
     "a disk is full": ({"a": DIES, "b": {"unfit": "the disk is full"}}, "inconclusive", "b: the disk is full"),
     "its port is taken": ({"a": {"serve": {"intruder": "port 8000 was taken"}}}, "inconclusive", "was taken"),
     "its script is missing": (
@@ -59,7 +64,7 @@ def test_a_start_that_fails(cell, tmp_path, nodes, outcome, words):
 def test_up_blames_whom_a_matrix_would(cell, tmp_path, monkeypatch, nodes, outcome, words):
     monkeypatch.setattr(ReproWriter, "write", lambda *_: None)  # It asks real hosts about themselves.
     files = {cell.id: SimpleNamespace(server={})}
-    prepared = SimpleNamespace(contents=lambda _: files, software=SimpleNamespace(lock={}))
+    prepared = SimpleNamespace(contents=lambda *_: files, software=SimpleNamespace(lock={}))
     with pytest.raises(BedError if outcome == "inconclusive" else EngineError, match=words):
         up._serve(cluster_of(cell.topology, **nodes), cell, prepared, tmp_path / "logs")
 
@@ -76,7 +81,7 @@ def test_a_ready_server_has_no_evidence_yet_and_is_not_captured(cell, tmp_path):
         (lambda a, b: a.jobs["serve"].update(exit=-9), "crash"),
         (lambda a, b: b.workers_lost.append("VLLM::Worker_TP1"), "crash"),
         (lambda a, b: setattr(a, "health", 503), "crash"),
-        (lambda a, b: vars(b).update(lost_at="poll", oom=True, runtime=SimpleNamespace(was_oom_killed=bool)), "crash"),
+        (lambda a, b: vars(b).update(lost_at="poll", oom=True), "crash"),
         (lambda a, b: setattr(b, "lost_at", "poll"), "inconclusive"),
     ],
 )

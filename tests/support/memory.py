@@ -5,10 +5,10 @@ from fnmatch import fnmatch
 from types import SimpleNamespace
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import new_holder
-from orchestrator.cluster.origin import Origin
+from orchestrator.cluster.origin import Origin, new_holder
 from orchestrator.errors import LinkError
 from orchestrator.hosts.link import SupervisorGoneError
+from orchestrator.hosts.runtime import Fate
 from orchestrator.hosts.supervisor import Supervisor
 from orchestrator.node import requests
 from orchestrator.node.protocol import SERVER, JobState
@@ -20,16 +20,21 @@ class MemoryNode:
     """`serve` is what a server's job becomes once started, and `prints` is its output.
 
     From the request `lost_at` on, the link is lost. With `oom`, that is because the kernel ended the container.
+    `taken` is what a scheduler says that it did to the node.
     """
 
-    def __init__(self, name, serve=None, prints="", lost_at=None, oom=False, unfit=None, workers_lost=()):
+    def __init__(self, name, serve=None, prints="", lost_at=None, oom=False, unfit=None, workers_lost=(), taken=None):
         self.name = self.node = self.host = name
         self.link, self.supervisor = self, Supervisor(self)
-        self.runtime = SimpleNamespace(inside="/node", program=lambda *args, **_: [*args], was_oom_killed=lambda _: oom)
+        self.runtime = SimpleNamespace(inside="/node", program=lambda *args, **_: [*args])
         self.gone, self.patience, self.health = False, 0, 200
         self.serve, self.prints, self.lost_at, self.oom, self.unfit = serve or {}, prints, lost_at, oom, unfit
+        self.taken = taken and Fate(taken)
         self.workers_lost = list(workers_lost)
         self.requests, self.jobs, self.files = [], {}, defaultdict(bytes)
+
+    def fate(self, since):
+        return self.taken or (Fate("out of memory", out_of_memory=True) if self.oom and self.gone else None)
 
     def __str__(self):
         return self.name

@@ -66,12 +66,12 @@ class CheckInput:
 
     @property
     def spans_hosts(self) -> bool:
-        return len({node.ssh for node in self.topology.nodes.values()}) > 1
+        return len(self.topology.neighbours(self.topology.head)) < len(self.topology.nodes)
 
     def gpus(self, node: str, share: slice = slice(None)) -> list[GpuState]:
         """Return the node's own GPUs, or a replica's share of them, as far as the host has them."""
         wanted = [str(index) for index in self.topology.gpu_indexes(node)]
-        visible = self.facts[node].visible_gpus if self.topology.runtime == "process" else None
+        visible = None if self.topology.on_docker else self.facts[node].visible_gpus
         if visible and not isinstance(self.topology.nodes[node].gpus, tuple):
             wanted = [name.strip() for index, name in enumerate(visible.split(",")) if str(index) in wanted]
         return [gpu for gpu in self.hardware[node].gpus if {str(gpu.index), gpu.uuid} & {*wanted[share]}]

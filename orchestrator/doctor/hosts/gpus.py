@@ -41,7 +41,7 @@ def _as_declared(given: CheckInput, node: str, declared: Gpu) -> Iterator[Findin
     hardware, place = given.hardware[node], given.document.place("gpus")
     if not hardware.gpus:
         # Without the tool nothing is known. A process needs no nvidia-smi to use a GPU, but Docker's toolkit does.
-        unknown = "not installed" in str(hardware.gpu_problem) and given.topology.runtime == "process"
+        unknown = "not installed" in str(hardware.gpu_problem) and not given.topology.on_docker
         fact = f"the topology declares {declared.name} GPUs, but {hardware.gpu_problem}"
         yield Finding(
             "hardware", "error", node, fact, "Install or repair the driver, or remove `gpus`", stops_a_run=not unknown

@@ -16,7 +16,7 @@ _ROUTER_PORT_FLAGS = ("port", "prometheus-port")
 def check(given: CheckInput) -> Iterator[Finding]:
     head = given.hardware.get(given.topology.head)
     for node, hardware in given.hardware.items():
-        if given.topology.runtime == "docker" and hardware.docker is None:
+        if given.topology.on_docker and hardware.docker is None:
             yield Finding("docker", "error", node, "Docker is not installed", "Install it, or use `runtime: process`")
         facts = given.facts[node]
         for key, path in (("root", facts.root), ("hub", facts.hub)):

@@ -12,7 +12,7 @@ def check(given: CheckInput) -> Iterator[Finding]:
         node, _, rest = problem.partition(": ")
         yield Finding("host-ip", "error", node, *fact_and_remedy(rest))
     if not given.addresses:
-        if not given.address_problems:
+        if not given.address_problems and not given.topology.allocated:
             yield Finding("host-ip", "not_checked", given.topology.name, "the network checks need every host's answer")
         return
     yield from _addresses(given)

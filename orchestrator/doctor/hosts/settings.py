@@ -67,7 +67,7 @@ def _placement(given: CheckInput) -> Iterator[Finding]:
             yield Finding(
                 "env-placement", "warning", next(iter(has.values())).place, fact, "Move it to the top-level `env`"
             )
-    inherits = topology.runtime == "process" and not any(node.ssh for node in topology.nodes.values())
+    inherits = topology.is_local and not topology.isolated
     passed = {name for cell in given.servers for name in cell.settings.secrets}
     exported = [name for name in os.environ if _ENGINE_VARIABLE.fullmatch(name) and not is_secret(name)]
     if not inherits and (lost := [name for name in exported if name not in passed and not any(given.variable(name))]):

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node, answer_in
 from orchestrator.doctor.finding import Finding
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import Results
-from orchestrator.hosts.supervisor import Output
+from orchestrator.hosts.supervisor import Output, answer_in
 from orchestrator.node.checks import PREFIX
+from orchestrator.providers.node import Node
 
 Facts = dict[str, Any]
 _JOB = "check"

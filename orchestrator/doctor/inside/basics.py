@@ -15,7 +15,7 @@ _LEAST_MEMLOCK = 1 << 30
 
 
 def shm(topology: Topology, nodes: Mapping[str, Basics], cells: Sequence[Cell] = ()) -> Iterator[Finding]:
-    needed, docker = _SHM_GPU if topology.gpus else _SHM_CPU, topology.runtime == "docker"
+    needed, docker = _SHM_GPU if topology.gpus else _SHM_CPU, topology.isolated
     sizes = topology.parallelism
     ranks = sum(len(topology.gpu_indexes(name)) for name in topology.nodes) or sizes.tp * sizes.pp * sizes.dp
     ranks = max([ranks, *(cell.layout.ranks_per_node for cell in cells if cell.settings.roles)])
@@ -37,16 +37,18 @@ def shm(topology: Topology, nodes: Mapping[str, Basics], cells: Sequence[Cell] =
 
 def rdma(topology: Topology, nodes: Mapping[str, Basics]) -> Iterator[Finding]:
     for name, found in ((name, facts["rdma"]) for name, facts in nodes.items() if facts["rdma"]):
-        for fact, remedy in _rdma_problems(found, topology.runtime == "docker"):
+        for fact, remedy in _rdma_problems(found, topology):
             yield Finding("rdma-runtime", "error", name, fact, remedy)
         if found["listed"] is None and not found["library_error"]:
             yield Finding("rdma-runtime", "not_checked", name, "its Python has no ctypes to load libibverbs with")
 
 
-def _rdma_problems(found: Rdma, docker: bool) -> Iterator[tuple[str, str]]:
-    where, effect = "in the image" if docker else "on the host", "so NCCL would fall back to TCP"
+def _rdma_problems(found: Rdma, topology: Topology) -> Iterator[tuple[str, str]]:
+    where, effect = "in the image" if topology.isolated else "on the host", "so NCCL would fall back to TCP"
     if not found["devices"]:
         remedy = "Load the host's `ib_uverbs` module, or set `fabric: tcp`"
+        if topology.provider and topology.provider.kubernetes:
+            remedy = "Ask for the cluster's RDMA resource in `resources`, such as `rdma/ib: 1`, or set `fabric: tcp`"
         yield f"the node sees no /dev/infiniband/uverbs device, {effect}", remedy
     elif found["denied"]:
         yield f"the account may not open {some(found['denied'])}", "Give it read and write access (rdma-core sets 0666)"
@@ -58,8 +60,8 @@ def _rdma_problems(found: Rdma, docker: bool) -> Iterator[tuple[str, str]]:
     if found["memlock"] is not None and found["memlock"] < _LEAST_MEMLOCK:
         yield (
             f"locked memory is limited to {size(found['memlock'])}, so RDMA would fail to register its buffers",
-            "Give the Docker daemon LimitMEMLOCK=infinity"
-            if docker
+            f"Give the {'Docker' if topology.on_docker else 'scheduler'} daemon LimitMEMLOCK=infinity"
+            if topology.on_docker or topology.allocated
             else "Set the account's memlock to unlimited in /etc/security/limits.conf",
         )
 
@@ -68,7 +70,7 @@ def versions(topology: Topology, nodes: Mapping[str, Basics], cells: Sequence[Ce
     managed = {cell.engine.traits.title for cell in cells if cell.engine.traits.managed}
     engines = sorted(managed) or [DEFAULT.traits.title]
     on_ray = topology.launcher == "ray"
-    where = "the image" if topology.runtime == "docker" else "the environment"
+    where = "the image" if topology.isolated else "the environment"
     if on_ray and (lacking := [name for name, facts in nodes.items() if not facts["has_ray"]]):
         fact = f"{where} has no Ray, which `launcher: ray` needs"
         yield Finding("versions", "error", some(lacking), fact, f"Add Ray to {where}, or use `launcher: native`")

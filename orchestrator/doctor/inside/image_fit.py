@@ -1,11 +1,11 @@
 """`image-fit`: the engine holds code for the node's GPUs, and its driver can run that code."""
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding, fact_and_remedy
 from orchestrator.doctor.inside.ask import unanswered
 from orchestrator.imaging.fit import Fit, check_fit
 from orchestrator.plan.images import ImagePlan, plan_image
+from orchestrator.providers.node import Node
 
 
 def check(cluster: Cluster) -> list[Finding]:

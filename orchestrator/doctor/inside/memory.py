@@ -36,7 +36,7 @@ def judge(
         for node in nodes:
             memory, seen = (hardware[node].memory, hardware[node].gpus) if node in hardware else ({}, ())
             if topology.gpus:
-                every = gpus[node] if topology.runtime == "process" else list(map(str, topology.gpu_indexes(node)))
+                every = list(map(str, topology.gpu_indexes(node))) if topology.on_docker else gpus[node]
                 own = {gpu for slots in role.replicas if node in slots for gpu in every[slots[node]]}
                 states = [gpu for gpu in seen if str(gpu.index) in own or gpu.uuid in own]
                 need = share

@@ -4,7 +4,6 @@ import json
 from collections.abc import Container, Iterator, Sequence
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import memory, weights
 from orchestrator.doctor.inside.ask import ask_at_length, unanswered
@@ -14,6 +13,7 @@ from orchestrator.engines.checks import ModelShape
 from orchestrator.node.checks.models import ModelCopy
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.served import served
+from orchestrator.providers.node import Node
 from orchestrator.spec.playbook import Playbook
 
 _CHECKS = ("weights", "layout", "model-memory")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside.ask import ask, unanswered
 from orchestrator.doctor.inside.format import some
+from orchestrator.providers.node import Node
 
 # Long enough for one lost packet, which TCP sends again after a second.
 _LIMIT = 2.0

@@ -4,7 +4,6 @@ from collections.abc import Container, Sequence
 from typing import cast
 
 from orchestrator.cluster.cluster import Cluster
-from orchestrator.cluster.node import Node
 from orchestrator.doctor.finding import Finding
 from orchestrator.doctor.inside import basics, flags, image_fit, models, reach
 from orchestrator.doctor.inside.ask import ask, unanswered
@@ -12,6 +11,7 @@ from orchestrator.doctor.inside.format import once
 from orchestrator.node.checks.basics import Basics
 from orchestrator.plan.cells import Cell
 from orchestrator.progress import Progress
+from orchestrator.providers.node import Node
 from orchestrator.spec.playbook import Playbook
 
 

@@ -116,23 +116,9 @@ class _Job:
     def through_registry(self, registry: str, needs: dict[Host, _Need]) -> Results[Host, None]:
         reference = f"{registry}/orchestrator:{self.image.content}"
 
-        def docker(host: Host, verb: str) -> None:
-            result = host.shell.run(
-                ["docker", verb, reference],
-                timeout=SILENCE_S,
-                on_stdout=lambda data: self.progress.status(
-                    f"{host}: {verb} {data.decode(errors='replace').strip().rpartition(chr(10))[2]}"
-                ),
-            )
-            if result.status:
-                raise BedError(
-                    f"{host}: could not {verb} {reference}: {result.stderr.rstrip('.')}. "
-                    f"Check that the host reaches {registry} and has run `docker login` for it."
-                )
-
         def pull(host: Host) -> None:
             try:
-                docker(host, "pull")
+                _exchange(host, "pull", reference, self.progress)
                 pulled = inspect_image(host, reference)
                 if pulled is None or pulled.content != self.image.content:
                     raise BedError(
@@ -144,12 +130,34 @@ class _Job:
             self.deliveries[host] = Delivery("registry", needs[host].size)
             self.progress.say(arrival(host, self.name, self.deliveries[host]))
 
-        _tag(self.source, self.image, reference)
-        try:
-            docker(self.source, "push")
-        finally:
-            _remove(self.source, reference)
+        publish(self.source, self.image, reference, self.progress)
+        _remove(self.source, reference)
         return fan_out(needs, pull)
+
+
+def publish(host: Host, image: ImageInfo, reference: str, progress: Progress) -> None:
+    """Push an image under a name in a registry. It keeps that name on the host only if the push succeeds."""
+    _tag(host, image, reference)
+    try:
+        _exchange(host, "push", reference, progress)
+    except BaseException:
+        _remove(host, reference)
+        raise
+
+
+def _exchange(host: Host, verb: str, reference: str, progress: Progress) -> None:
+    result = host.shell.run(
+        ["docker", verb, reference],
+        timeout=SILENCE_S,
+        on_stdout=lambda data: progress.status(
+            f"{host}: {verb} {data.decode(errors='replace').strip().rpartition(chr(10))[2]}"
+        ),
+    )
+    if result.status:
+        raise BedError(
+            f"{host}: could not {verb} {reference}: {result.stderr.rstrip('.')}. "
+            f"Check that the host reaches {reference.rpartition('/')[0]} and has run `docker login` for it."
+        )
 
 
 def read_load_output(output: str) -> tuple[list[str], str]:

@@ -42,7 +42,7 @@ def write_scripts(folder: Path, cells: list[Cell], manifest: dict[str, Any]) -> 
     sites = _sites(cell, ReproLock.model_validate(read_json(folder / "lock.json")))
     plan = plan_server(cell, sites)
     head, entry = sites[cell.topology.head], plan.entry
-    shared = {"nodes": list(cell.topology.nodes), "cell": cell, "docker": cell.topology.runtime == "docker"}
+    shared = {"nodes": list(cell.topology.nodes), "cell": cell, "docker": cell.topology.isolated}
     shared["rdma"] = _lists_rdma_ports(cell)
     listening = [shell_line([one.host, str(one.port)]) for one in _endpoints(plan.server_jobs)]
     serving = {job.node for job in plan.server_jobs} if cell.settings.roles else {cell.topology.head}

@@ -23,7 +23,7 @@ _PIN = re.compile(r"\w[\w.-]*==[\w.!]+")
 def write_setup(folder: Path, cell: Cell) -> str:
     """Write setup/, and return the script's text."""
     topology, image = cell.topology, cell.topology.image or Image()
-    docker, compiles = topology.runtime == "docker", layers.compiles(image)
+    docker, compiles = topology.isolated, layers.compiles(image)
     # Files of the reporter's machine are not in the bundle, and are not read here.
     remote = {"pip": tuple(filter(_is_remote, image.pip)), "wheel": image.wheel if _is_remote(image.wheel) else None}
     missing = [text for text in (*image.pip, image.wheel) if text and not _is_remote(text)]

@@ -12,6 +12,7 @@ from orchestrator.engines import load_playbook
 from orchestrator.hosts.pool import Pool
 from orchestrator.plan.commands import plan_cells, plan_cluster
 from orchestrator.progress import Progress
+from orchestrator.providers import provider_for
 from orchestrator.spec.topology import load_topology
 
 
@@ -20,8 +21,8 @@ def started(user, name):
     """No model is fetched or shipped, so a planted mistake stays as it is."""
     topology = load_topology(str(user.folder / name)).topology
     with Pool() as pool:
-        hosts = pool.reach(topology, hardware=True).unwrap()
-        request, problems = Request(prepare(hosts, topology, [], None, Progress()), topology, [], "doctor"), []
+        provider = provider_for(pool, topology, hardware=True)
+        request, problems = Request(prepare(provider, topology, [], None, Progress()), topology, [], "doctor"), []
         with acquire(request, Progress(), problems) as cluster:
             configure(cluster, replace(plan_cluster(topology, cluster.sites), jobs=()), {})
             yield cluster

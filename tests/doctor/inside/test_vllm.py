@@ -16,7 +16,7 @@ def test_bad_flags_and_a_tp_that_does_not_divide_the_heads(user):
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     with started(user, user.topology(image={"version": "0.32.0"}, launcher="ray")) as cluster:
         cells = plan_cells(load_playbook(str(user.folder / user.write("get.yaml", topology="pair.yaml", model=model))))
-        provide(cluster.topology, {name: node.host for name, node in cluster.nodes.items()}, cells, None, Progress())
+        provide(cluster.topology, {name: node.host for name, node in cluster.nodes.items()}, cells, Progress())
         assert quick(cluster, ()) == []
         good = {"enforce-eager": True, "compilation-config": {"cudagraph_mode": "NONE"}}
         include = [

@@ -9,6 +9,7 @@ from orchestrator.hosts.facts import sections
 from orchestrator.hosts.pool import Host
 from orchestrator.node.ledger import LABEL
 from orchestrator.node.protocol import NodeRecord
+from orchestrator.spec.topology import Topology
 
 # A supervisor and its log writer have their folder as an argument, and their label in their environment.
 # The records are read last, so that a node which is just starting does not seem to have lost its own.
@@ -28,11 +29,11 @@ exit 0
 _UNKNOWN = {"runtime": "process", "python": "python3", "kind": "up", "owner": "unknown", "since": "unknown"}
 
 
-def survey(host: Host, topology: str, containers: bool) -> tuple[dict[str, NodeRecord], dict[str, NodeRecord]]:
+def survey(host: Host, topology: Topology) -> tuple[dict[str, NodeRecord], dict[str, NodeRecord]]:
     """Return, by folder, the records of all topologies, and the labels of running nodes that have lost theirs."""
-    top = posixpath.dirname(host.facts.clusters_folder(topology))
+    top = posixpath.dirname(host.facts.clusters_folder(topology.name))
     records, labels = {}, {}
-    if containers:
+    if topology.isolated:
         from orchestrator.hosts.container import labelled
 
         labels = labelled(host.docker, host.facts.uid)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 
-from orchestrator.cluster.links import link_mounts
 from orchestrator.hosts.local import LocalShell
+from orchestrator.providers.links import link_mounts
 from orchestrator.spec.topology import Mount
 
 REPO = "hub/models--org--model"

@@ -1,0 +1,1 @@
+"""Nodes on SSH hosts or on this machine, as Docker containers or as processes."""

@@ -1,0 +1,1 @@
+"""Nodes as the pods of one Kubernetes Job."""

@@ -1,0 +1,119 @@
+"""A node that is a pod. Its folder ends with it, and can be read only while it runs."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.errors import BedError
+from orchestrator.hosts import private
+from orchestrator.hosts.facts import gather
+from orchestrator.hosts.folder import NodeFolder
+from orchestrator.hosts.link import SupervisorGoneError
+from orchestrator.hosts.pool import Host, Pool
+from orchestrator.hosts.runtime import MODELS, NODE_FOLDER, NOT_RUNNING, Fate, Runtime
+from orchestrator.hosts.shell import Command, Result, Shell, Sink
+from orchestrator.hosts.supervisor import Supervisor
+from orchestrator.node.protocol import NodeRecord
+from orchestrator.node.wire import NO_SUPERVISOR
+from orchestrator.providers.kubernetes.job import Job
+from orchestrator.providers.kubernetes.manifest import CONTAINER, ROOT
+
+
+class _PodShell(Shell):
+    """The shell of whichever pod has the index now, since a Job that starts over has new ones."""
+
+    def __init__(self, job: Job, index: int, name: str) -> None:
+        self._job, self._index, self.name = job, index, name
+
+    def _now(self) -> Shell:
+        pod = self._job.pods.get(self._index)
+        if not pod or not pod.runs or pod.is_cut_off:
+            fate = self._job.fate(self._index)
+            raise SupervisorGoneError(f"{self.name}: {fate.text if fate else NOT_RUNNING}.")
+        return self._job.shell(self._index)
+
+    def open(self, argv: Sequence[str], on_stderr: Sink | None = None) -> Command:
+        return self._now().open(argv, on_stderr)
+
+    def run(
+        self,
+        argv: Sequence[str],
+        stdin: bytes | Iterable[bytes] = b"",
+        timeout: float = 30,
+        on_stdout: Sink | None = None,
+        on_stderr: Sink | None = None,
+    ) -> Result:
+        return self._now().run(argv, stdin, timeout, on_stdout, on_stderr)
+
+    def close(self) -> None:
+        """The commands belong to this machine's shell."""
+
+
+class PodRuntime(Runtime):
+    def __init__(self, pool: Pool, job: Job, index: int, record: NodeRecord, hub: str | None) -> None:
+        super().__init__(NodeFolder(_PodShell(job, index, record["node"]), NODE_FOLDER, record))
+        self.job, self.index = job, index
+        self._pool, self._hub = pool, hub
+
+    @cached_property
+    def host(self) -> Host:
+        """The model cache is where the topology's or the pod's variables say, or else in the pod's own volume."""
+        facts = gather(self.folder.shell, self.folder.record["topology"], ROOT, with_hardware=True)
+        hub = self._hub or (MODELS if facts.hub == f"{facts.home}/.cache/huggingface/hub" else facts.hub)
+        address = self.job.pods[self.index].status["podIP"]
+        return Host(self.folder.shell, replace(facts, hub=hub, ssh_address=address), self._pool)
+
+    @property
+    def inside(self) -> str:
+        return NODE_FOLDER
+
+    def execute(self, argv: list[str], on_stderr: Sink | None = None) -> Command:
+        return self.folder.shell.open(argv, on_stderr)
+
+    def why_gone(self, status: int | None, errors: str) -> str | None:
+        """`kubectl` exits 1 for its own errors, so only the pod's status can tell."""
+        with suppress(BedError):
+            if fate := self.job.fate(self.index):
+                return fate.text
+            if (pod := self.job.pods[self.index]).has_ended:
+                said = " ".join(self._output("--tail=3").decode(errors="replace").split())[-400:]
+                return f"{NOT_RUNNING} ({', '.join(filter(None, [pod.last_words, said]))})"
+        return NOT_RUNNING if status == NO_SUPERVISOR else None
+
+    def fate(self, since: float, gone: bool) -> Fate | None:
+        return self.job.fate(self.index)
+
+    def time_left(self) -> float | None:
+        return self.job.pods[self.index].seconds_left
+
+    def _output(self, *options: str) -> bytes:
+        pod = self.job.pods.get(self.index)
+        if not (pod and pod.has_ended):
+            return b""
+        return self.job.kubectl.run(["logs", pod.name, f"--container={CONTAINER}", *options]).stdout
+
+    def stop(self, supervisor: Supervisor, grace: float, save_to: Path | None) -> None:
+        with suppress(BedError):  # The supervisor may be dead or frozen.
+            supervisor.hello()
+            supervisor.halt(grace)
+        if save_to:
+            self.save_logs(save_to)
+
+    def save_logs(self, destination: Path) -> None:
+        """Of a pod that has ended, only what its supervisor printed last can be had."""
+        with suppress(BedError):
+            self.job.look()
+        if (pod := self.job.pods.get(self.index)) and pod.runs and not pod.fate and not self.job.fate(self.index):
+            self.folder.save_logs(destination)
+        elif output := self._output():
+            private.make_folder(destination)
+            (destination / "supervisor.log").write_bytes(output)
+            private.close_to_others(destination)
+
+    def remove(self, grace: float) -> list[str]:
+        return self.job.release()
+
+    def discard(self, save_to: Path | None, keep_folder: bool) -> None:
+        """The folder has gone with the pod."""

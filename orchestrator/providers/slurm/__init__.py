@@ -1,0 +1,1 @@
+"""Nodes as the steps of one Slurm job."""
