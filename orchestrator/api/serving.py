@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.api.diagnosis import Diagnosis, ServerError, diagnose, of_logs
-from orchestrator.api.forward import Forward
 from orchestrator.cluster.acquire import acquire
+from orchestrator.cluster.forward import Forward
 from orchestrator.cluster.prepared import prepare
 from orchestrator.cluster.start import Request
 from orchestrator.doctor.gate import QuickChecks

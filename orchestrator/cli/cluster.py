@@ -1,5 +1,6 @@
-"""`up`, `status`, `logs`, `exec` and `down`."""
+"""`up`, `status`, `logs`, `exec`, `forward` and `down`."""
 
+import shlex
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -74,7 +75,8 @@ def up(
     show(f"{cluster.name} is {'up' if result.changed else 'already up'}: {listed}")
     if server:
         tunnel = cluster.tunnel_command(server["host"], server["port"])
-        show(f"Serving at {url}" + (f" on {cluster.head}" if tunnel or cluster.allocated else ""))
+        tunnel = f"orchestrator forward {shlex.quote(topology)}" if cluster.allocated else tunnel
+        show(f"Serving at {url}" + (f" on {cluster.head}" if tunnel else ""))
         _show_roles(roles_of(server))
         if tunnel:
             show(f"From here: {tunnel}")
@@ -161,6 +163,25 @@ def execute(
                 tell(f"[{one.name}]")
             worst = run_attached(one, command, with_input=not everywhere) or worst
     raise typer.Exit(worst)
+
+
+@app.command()
+def forward(
+    topology: TopologyArgument,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port on this machine. Default: a free one.")] = 0,
+    hosts: Hosts = "",
+    accept_new: AcceptNew = False,
+) -> None:
+    """Bring the server that `up` started to a loopback port of this machine, until Ctrl-C."""
+    from orchestrator.commands.inspect import forward_server
+    from orchestrator.hosts.pool import Pool
+
+    def announce(url: str) -> None:
+        show(url)
+        sys.stdout.flush()
+
+    with Pool(accept_new) as pool:
+        forward_server(pool, _topology(topology, hosts), port, announce)
 
 
 @app.command()

@@ -57,8 +57,8 @@ def discover(
     for warning in found.warnings:
         tell(warning)
     if out:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with out.open("x", encoding="utf-8") as written:
+            written.write(text)
         tell(f"Wrote {out}. Check it with: orchestrator doctor {out}")
     if as_json:
         show_json({"format": 1, "topology": found.data, "hosts": found.hosts, "warnings": found.warnings, "yaml": text})

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import sys
 import termios
@@ -16,6 +17,8 @@ from orchestrator.hosts.shell import CHUNK, Stream
 from orchestrator.providers.node import Node
 
 _UNREAD_SECONDS = 2.0
+# kubectl and srun say this of a command that fails, which would read as the command's own output.
+_STATUS_TOLD = re.compile(rb"(?m)^(command terminated|srun: error: \S+: task 0: Exited) with exit code \d+\n")
 
 
 def run_attached(node: Node, argv: list[str], with_input: bool) -> int:
@@ -54,7 +57,7 @@ def _forward_output(stream: Stream) -> bool:
 
 
 def _write_error(data: bytes) -> None:
-    sys.stderr.buffer.write(data)
+    sys.stderr.buffer.write(_STATUS_TOLD.sub(b"", data))
     sys.stderr.buffer.flush()
 
 

@@ -25,6 +25,7 @@ from orchestrator.progress import Progress
 from orchestrator.providers import provider_for
 from orchestrator.providers.base import Inventory
 from orchestrator.spec.image import Image
+from orchestrator.spec.model import fold_key
 from orchestrator.spec.topology import Gpus, Node, SshOptions, Topology
 from orchestrator.spec.yamlwrite import flow
 
@@ -119,8 +120,13 @@ def discover_allocated(pool: Pool, file: Topology, progress: Progress) -> Topolo
 
 def _draft_allocated(file: Topology, facts: Mapping[str, Facts], offered: Inventory) -> TopologyDraft:
     """What the file says stands, and the nodes fill in the rest."""
-    written = file.model_dump(mode="json", exclude_unset=True, exclude_defaults=True, exclude={"nodes", "runtime"})
-    found = TopologyDraft({"version": 1, "nodes": {name: {} for name in facts}}, {}, warnings=list(_differences(facts)))
+    written = file.model_dump(
+        mode="json", exclude_unset=True, include=set(map(fold_key, file.source.data)) - {"runtime"}
+    )
+    found = TopologyDraft({"version": 1, "nodes": len(facts), "provider": written["provider"]}, {})
+    found.warnings += _differences(facts)
+    if not any(node.env for node in file.nodes.values()):
+        del written["nodes"]
     gpus = _gpus(found, facts)
     if offered.per_node is None:
         found.warnings.append(
@@ -128,12 +134,12 @@ def _draft_allocated(file: Topology, facts: Mapping[str, Facts], offered: Invent
             "Add `gpus: {model: NAME, per_node: N}` to the file, and run `discover` again."
         )
     network = _network(found, facts, gpus is not None) if len(facts) > 1 else _Network("tcp")
-    found.hosts = {name: list(_describe(name, host, network)) for name, host in facts.items()}
-    found.data |= {"nodes": len(facts), "fabric": network.fabric, "launcher": "native"}
+    found.hosts = {name: list(_describe(name, host, network, with_docker=False)) for name, host in facts.items()}
+    found.data |= {"fabric": network.fabric, "launcher": "native"}
     if file.isolated and gpus and not file.image:
         _release(found, facts, gpus)
     found.data["parallelism"] = _parallelism(len(facts), gpus, network.fabric)
-    found.data |= written | {"launcher": file.launcher} if "launcher" in file.model_fields_set else written
+    found.data |= written
     return found
 
 
@@ -232,13 +238,15 @@ def _network(found: TopologyDraft, facts: Mapping[str, Facts], with_gpus: bool) 
             f"No RDMA port is usable on {lacking}, so the fabric is tcp. RDMA needs /dev/infiniband and an active "
             "port, and RoCE also an IPv4 address in a subnet that the hosts share."
         )
-    if not best.subnet:
+    if not best.subnet and "provider" not in found.data:  # Pods have routes to each other.
         found.warnings.append("The hosts share no subnet. Check with `doctor` that their addresses reach each other.")
     return best
 
 
 def _on_fabric(fabric: str, found: TopologyDraft, facts: Mapping[str, Facts]) -> _Network:
-    topology = Topology.model_validate({"name": "discover", "nodes": found.data["nodes"], "fabric": fabric})
+    nodes = found.data["nodes"] if isinstance(found.data["nodes"], dict) else {name: {} for name in facts}
+    data = {"name": "discover", "nodes": nodes, "provider": found.data.get("provider"), "fabric": fabric}
+    topology = Topology.model_validate(data)
     subnet, addresses = choose_subnet(topology, facts), choose_addresses(topology, facts)
     ports = {
         name: choose_ports(fabric, addresses[name][1], host.hardware) if host.rdma_devices else ()
@@ -282,13 +290,13 @@ def _parallelism(nodes: int, gpus: Gpus | None, fabric: str) -> dict[str, int]:
     return {"tp": tp} | ({"pp": nodes * each // tp} if nodes * each > tp else {})
 
 
-def _describe(name: str, facts: Facts, network: _Network) -> Iterator[str]:
+def _describe(name: str, facts: Facts, network: _Network, with_docker: bool = True) -> Iterator[str]:
     hardware = _hardware(facts)
     docker = "no Docker"
     if hardware.docker:
         docker = f"Docker {hardware.docker_engine}" if hardware.docker_engine else "Docker's engine does not answer"
     memory = f"{hardware.memory.get('MemTotal', 0) / (1 << 30):.0f} GiB of memory"
-    yield f"{facts.hostname}: {PLATFORMS.get(facts.machine, facts.machine)}, {memory}, {docker}"
+    yield f"{facts.hostname}: {PLATFORMS.get(facts.machine, facts.machine)}, {memory}" + f", {docker}" * with_docker
     if hardware.gpus:
         gpu = hardware.gpus[0]
         size = f"{gpu.memory_mib / 1024:.0f} GiB" if gpu.memory_mib else "unified memory"

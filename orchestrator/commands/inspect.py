@@ -1,15 +1,18 @@
-"""`status`, `logs` and `exec`: look into a cluster without holding it."""
+"""`status`, `logs`, `exec` and `forward`: look into a cluster without holding it."""
 
+import os
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, TypedDict
 
 from orchestrator.cluster import ray
 from orchestrator.cluster.find import FoundCluster, every_node, greet
+from orchestrator.cluster.forward import Forward
 from orchestrator.cluster.origin import Origin, origin_of
 from orchestrator.errors import BedError, InputError
 from orchestrator.hosts.fanout import Results
@@ -118,6 +121,23 @@ def select_nodes(pool: Pool, topology: Topology, name: str | None) -> list[Node]
         theirs = [f"Another cluster of that name was {one.describe()}." for one in others]
         raise BedError([f"{name or topology.name} is not up. Start it with `orchestrator up`.", *theirs])
     return nodes
+
+
+def forward_server(pool: Pool, topology: Topology, port: int, announce: Callable[[str], None]) -> None:
+    """Announce a URL on this machine that leads to the server, and keep it for as long as the head lives."""
+    (head,) = select_nodes(pool, topology, topology.head)
+    if not (server := head.supervisor.hello()["handover"].get("server")):
+        raise BedError(f"{topology.name} has no server. Start one with `orchestrator up --serve`.")
+    try:
+        forward = Forward(head, server["host"], server["port"], port)
+    except OSError as error:
+        raise InputError(f"--port: cannot listen on {port}: {os.strerror(error.errno or 0)}. Choose another.") from None
+    with closing(forward):
+        announce(f"http://127.0.0.1:{forward.port}")
+        head.link.patience = 60
+        while True:
+            time.sleep(5)
+            head.supervisor.poll()
 
 
 def read_logs(nodes: list[Node], follow: bool, emit: Callable[[str, bytes], object], role: str | None = None) -> None:

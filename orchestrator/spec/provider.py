@@ -4,7 +4,7 @@ import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from orchestrator.secrets import secrets_in
 from orchestrator.spec.model import LocalPath, Model
@@ -92,13 +92,16 @@ def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in whole.items() if value}
 
 
+_InSeconds = PlainSerializer(lambda seconds: f"{seconds:.3f}".rstrip("0").rstrip(".") + "s")
+
+
 class Slurm(Model):
     login: Annotated[str, AfterValidator(destination)] | None = Field(
         default=None, description="The login node. Without it, this machine is one."
     )
     partition: _Word | None = None
     account: _Word | None = None
-    time: Annotated[float, BeforeValidator(_slurm_time)] | None = None
+    time: Annotated[float, BeforeValidator(_slurm_time), _InSeconds] | None = None
     container: Annotated[Literal["apptainer", "pyxis"], Lower] | None = None
     sbatch: Annotated[tuple[Text, ...], BeforeValidator(_options)] = ()
     queue_timeout: Duration = 3600.0

@@ -216,7 +216,7 @@ class Topology(Model):
 
     def tunnel_command(self, host: str, port: int) -> str | None:
         """Return an OpenSSH command that brings a port of the head to this machine, if SSH leads there."""
-        if not (destination := next(iter(self.logins), None) if self.allocated else self.nodes[self.head].ssh):
+        if not (destination := self.nodes[self.head].ssh):
             return None
         options = [
             *(["-F", self.ssh.config] if self.ssh.config else []),

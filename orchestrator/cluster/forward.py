@@ -11,10 +11,10 @@ from orchestrator.providers.node import Node
 
 
 class Forward:
-    def __init__(self, node: Node, host: str, port: int) -> None:
+    def __init__(self, node: Node, host: str, port: int, here: int = 0) -> None:
         self._node, self._target = node, [host, str(port)]
         self._command, self._relay = self._open()
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._listener = socket.create_server(("127.0.0.1", here), backlog=1024)
         self.port: int = self._listener.getsockname()[1]
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
