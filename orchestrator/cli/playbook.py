@@ -38,6 +38,7 @@ def plan(
     """Show the cells, the images and each node's exact commands. Touches no host."""
     from orchestrator.plan.describe import describe
     from orchestrator.plan.schedule import select
+    from orchestrator.spec.yamlwrite import flow
 
     document = describe(select(*load(playbook, topology, hosts, sets), only or ()), with_files=not json)
     if json:
@@ -54,6 +55,9 @@ def plan(
         )
         for key, value in cell["axes"].items():
             show(f"  {key}: {value}")
+        if asked := cell.get("allocation"):
+            size = f"nodes: {asked['nodes']}, GPUs on each: {asked['gpus_per_node']}"
+            show(f"  from {asked['provider']}: {size}, with {flow(asked['settings'])}")
         if cell["bench_command"]:
             show(f"  bench: {shlex.join(cell['bench_command'])}")
         if first_user.setdefault(cell["server"], cell["id"]) != cell["id"] and cell["nodes"]:

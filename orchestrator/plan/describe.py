@@ -43,6 +43,7 @@ def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
                 "id": cell.id,
                 "axes": hide_data(cell.axes),
                 "topology": cell.topology.name,
+                **_allocation(cell.topology),
                 "outcome": "skipped" if cell.skip_reason else None,
                 "reason": cell.skip_reason,
                 "expected": cell.expect.outcome if cell.expect else "pass",
@@ -54,6 +55,20 @@ def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
             for cell in cells
         ],
         "images": hide_data(list(images.values())),
+    }
+
+
+def _allocation(topology: Topology) -> dict[str, object]:
+    """What a scheduler is asked for, with the playbook's overrides."""
+    if not (provider := topology.provider):
+        return {}
+    return {
+        "allocation": {
+            "provider": provider.name,
+            "nodes": len(topology.nodes),
+            "gpus_per_node": topology.gpus.per_node if topology.gpus else 0,
+            "settings": hide_data(provider.settings.model_dump(mode="json", exclude_defaults=True)),
+        }
     }
 
 

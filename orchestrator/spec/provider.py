@@ -11,6 +11,7 @@ from orchestrator.spec.model import LocalPath, Model
 from orchestrator.spec.scalars import (
     Duration,
     Lower,
+    Plain,
     Text,
     destination,
     interpret,
@@ -37,7 +38,9 @@ _OUR_OPTIONS = {
     "--export --export-file --get-user-env": "keeps your environment out of Slurm's records",
     "--wrap --array -a --wait -W --requeue --test-only --clusters -M": "would not leave one job that we can follow",
 }
-_TEXT_ONLY = ("labels", "annotations", "nodeSelector", "value", "values", "args", "command", "name")
+_TEXT_ONLY = re.compile(
+    r"labels|matchLabels|annotations|nodeSelector|volumeAttributes|values?|args|command|key|name|\w+Name|subPath"
+)
 
 
 def _slurm_time(value: Any) -> float:
@@ -56,23 +59,44 @@ def _options(value: Any) -> Any:
     if not all(isinstance(item, str) for item in items):
         raise ValueError("this is not a list of options. Write it like [--exclusive, --qos=high]")
     pasted = [item for item in items if item is value or re.match(r"-[\w-]+ ", item)]
-    words = [word for item in items for word in (shlex.split(within_command_limit(item)) if item in pasted else [item])]
+    words = [word for item in items for word in (_split(item) if item in pasted else [item])]
     if words and not words[0].startswith("-"):
         raise ValueError(f"`{words[0]}` is not an option. Write it like [--exclusive, --qos=high]")
     for word in words:
         name = word.partition("=")[0] if word.startswith("--") else word[:2]
-        if reason := next((why for names, why in _OUR_OPTIONS.items() if name in names.split()), None):
-            raise ValueError(f"{name} is left to orchestrator, since it {reason}. Remove it")
+        for names, reason in _OUR_OPTIONS.items():
+            # sbatch also takes the start of a long option's name.
+            if name.strip("-") and any(ours.startswith(name) for ours in names.split()):
+                raise ValueError(f"{name} is left to orchestrator, since it {reason}. Remove it")
     return tuple(words)
+
+
+def _split(line: str) -> list[str]:
+    line = within_command_limit(line)
+    try:
+        return shlex.split(line)
+    except ValueError:
+        raise ValueError("a quote is not closed, or the text ends in a backslash. Write it as for a shell") from None
 
 
 def _typed(value: Any, as_text: bool = False) -> Any:
     """Type a manifest's scalars. Where Kubernetes takes only text, `1` and `true` stay text."""
     if isinstance(value, dict):
-        return {key: _typed(item, as_text or key in _TEXT_ONLY) for key, item in value.items()}
+        return {key: _typed(item, as_text or bool(_TEXT_ONLY.fullmatch(key))) for key, item in value.items()}
     if isinstance(value, list):
         return [_typed(item, as_text) for item in value]
-    return str(value) if as_text and value is not None else interpret(value, in_json=True)
+    if as_text and value is not None:
+        return str(value)
+    if isinstance(value, Plain) and re.fullmatch(r"0[0-7]{3}", value):  # A file's mode, which kubectl reads as octal.
+        return int(value, 8)
+    return interpret(value, in_json=True)
+
+
+def _mappings(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    items = holder.get(key) or []
+    if not isinstance(items, list) or not all(isinstance(one, dict) for one in items):
+        raise ValueError(f"`{key}` is not a list of mappings. Write it as in a pod's manifest")
+    return items
 
 
 def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
@@ -83,10 +107,8 @@ def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"`{key}` is not a mapping. Write it as in a pod's manifest")
     loose = {key: value for key, value in patch.items() if key not in ("metadata", "spec", "apiVersion", "kind")}
     whole = {"metadata": patch.get("metadata") or {}, "spec": loose | (patch.get("spec") or {})}
-    containers = whole["spec"].get("containers") or []
-    if not isinstance(containers, list) or not all(isinstance(one, dict) for one in containers):
-        raise ValueError("`containers` is not a list of mappings. Write it as in a pod's manifest")
-    variables = [one for container in containers for one in container.get("env") or [] if isinstance(one, dict)]
+    containers = _mappings(whole["spec"], "containers") + _mappings(whole["spec"], "initContainers")
+    variables = [one for container in containers for one in _mappings(container, "env")]
     if secrets_in([{str(one.get("name")): one.get("value")} for one in variables]):
         raise ValueError("a secret would be stored in the pod's spec. Name it in the playbook's `secrets` instead")
     return {key: value for key, value in whole.items() if value}
@@ -116,7 +138,7 @@ class Kubernetes(Model):
     )
     shm: _Quantity = "64Gi"
     pod: Annotated[dict[str, Any], AfterValidator(_pod_patch)] = Field(default_factory=dict)
-    time: Duration | None = None
+    time: Annotated[Duration, _InSeconds] | None = None
     queue_timeout: Duration = 3600.0
     partial_timeout: Duration = Field(
         default=30.0, description="How long some pods may hold their GPUs while others find no node."
@@ -156,6 +178,8 @@ class Provider(Model):
     def overlaid(self, other: "Provider") -> "Provider":
         """Return these settings with those that `other`, which names the same scheduler, has written on top."""
         written = {key: getattr(other.settings, key) for key in other.settings.model_fields_set}
+        if self.kubernetes and other.kubernetes:  # An axis over memory must not drop the RDMA devices.
+            written["resources"] = self.kubernetes.resources | other.kubernetes.resources
         return self.model_copy(update={self.name: self.settings.model_copy(update=written)})
 
     def shape(self) -> dict[str, object]:

@@ -154,18 +154,16 @@ def _add_bench_spellings(bench: Schema) -> None:
             patterns[rf"^-*{_spelt(key)}\..+$"] = {}
 
 
-def _dotted_keys(definitions: dict[str, Schema]) -> Iterator[tuple[str, Schema]]:
-    """`bench.num-prompts` and the like."""
-    for name, field in Settings.model_fields.items():
+def _dotted_keys(definitions: dict[str, Schema], holder: type[Model] = Settings) -> Iterator[tuple[str, Schema]]:
+    """`bench.num-prompts`, `provider.slurm.time` and the like."""
+    for name, field in holder.model_fields.items():
         kinds = [field.annotation, *(get_args(field.annotation) if get_origin(field.annotation) is not tuple else ())]
         if get_origin(field.annotation) is dict:
             yield rf"^{_spelt(name)}\..+$", {}
         for model in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Model)):
-            for pattern, value in definitions[model.__name__]["patternProperties"].items():
+            own = definitions[model.__name__]["patternProperties"].items()
+            for pattern, value in (*own, *_dotted_keys(definitions, model)):
                 yield rf"^{_spelt(name)}\.{pattern[1:]}", value
-            for key, inner in model.model_fields.items():
-                if get_origin(inner.annotation) is dict:
-                    yield rf"^{_spelt(name)}\.{_spelt(key)}\..+$", {}
 
 
 def _spelt(key: str) -> str:
