@@ -24,7 +24,7 @@ def test_apptainer():
 def test_a_guarded_apptainer_has_its_own_processes_and_none_of_the_sites_mounts():
     entry = apptainer("/images/a", [], gpus=False, guarded=True)
     (hidden,) = [word.partition("=")[2].split(",") for word in entry.first if word.startswith("--no-mount=")]
-    assert {"home", "cwd", "hostfs", "bind-paths"} <= set(hidden)
+    assert {"home", "cwd", "tmp", "hostfs", "bind-paths"} <= set(hidden)
     assert "--mount=type=bind,src=/etc/hosts,dst=/etc/hosts,ro" in entry.first
     assert "--pid" in entry.first and "--nv" not in entry.first
 
@@ -57,10 +57,15 @@ def test_pyxis():
 )
 def test_pyxis_gets_the_variables_of_enroots_gpu_hook_over_the_images(gpus, variables):
     options = dict(word.partition("=")[::2] for word in pyxis("/images/a", MOUNTS, gpus, "job").first)
-    assert options["--export"].startswith("ALL,")
+    assert "ALL" not in options["--export"].split(",")
     for variable in variables:
         assert variable in options["--export"]
         assert variable.strip("'").partition("=")[0] in options["--container-env"].split(",")
+
+
+@pytest.mark.parametrize("rdma", [True, False])
+def test_pyxis_asks_enroot_for_the_rdma_devices_of_a_fabric(rdma):
+    assert ("MELLANOX_VISIBLE_DEVICES=all" in " ".join(pyxis("/images/a", MOUNTS, True, "job", rdma).first)) == rdma
 
 
 @pytest.mark.parametrize("mount", [{"source": "/a,b", "target": "/m"}, {"source": "/a", "target": "/m:ro"}])
@@ -75,6 +80,7 @@ def test_pyxis_refuses_a_path_that_it_would_split(mount):
         ("python:3.12", "python:3.12"),
         ("vllm/vllm-openai:v0.33.0", "vllm/vllm-openai:v0.33.0"),
         ("nvcr.io/nvidia/vllm:25.09-py3", "nvcr.io#nvidia/vllm:25.09-py3"),
+        ("docker.io/vllm/vllm-openai:v0.33.0", "vllm/vllm-openai:v0.33.0"),
         ("registry:5000/a", "registry:5000#a"),
         ("localhost/a:1", "localhost#a:1"),
         ("registry.invalid/a@sha256:0f", "registry.invalid#a@sha256:0f"),

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.providers.slurm.containers import Entry
 from orchestrator.providers.slurm.job import ENDED, State, batch_script, step
-from orchestrator.providers.slurm.request import fair_share, gpus_in, sbatch_options
+from orchestrator.providers.slurm.request import fair_share, gpus_in, partitions, sbatch_options
 from orchestrator.spec.topology import Topology
 
 B200 = ["224", "2000000", "gpu:b200:8(S:0-1)"]
@@ -35,6 +35,20 @@ def request(gpus=8, **settings):
 def test_options(settings, options):
     always = ["--nodes=2", "--ntasks-per-node=1", "--no-requeue", "--no-kill", "--propagate=NONE"]
     assert sbatch_options(*request(**settings)) == always + options.split()
+
+
+@pytest.mark.parametrize(
+    ("settings", "env", "names"),
+    [
+        ({}, [], []),
+        ({}, ["SBATCH_PARTITION=e"], ["e"]),
+        ({"partition": "a,b"}, ["SBATCH_PARTITION=e"], ["a", "b"]),
+        ({"partition": "a", "sbatch": "--qos high -p c"}, [], ["c"]),
+        ({"sbatch": "--partition=c --prefer=x"}, [], ["c"]),
+    ],
+)
+def test_the_partitions_that_the_job_goes_to(settings, env, names):
+    assert partitions(request(**settings)[1], env) == names
 
 
 @pytest.mark.parametrize(
@@ -87,6 +101,7 @@ def test_cores_and_memory_follow_the_share_of_gpus(settings, nodes, options):
         ("7|RUNNING|n1|UNLIMITED|None|j|", True, None, None),
         ("7|COMPLETING|n1|INVALID|TimeLimit|j|", True, None, None),
         ("7|SUSPENDED|n1|0:07|None|j|", True, None, 7),
+        ("7|RESV_DEL_HOLD||0:07|ReservationDeleted|j|", True, None, 7),
         ("7|CANCELLED|n1|0:07|None|j|", False, None, 7),
         ("7|NODE_FAIL|n1|0:07|NodeDown|j|", False, None, 7),
     ],
