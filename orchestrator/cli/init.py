@@ -52,5 +52,5 @@ def init(
     else:
         show(f"Wrote {copies.playbook} and {copies.topology}.")
     if copies.placeholders:
-        show(f"In {copies.topology}, put your own hosts after `ssh:`, in place of {', '.join(copies.placeholders)}.")
+        show(f"In {copies.topology}, put your own names in place of {', '.join(copies.placeholders)}.")
     show("\n  ".join(["Edit them, then:", *steps]))

@@ -23,7 +23,7 @@ from orchestrator.spec.scalars import interpret, same_value
 from orchestrator.spec.settings import PREFILL, ROUTER, SERVE, Expectation, Settings
 from orchestrator.spec.topology import Mount, Parallelism, Topology, counted_nodes, with_provider
 
-_NOT_THE_SERVERS = ("bench", "timeouts", "topology", "repeats", "checks", "faults")
+_NOT_THE_SERVERS = ("bench", "timeouts", "topology", "provider", "repeats", "checks", "faults")
 
 
 def digest(value: Any, length: int = 12) -> str:
@@ -94,7 +94,7 @@ class Cell:
     def values(self) -> dict[str, Any]:
         """Every setting in force, as plain data."""
         resolved = self.topology.model_dump(mode="json", include={"launcher", "parallelism", "image"})
-        return self.settings.model_dump(mode="json", exclude={"provider"}) | resolved
+        return self.settings.model_dump(mode="json") | resolved
 
     @cached_property
     def cluster_key(self) -> str:

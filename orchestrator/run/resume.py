@@ -26,7 +26,7 @@ _CONTENTS = "contents.json"
 
 def settings_key(cell: Cell) -> str:
     """Return a digest of all in the files that can change a result. Of the deadlines, only those that make verdicts."""
-    values = {key: value for key, value in cell.values.items() if key not in ("repeats", "topology")}
+    values = {key: value for key, value in cell.values.items() if key not in ("repeats", "topology", "provider")}
     values["timeouts"] = {
         key: value for key, value in values["timeouts"].items() if key not in ("link", "lease", "stop")
     }

@@ -135,7 +135,9 @@ class Reader:
                 key, value = "ignore_eos", False
             if section == "bench" and key == "output_len" and isinstance(value, str):
                 value = OutputLen(value)
-            if section != "bench":
+            if section == "provider":  # The keys of a pod's patch and of its resources are Kubernetes' own.
+                yield (section, key, *map(fold_key, nested[:1]), *nested[1:]), value
+            elif section != "bench":
                 yield (section, key, *nested), value
             elif key == "flags":
                 value = value if nested else self._tool_flags(value, place)

@@ -38,7 +38,7 @@ def copy_shipped(playbook_name: str, topology_name: str | None, folder: Path) ->
     except OSError as error:
         place = error.filename or folder
         raise InputError(f"{place}: cannot be written: {error.strerror}. Name another folder with -o.") from None
-    hosts = [str(node["ssh"]) for node in topology.data["nodes"].values() if "ssh" in node]
+    hosts = re.findall(r"(?<=ssh: )[\w.-]+|[\w-]+\.invalid|YOUR_\w+", re.sub(r"#.*", "", topology.text))
     return Starter(playbook_copy, topology_copy, kept, [] if kept else hosts)
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +15,7 @@ from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.prefixed import PrefixedShell
 from orchestrator.hosts.runtime import Fate
 from orchestrator.progress import Progress
-from orchestrator.providers.kubernetes.kubectl import Kubectl, Manifest, complaint
+from orchestrator.providers.kubernetes.kubectl import ROLE, Kubectl, Manifest, complaint
 from orchestrator.providers.kubernetes.manifest import CLUSTER, CONTAINER, ROOT
 from orchestrator.providers.kubernetes.pods import Pod, fate_of_vanished
 from orchestrator.providers.scheduled.queue import FIRST_CONTACT, Queue, withdrawing
@@ -27,6 +28,9 @@ _RELEASE = 60.0
 _EVENTS_EVERY = 2.0
 _STARTING = 3600.0
 """The seconds in which a pod that has a node must pull its image and start."""
+_PASSING = re.compile(r"(?i)QPS|time.?out|deadline|too ?many|unexpected EOF|connection reset|canceled|\b50[0234] ")
+"""A pull that fails so is tried again by the kubelet, and gets `_PULL_AGAIN` seconds."""
+_PULL_AGAIN = 300.0
 _LONGEST_RETREAT = 300.0
 _WITHOUT_CAPABILITIES = (
     "going on, although the namespace refuses SYS_PTRACE, IPC_LOCK and SYS_NICE, so stacks may be missing and RDMA may "
@@ -156,7 +160,7 @@ class Job:
                 continue
             pods, now = list(self.pods.values()), time.monotonic()
             for pod in pods:
-                self._check_start(pod)
+                self._check_start(pod, pulling_for=now - placed_since)
             if len(pods) == count and all(pod.runs for pod in pods):
                 return None
             placed = sum(bool(pod.machine) for pod in pods)
@@ -176,14 +180,15 @@ class Job:
                 fan_out(running, lambda index: self.shell(index).run(["touch", f"{ROOT}/waiting"], timeout=10))
             queue.pause(reason, queued=placed < count)
 
-    def _check_start(self, pod: Pod) -> None:
+    def _check_start(self, pod: Pod, pulling_for: float) -> None:
         if fate := self.fate(pod.index):
             raise BedError(f"{self}: {fate.text} before the cluster had started. Run again.")
-        if pod.hopeless:
+        if pod.hopeless and not (_PASSING.search(pod.hopeless) and pulling_for < _PULL_AGAIN):
             remedy = "Check the image's name and `registry`, and name any `imagePullSecrets` in `pod`"
             raise BedError(f"{self}: pod {pod.name} cannot start: {pod.hopeless}. {remedy}.")
         if pod.has_ended:
-            raise BedError(f"{self}: pod {pod.name} ended at once: {pod.last_words}. Its image needs `sh` and `sleep`.")
+            remedy = "Its image needs `sh` and `sleep`" if pod.container.get("containerID") else "Run again"
+            raise BedError(f"{self}: pod {pod.name} ended at once: {pod.last_words}. {remedy}.")
 
     def _news(self, pods: list[Pod], count: int) -> str:
         """Return what only events or the Job itself tell of a slow start. Raise for a start that cannot succeed."""
@@ -228,6 +233,6 @@ def create(kubectl: Kubectl, manifest: Mapping[str, object], *options: str) -> s
     """Create an object, and return the warnings."""
     done = kubectl.run(["create", "--filename=-", *options], json.dumps(manifest).encode())
     if done.status:
-        remedy = "Check `provider`, and that you have the rights of the shipped Role"
+        remedy = f"Check `provider`, and that you have the rights of {ROLE}"
         raise BedError(f"kubectl: could not create the Job: {complaint(done)}. {remedy}.")
     return done.stderr

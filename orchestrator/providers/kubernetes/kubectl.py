@@ -4,12 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator import paths
 from orchestrator.errors import BedError, LinkError
 from orchestrator.hosts.shell import Result, Shell
 from orchestrator.spec.provider import Kubernetes
 
 Manifest = dict[str, Any]
-_REMEDY = "Check `context` and `namespace`, and that you have the rights of the shipped Role."
+ROLE = f"the shipped Role, {paths.shipped('topologies') / 'kubernetes/role.yaml'}"
+_REMEDY = f"Check `context` and `namespace`, and that you have the rights of {ROLE}."
 
 
 class Kubectl:

@@ -40,7 +40,7 @@ def job_name(topology: str, cluster: str, attempt: int) -> str:
 
 def pod_template(topology: Topology, settings: Kubernetes, image: str, capabilities: bool) -> Manifest:
     limits = dict(settings.resources)
-    if topology.gpus and not any(name.startswith("nvidia.com/") and "hostdev" not in name for name in limits):
+    if topology.gpus and not any(name.startswith((GPU, "nvidia.com/mig-")) for name in limits):
         limits[GPU] = str(topology.gpus.per_node)
     volumes: list[tuple[Manifest, Manifest]] = [
         ({"name": "orchestrator", "emptyDir": {}}, {"mountPath": ROOT}),

@@ -27,7 +27,7 @@ from orchestrator.plan.sites import model_env
 from orchestrator.progress import Progress
 from orchestrator.providers.base import Found, Inventory, Launch, Placement, View
 from orchestrator.providers.kubernetes.job import Job, Maker, create
-from orchestrator.providers.kubernetes.kubectl import Kubectl, Manifest
+from orchestrator.providers.kubernetes.kubectl import ROLE, Kubectl, Manifest
 from orchestrator.providers.kubernetes.manifest import (
     CLUSTER,
     GPU,
@@ -100,7 +100,7 @@ class KubernetesProvider:
 
         try:
             if missing := [right for right, lacking in fan_out(_RIGHTS, lacks).unwrap().items() if lacking]:
-                raise BedError(f"you may not {', '.join(missing)} in the namespace. Ask for the shipped Role.")
+                raise BedError(f"you may not {', '.join(missing)} in the namespace. Ask for {ROLE}.")
             create(self._kubectl, self._maker(topology, "image", "0" * 8, {}, 0)(0, False), "--dry-run=server")
         except OrchestratorError as error:
             return {topology.name: error}

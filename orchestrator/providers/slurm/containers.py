@@ -22,7 +22,7 @@ class Entry:
 
 def apptainer(image: str, mounts: Sequence[Mount], gpus: bool, guarded: bool) -> Entry:
     """Each step makes its own container. They are alike, since the image is read-only and /tmp is the host's."""
-    hidden = "home,cwd" + ",hostfs,bind-paths" * guarded
+    hidden = "home,cwd" + ",tmp,hostfs,bind-paths" * guarded
     argv = ["apptainer", "--silent", "exec", "--cleanenv", f"--no-mount={hidden}", "--pwd=/", *["--nv"] * gpus]
     names = [Mount(source="/etc/hosts", target="/etc/hosts", read_only=True)] * guarded  # It is one of the bind paths.
     for mount in (*names, *mounts):
@@ -34,15 +34,17 @@ def apptainer(image: str, mounts: Sequence[Mount], gpus: bool, guarded: bool) ->
     return Entry([*argv, *["--pid"] * guarded, image], [*argv, image])
 
 
-def pyxis(image: str, mounts: Sequence[Mount], gpus: bool, name: str) -> Entry:
+def pyxis(image: str, mounts: Sequence[Mount], gpus: bool, name: str, rdma: bool = False) -> Entry:
     """The name must be new, since pyxis would ignore the image for one that exists."""
     for path in (path for mount in mounts for path in (mount.source, mount.target)):
         if "," in path or ":" in path:
             raise InputError(f"mounts: pyxis cannot mount {path}, which holds a comma or a colon. Use a link to it.")
-    # enroot's hook for GPUs reads these two. Quotes keep the comma inside one variable.
+    # enroot's hooks read these. Quotes keep the comma inside one variable.
     devices = ["NVIDIA_VISIBLE_DEVICES=all", "'NVIDIA_DRIVER_CAPABILITIES=compute,utility'"]
+    devices = (devices if gpus else ["NVIDIA_VISIBLE_DEVICES=void"]) + ["MELLANOX_VISIBLE_DEVICES=all"] * rdma
     first = [
-        f"--export=ALL,{','.join(devices) if gpus else 'NVIDIA_VISIBLE_DEVICES=void'}",
+        # The job's other variables, such as LD_LIBRARY_PATH, would enter wherever the image lacks them.
+        f"--export=PATH,HOME,USER,{','.join(devices)}",
         "--container-env=NVIDIA_VISIBLE_DEVICES,NVIDIA_DRIVER_CAPABILITIES",
         f"--container-image={image}",
         f"--container-name={name}",

@@ -36,6 +36,7 @@ mv -T "$draft" "$target" || [ -d "$target" ]
 
 def enroot_name(reference: str) -> str:
     """enroot writes a registry as `REGISTRY#IMAGE:TAG`."""
+    reference = reference.removeprefix("docker.io/")
     first, slash, rest = reference.partition("/")
     return (
         f"docker://{first}#{rest}"

@@ -14,15 +14,28 @@ from orchestrator.providers.slurm.login import Login
 
 PREFIX = "orchestrator-"
 ENDED = "the supervisor has ended with status"
-SQUEUE_FORMAT = "--format=%i|%T|%N|%L|%r|%j|%k"
+# `%A` is a plain number for an array's task too. Without `--all`, jobs in a hidden partition are left out.
+SQUEUE = ("squeue", "--noheader", "--all", "--states=all", "--format=%A|%T|%N|%L|%r|%j|%k")
 _LIVE = ("PENDING", "CONFIGURING", "RUNNING", "RESIZING", "SIGNALING")
-_LINGERING = ("COMPLETING", "SUSPENDED", "STOPPED", "STAGE_OUT")
+_FINAL = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
 _ENDINGS = {
     "CANCELLED": "was cancelled",
     "TIMEOUT": "reached its time limit",
     "DEADLINE": "reached its deadline",
     "PREEMPTED": "was preempted",
     "REQUEUED": "was preempted",
+    "REQUEUE_HOLD": "was preempted",
+    "RESV_DEL_HOLD": "lost its reservation",
     "SUSPENDED": "was suspended",
     "NODE_FAIL": "lost a node",
     "BOOT_FAIL": "got a node that did not boot",
@@ -53,7 +66,7 @@ class State:
 
     @property
     def holds_nodes(self) -> bool:
-        return self.state in (*_LIVE, *_LINGERING)
+        return self.state not in _FINAL
 
     @property
     def waiting(self) -> str | None:
@@ -82,7 +95,13 @@ def batch_script(name: str, start_in: str, supervisors: Mapping[str, tuple[Entry
     """
     srun = shlex.join(step("\0SLURM_JOB_ID\0", name, "\0host\0"))
     srun = re.sub("\0(\\w+)\0", r"""'"$\1"'""", srun) + f" --chdir={shlex.quote(start_in)}"
-    lines = ["#!/bin/sh", 'scontrol show hostnames "$SLURM_JOB_NODELIST" >hosts', "set -- $(cat hosts)"]
+    # A step would take a count of the whole job's GPUs for its own.
+    lines = [
+        "#!/bin/sh",
+        "unset SLURM_GPUS",
+        'scontrol show hostnames "$SLURM_JOB_NODELIST" >hosts',
+        "set -- $(cat hosts)",
+    ]
     for folder, (entry, argv) in supervisors.items():
         run = f"{srun} {shlex.join([*entry.first, *argv])}; echo {ENDED} $?"
         clean = f"; {srun} {shlex.join(entry.clean_up)}" if entry.clean_up else ""
@@ -116,7 +135,7 @@ class Job:
         """Return None once Slurm has forgotten the job. The nodes share one answer, to spare its controller."""
         with self._lock:
             if fresh or time.monotonic() - self._seen[0] > _FRESH:
-                mine = ["squeue", "--noheader", "--states=all", f"--user={self.login.user}", SQUEUE_FORMAT]
+                mine = [*SQUEUE, f"--user={self.login.user}"]
                 lines = self.login.ask(*mine, *([] if self.borrowed else [f"--name={self.name}"]))
                 self.note(next((State.of(one) for one in lines if one[0] == (self.borrowed or one[0])), None))
             return self._seen[1]
@@ -141,6 +160,12 @@ class Job:
                 else:
                     time.sleep(_FRESH)
             return self._ending
+
+    def is_being_preempted(self) -> bool:
+        """A job with a grace time gets its SIGTERM, and then still reads as running, or as completed."""
+        return bool(
+            self.id and re.search(r"\bPreemptTime=[0-9]", self.login.run(["scontrol", "show", "job", self.id]).text)
+        )
 
     def _accounted(self) -> str:
         with suppress(BedError):  # A site may keep no accounts.
@@ -169,5 +194,5 @@ class Job:
             return []
         if not self.borrowed:
             return [state.id]
-        steps = self.login.ask("squeue", "--noheader", "--steps", f"--jobs={self.id}", "--format=%i|%j")
+        steps = self.login.ask("squeue", "--noheader", "--all", "--steps", f"--jobs={self.id}", "--format=%i|%j")
         return [fields[0] for fields in steps if fields[1:] == [self.name]]

@@ -34,9 +34,9 @@ from orchestrator.providers.scheduled.queue import Queue, withdrawing
 from orchestrator.providers.slurm import containers
 from orchestrator.providers.slurm.containers import Entry
 from orchestrator.providers.slurm.convert import converted
-from orchestrator.providers.slurm.job import PREFIX, SQUEUE_FORMAT, Job, State, batch_script, job_name
+from orchestrator.providers.slurm.job import PREFIX, SQUEUE, Job, State, batch_script, job_name
 from orchestrator.providers.slurm.login import Login, last_line, log_in
-from orchestrator.providers.slurm.request import SINFO_FORMAT, fair_share, gpus_in, sbatch_options
+from orchestrator.providers.slurm.request import SINFO_FORMAT, fair_share, gpus_in, partitions, sbatch_options
 from orchestrator.providers.slurm.runtime import SlurmRuntime
 from orchestrator.spec.provider import Slurm
 from orchestrator.spec.topology import Mount, Topology
@@ -80,8 +80,10 @@ class SlurmProvider:
         return Results()
 
     def _partition(self) -> list[list[str]]:
-        partition = [f"--partition={self._settings.partition}"] if self._settings.partition else []
-        return self._login.ask("sinfo", "--noheader", "--exact", f"--format={SINFO_FORMAT}", *partition)
+        """Return `sinfo`'s lines of the partitions that the job will go to."""
+        lines = self._login.ask("sinfo", "--noheader", "--all", "--exact", f"--format=%P|{SINFO_FORMAT}")
+        chosen = partitions(self._settings, self._login.env)
+        return [rest for name, *rest in lines if (name.rstrip("*") in chosen if chosen else name.endswith("*"))]
 
     def inventory(self) -> Inventory:
         model, count = max((gpus_in(gres) for _, _, gres in self._partition()), key=lambda one: one[1], default=("", 0))
@@ -210,10 +212,13 @@ class SlurmProvider:
                 Mount(source=home, target=HOME),
                 Mount(source=facts.hub, target=MODELS, read_only=topology.guarded),
             ]
+            if topology.guarded and tool == "apptainer":  # The host's has Kerberos tickets and agents' sockets.
+                runtime.folder.shell.script("create a folder", 'mkdir "$1"', private := f"{runtime.folder.path}/tmp")
+                ours += [Mount(source=private, target=target) for target in ("/tmp", "/var/tmp")]
             mounts = with_models(runtime.folder.shell, own_mounts(topology, name, facts) + ours, models, launch.cells)
             image, gpus = str(launch.software.image), bool(topology.gpus)
             if tool == "pyxis":
-                runtime.entry = containers.pyxis(image, mounts, gpus, job.name)
+                runtime.entry = containers.pyxis(image, mounts, gpus, job.name, rdma=topology.fabric != "tcp")
             else:
                 runtime.entry = containers.apptainer(image, mounts, gpus, topology.guarded)
 
@@ -284,7 +289,7 @@ class SlurmProvider:
         try:
             login = self._login
             # The jobs are listed first. A folder is made before its job, so a job without one has lost it.
-            listed = login.ask("squeue", "--noheader", "--states=all", f"--user={login.user}", SQUEUE_FORMAT)
+            listed = login.ask(*SQUEUE, f"--user={login.user}")
             files = sections(login.host.shell.script("look for clusters", _LIST, login.folder))
         except BedError as error:
             return Found(unreached=dict.fromkeys(topology.nodes, error))

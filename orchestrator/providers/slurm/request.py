@@ -27,6 +27,14 @@ def sbatch_options(topology: Topology, settings: Slurm) -> list[str]:
     return [*options, *(f"--{name}={value}" for name, value in chosen.items() if value), *settings.sbatch]
 
 
+def partitions(settings: Slurm, env: Sequence[str]) -> list[str]:
+    """Return the partitions that are asked for. An option in `sbatch` beats the key, which beats the variable."""
+    variable = [word.partition("=")[2] for word in env if word.startswith("SBATCH_PARTITION=")]
+    option = re.findall(r"(?:^| )(?:--partition[= ]|-p ?)(\S+)", " ".join(settings.sbatch))
+    named = [*variable, *filter(None, [settings.partition]), *option]
+    return named[-1].split(",") if named else []
+
+
 def gpus_in(gres: str) -> tuple[str, int]:
     """Return the type and number of the GPUs in a node's resources, such as `gpu:b200:8(S:0-1)`."""
     found = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?([0-9]+)(?![^(,])", gres)

@@ -84,12 +84,17 @@ class SlurmRuntime(Runtime):
     def fate(self, since: float, gone: bool) -> Fate | None:
         if ending := self.job.ending():
             return Fate(ending)
-        state = self.job.state()
-        if state and state.state == "RUNNING" and self.machine and self.machine not in self.job.hosts(state):
+        if self.job.is_being_preempted():
+            return Fate(f"{self.job} was preempted")
+        if self._is_lost():
             return Fate(f"{self.job} lost its node {self.machine}")
         if gone and _OUT_OF_MEMORY.search(self._log()):
             return Fate(f"the node ran out of the memory that {self.job} has", out_of_memory=True)
         return None
+
+    def _is_lost(self) -> bool:
+        state = self.job.state()
+        return bool(state and state.state == "RUNNING" and self.machine and self.machine not in self.job.hosts(state))
 
     def time_left(self) -> float | None:
         if self.job.deadline and self.job.deadline - time.monotonic() < 3600:
@@ -99,7 +104,7 @@ class SlurmRuntime(Runtime):
 
     def stop(self, supervisor: Supervisor, grace: float, save_to: Path | None) -> None:
         with suppress(BedError):
-            if self.machine and self.job.ending() is None and not self.fate(0, False):
+            if self.machine and self.job.ending() is None and not self._is_lost():
                 super().stop(supervisor, grace, save_to)
                 if self.entry.clean_up:
                     self.job.login.host.shell.run([*self._srun(False), *self.entry.clean_up], timeout=120)
