@@ -39,6 +39,10 @@ class HeldError(BedError):
     """Someone else has claimed the GPUs."""
 
 
+class TakenAwayError(BedError):
+    """A scheduler has ended the allocation, or a part of it."""
+
+
 class BuildError(BedError):
     """An image or environment does not build, or cannot be had."""
 

@@ -35,13 +35,14 @@ def acquire(
     provider = request.prepared.provider
     try:
         found = None if request.reuse == "nothing" else left_by_up(find_clusters(provider, request.topology, holder))
-        if found and _suits(found, request, progress):
-            lease(cluster, found, request.timeouts.link, request.wait)
-        else:
-            start_cluster(cluster, request)
-        started = True
-        if not request.only_checks:
-            provider.supply(cluster.nodes, request.prepared.software, request.cells, progress)
+        with cluster.explaining():
+            if found and _suits(found, request, progress):
+                lease(cluster, found, request.timeouts.link, request.wait)
+            else:
+                start_cluster(cluster, request)
+            started = True
+            if not request.only_checks:
+                provider.supply(cluster.nodes, request.prepared.software, request.cells, progress)
         yield cluster
     finally:
         with interrupt.shielded():

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from orchestrator.errors import OrchestratorError
+from orchestrator.errors import BedError, OrchestratorError, TakenAwayError
 from orchestrator.hosts.fanout import Results, fan_out
 from orchestrator.hosts.runtime import Fate
 from orchestrator.node.protocol import Handover, Holder
@@ -71,6 +71,16 @@ class Cluster:
         """Return what has ended whole nodes in the last `since` seconds."""
         return {name: fate for name, fate in self.attempt(lambda node: node.fate(since)).values.items() if fate}
 
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """If the block fails because a scheduler has taken nodes away, raise that instead of its symptom."""
+        try:
+            yield
+        except BedError:
+            if self.topology.allocated and (reason := taken_away(self.fates(0))):
+                raise TakenAwayError(reason) from None
+            raise
+
     def leave_up(self, handover: Handover) -> None:
         """Leave the cluster running, with no lease."""
         self.each(lambda node: node.supervisor.release(handover))
@@ -95,8 +105,9 @@ class Cluster:
             node.link.close()
 
 
-def describe_fates(texts: Mapping[str, str]) -> str:
-    """Say once what has happened to several nodes alike."""
+def taken_away(fates: Mapping[str, Fate]) -> str:
+    """Say what a scheduler has done, once for nodes that share a fate. It is empty if it has done nothing."""
+    texts = {name: fate.text for name, fate in fates.items() if not fate.out_of_memory}
     return "; ".join(
         f"{', '.join(name for name in texts if texts[name] == text)}: {text}" for text in dict.fromkeys(texts.values())
     )

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ def up(pool: Pool, topology: Topology, cell: Cell | None, wait: bool, gate: Gate
             f"{topology.name} is already up, with other code or without the model's folder. Run `down`, then `up`."
         )
     request, problems, logs = Request(prepared, topology, cells, "up", wait), list[str](), None
+    request = request if found else replace(request, reuse="nothing")
     try:
         with acquire(request, progress, problems, lambda _: nullcontext(logs and logs / "hosts")) as cluster:
             if cluster.handover.get("server"):

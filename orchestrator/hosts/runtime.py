@@ -38,10 +38,9 @@ class Runtime(ABC):
         self.folder = folder
         self.python: str = folder.record["python"]
 
-    @property
     @abstractmethod
-    def host(self) -> Host:
-        """The machine that the node runs on."""
+    def reach_host(self, supervisor: Supervisor) -> Host:
+        """Return the machine that the node runs on."""
 
     @property
     @abstractmethod
@@ -91,6 +90,10 @@ class Runtime(ABC):
         options = [*(() if site_packages else ISOLATED), *(() if write_bytecode else ["-B"])]
         return [self.python, *options, f"{self.inside}/node", *args]
 
+    def attach(self, patience: int) -> Command:
+        """Open a line to the supervisor, which has this many seconds to appear."""
+        return self.open("attach", str(patience))
+
     def open(self, *args: str, on_stderr: Sink | None = None) -> Command:
         """Run the node program from outside. In a container that is root, which must write no bytecode."""
         return self.execute(self.program(*args, write_bytecode=False), on_stderr)
@@ -101,8 +104,7 @@ class HostRuntime(Runtime):
 
     def __init__(self, host: Host, folder: NodeFolder) -> None:
         super().__init__(folder)
-        self._host = host
+        self.host = host
 
-    @property
-    def host(self) -> Host:
-        return self._host
+    def reach_host(self, supervisor: Supervisor) -> Host:
+        return self.host

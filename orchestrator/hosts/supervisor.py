@@ -136,8 +136,8 @@ class Supervisor:
         pieces, _ = next(self.read([pattern], {}, final=True))
         return b"".join(piece.data for piece in pieces).decode(errors="replace")
 
-    def run(self, argv: Sequence[str], limit: float) -> Output:
-        reply = self.link.call("run", limit, argv=argv, limit=limit)
+    def run(self, argv: Sequence[str], limit: float, stdin: str = "") -> Output:
+        reply = self.link.call("run", limit, argv=argv, limit=limit, **({"stdin": stdin} if stdin else {}))
         return Output(reply["status"], reply["output"])
 
     def run_as_job(

@@ -83,15 +83,16 @@ class Jobs:
             self._notify()
         self.tend()
 
-    def run(self, argv: list[str], env: dict[str, str], timeout: float) -> tuple[int | None, str]:
+    def run(self, argv: list[str], env: dict[str, str], timeout: float, stdin: bytes = b"") -> tuple[int | None, str]:
         """A short command's status and output. The status is None if it could not run or ran out of time."""
         try:
             with self.changed:
-                child = self._spawn("probe", argv, env, stdout=subprocess.PIPE)
+                source = subprocess.PIPE if stdin else subprocess.DEVNULL
+                child = self._spawn("probe", argv, env, stdin=source, stdout=subprocess.PIPE)
         except OSError as error:
             return None, f"cannot run {argv[0]}: {error.strerror}"
         try:
-            output = child.communicate(timeout=timeout)[0]
+            output = child.communicate(stdin or None, timeout)[0]
             return child.returncode, output.decode(errors="replace")
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
@@ -116,12 +117,14 @@ class Jobs:
         finally:
             self._children.discard(child.pid)
 
-    def _spawn(self, name: str, argv: list[str], env: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    def _spawn(
+        self, name: str, argv: list[str], env: dict[str, str], stdin: int = subprocess.DEVNULL, **options: Any
+    ) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             argv,
             env={**env, MARKER: f"{os.path.basename(self.folder)}/{name}"},
             cwd=env.get("PWD") if os.path.isdir(env.get("PWD", "")) else None,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stderr=subprocess.STDOUT,
             start_new_session=True,
             **options,

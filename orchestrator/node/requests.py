@@ -280,8 +280,8 @@ class Node:
         pieces, data, left = self.files.fetch(patterns, offsets, final)
         return {"pieces": pieces, "data": data, "left": left}
 
-    def op_run(self, argv: list[str], limit: float) -> dict[str, object]:
-        status, output = self.jobs.run(argv, self.env or self.inherited, limit)
+    def op_run(self, argv: list[str], limit: float, stdin: str = "") -> dict[str, object]:
+        status, output = self.jobs.run(argv, self.env or self.inherited, limit, stdin.encode())
         return {"status": status, "output": self.files.mask(output.encode()).decode(errors="replace")}
 
     def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, object]:

@@ -25,15 +25,17 @@ class Node:
         self.lost = False
         """Whether it runs although its folder, and so the way to its supervisor, is gone."""
         self._start_timeout = 0
+        self._host: Host | None = None
         self.link = Link(self.name, self._attach, runtime.why_gone, holder["id"] if holder else None, patience)
         self.supervisor = Supervisor(self.link)
 
     @property
     def host(self) -> Host:
-        return self.runtime.host
+        self._host = self._host or self.runtime.reach_host(self.supervisor)
+        return self._host
 
     def _attach(self) -> Command:
-        return self.runtime.open("attach", str(self._start_timeout))
+        return self.runtime.attach(self._start_timeout)
 
     def await_supervisor(self, timeout: int = _START_TIMEOUT) -> Hello:
         """A container or a job runs before its supervisor listens."""

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from orchestrator import interrupt
 from orchestrator.cluster.acquire import acquire
-from orchestrator.cluster.cluster import Cluster, describe_fates
+from orchestrator.cluster.cluster import Cluster
 from orchestrator.cluster.lease import handover_of
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.cluster.start import Request
-from orchestrator.errors import BedError
+from orchestrator.errors import BedError, TakenAwayError
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.prefix_cache import isolation
 from orchestrator.run.run import Run
@@ -53,9 +53,16 @@ class Executor:
 
         `later` are the cells that will follow on this cluster. With `fresh`, no earlier server is used again.
         """
-        run, server = self._run, self._server_for(cell, prepared, later, fresh)
-        if cell.id not in run.ledger.keys:
-            run.settle([cell], prepared, server.cluster.nodes)
+        run = self._run
+        try:
+            server = self._server_for(cell, prepared, later, fresh)
+            if cell.id not in run.ledger.keys:
+                with server.cluster.explaining():
+                    run.settle([cell], prepared, server.cluster.nodes)
+        except TakenAwayError as error:
+            run.ledger.taken_away = str(error)
+            self.close()
+            raise self._not_run() from None
         self._check_time(cell, server)
         folder = run.folder.new_attempt(cell.id)
         run.folder.event("cell_started", cell=cell.id, attempt=int(folder.name), cluster=server.cluster.id)
@@ -153,10 +160,11 @@ class Executor:
     def _stop_server(self, server: Server) -> bool:
         """Stop the server, and return whether its cluster can still be used."""
         try:
-            server.stop(self._failed)
+            with server.cluster.explaining():
+                server.stop(self._failed)
         except BedError as error:
-            if taken := {name: fate.text for name, fate in server.cluster.fates(0).items() if not fate.out_of_memory}:
-                self._run.ledger.taken_away = describe_fates(taken)
+            if isinstance(error, TakenAwayError):
+                self._run.ledger.taken_away = str(error)
             else:
                 self._run.ledger.problems += error.problems
             return False

@@ -9,7 +9,7 @@ from typing import Any
 
 from orchestrator import interrupt
 from orchestrator.cluster import deploy, ray
-from orchestrator.cluster.cluster import Cluster, describe_fates
+from orchestrator.cluster.cluster import Cluster, taken_away
 from orchestrator.errors import BedError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.shell import CHUNK
@@ -300,6 +300,8 @@ class Server:
             if ending.kind == "finished" and not evidence.progress.get("failed"):
                 self._collect()
                 collected = not logged_fault()
+                if evidence.missing and not (self.folder / "bench.json").exists():
+                    raise BedError(evidence.missing)
             # A node that cannot be asked may be why the engine failed, so the engine is then not blamed.
             if not collected and (problems := self.capture()):
                 raise BedError(problems)
@@ -311,8 +313,9 @@ class Server:
         finally:
             if not goes_on:
                 with interrupt.shielded():
-                    if not collected:
+                    if not collected or self.broken:
                         self._heed_fates()
+                    if not collected:
                         self._collect()
                         self._name_kernels()
                     evidence.seconds["total"] = round(time.monotonic() - self._began, 3)
@@ -324,9 +327,8 @@ class Server:
         if self.evidence.ending.kind == "interrupted":
             return
         fates = self.cluster.fates(time.monotonic() - self._began)
-        if taken := {name: fate.text for name, fate in fates.items() if not fate.out_of_memory}:
-            self.taken_away = describe_fates(taken)
-            self.evidence.ending = Ending(kind="bed", detail=self.taken_away)
+        if reason := taken_away(fates):
+            self.taken_away, self.evidence.ending = reason, Ending(kind="bed", detail=reason)
         elif fates:
             exits = [Exit(node=name, job="the container", status=None, oom=True) for name in fates]
             self.evidence.ending = Ending(kind="exit", exits=exits)

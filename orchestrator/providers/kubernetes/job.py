@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from orchestrator import interrupt
-from orchestrator.errors import BedError, LinkError
+from orchestrator.errors import BedError, LinkError, TakenAwayError
 from orchestrator.hosts.fanout import fan_out
 from orchestrator.hosts.prefixed import PrefixedShell
 from orchestrator.hosts.runtime import Fate
@@ -39,11 +39,14 @@ _WITHOUT_CAPABILITIES = (
 
 
 class Job:
-    def __init__(self, kubectl: Kubectl, cluster: str, name: str = "") -> None:
+    def __init__(self, kubectl: Kubectl, cluster: str, name: str = "", patched: bool = True) -> None:
+        # Our own manifest needs no check of its fields, for which kubectl would fetch the server's schema.
+        self._options = [] if patched else ["--validate=false"]
         self.kubectl, self.name = kubectl, name
         self.pods: dict[int, Pod] = {}
         """Each pod as it was last seen, by its index."""
         self._selector = f"--selector={CLUSTER}={cluster}"
+        self._starting = not name
         self._present: set[str] = set()
         self._seen = -math.inf
         self._left: list[str] | None = None
@@ -72,7 +75,7 @@ class Job:
     def fate(self, index: int) -> Fate | None:
         self.look()
         if not (pod := self.pods.get(index)):
-            return Fate(f"the pod of {self} was evicted or deleted")
+            return None if self._starting else Fate(f"the pod of {self} was evicted or deleted")
         if pod.name in self._present:
             return pod.fate
         return pod.fate or fate_of_vanished(pod.name, self._events(pod.name))
@@ -110,6 +113,7 @@ class Job:
                 self._withdraw()
                 continue
             if reason is None:
+                self._starting = False
                 if not capabilities:
                     progress.say(_WITHOUT_CAPABILITIES)
                 return
@@ -124,7 +128,7 @@ class Job:
     def _submit(self, manifest: Manifest) -> str:
         with interrupt.shielded():  # Otherwise the Job could appear after clean-up has looked for it.
             self.name, self.pods = manifest["metadata"]["name"], {}
-            return create(self.kubectl, manifest)
+            return create(self.kubectl, manifest, *self._options)
 
     def _withdraw(self) -> None:
         self.kubectl.must(f"delete {self}", self._deletion)
@@ -178,11 +182,19 @@ class Job:
                 touched = now
                 running = [pod.index for pod in pods if pod.runs]
                 fan_out(running, lambda index: self.shell(index).run(["touch", f"{ROOT}/waiting"], timeout=10))
-            queue.pause(reason, queued=placed < count)
+            queue.pause(reason, placed < count, self._await_ready if placed == count else time.sleep)
+
+    def _await_ready(self, seconds: float) -> None:
+        """Sleep, but wake once every pod is ready. One `kubectl` that waits costs less than many that look."""
+        began = time.monotonic()
+        limit = f"--timeout={math.ceil(max(seconds, _EVENTS_EVERY))}s"
+        with suppress(LinkError):
+            self.kubectl.run(["wait", "--for=condition=Ready", "pods", f"--selector=job-name={self.name}", limit])
+        time.sleep(max(0, began + 0.05 - time.monotonic()))
 
     def _check_start(self, pod: Pod, pulling_for: float) -> None:
         if fate := self.fate(pod.index):
-            raise BedError(f"{self}: {fate.text} before the cluster had started. Run again.")
+            raise TakenAwayError(f"{fate.text} before the cluster had started")
         if pod.hopeless and not (_PASSING.search(pod.hopeless) and pulling_for < _PULL_AGAIN):
             remedy = "Check the image's name and `registry`, and name any `imagePullSecrets` in `pod`"
             raise BedError(f"{self}: pod {pod.name} cannot start: {pod.hopeless}. {remedy}.")
@@ -196,7 +208,7 @@ class Job:
             with suppress(LinkError):
                 jobs = self.kubectl.get("jobs", f"--field-selector=metadata.name={self.name}")
                 if not jobs:
-                    raise BedError(f"{self} was deleted while it waited. Run again.")
+                    raise TakenAwayError(f"{self} was deleted while it waited")
                 if jobs[0]["spec"].get("suspend"):
                     return "it is suspended until its queue admits it"
             return self._pod_refusal() or ""

@@ -5,6 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import cast
 
@@ -12,9 +13,9 @@ from orchestrator import interrupt
 from orchestrator.errors import BedError, OrchestratorError
 from orchestrator.hosts.facts import Facts
 from orchestrator.hosts.fanout import Results, fan_out
-from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Host, Pool
 from orchestrator.hosts.runtime import HOME
+from orchestrator.hosts.supervised import SupervisedShell
 from orchestrator.imaging import hub
 from orchestrator.imaging.ship import provide_models
 from orchestrator.imaging.software import Software
@@ -33,7 +34,6 @@ from orchestrator.providers.kubernetes.manifest import (
     GPU,
     OURS,
     RECORD,
-    ROOT,
     job_manifest,
     job_name,
     patched,
@@ -51,12 +51,6 @@ from orchestrator.spec.topology import Topology
 # An ended Job holds nothing but its pods' last words. Those of a run were copied as they came.
 _KEPT_FOR_DOWN = 86400
 _KEPT_AT_MOST = 60
-_CREATE = f"""set -e
-mkdir -p {HOME}; umask 077; mkdir "$1"
-python3 -I -c 'import sys; sys.exit(sys.version_info < (3, 9) and "its python3 is too old")'
-tar -xmof - -C "$1"
-: >{ROOT}/go
-"""
 _RIGHTS = ("create jobs", "delete jobs", "list jobs", "list pods", "list events", "get pods/log", "create pods/exec")
 
 
@@ -136,8 +130,14 @@ class KubernetesProvider:
                     return cast(PodRuntime, nodes[topology.head].runtime)
                 return stack.enter_context(self._one_pod(topology, str(software.image), progress))
 
+            @cache
+            def host() -> Host:
+                if head := nodes.get(topology.head):
+                    return replace(head.host, shell=SupervisedShell(head.supervisor, head.host.shell))
+                return pod().host_by(pod().folder.shell)
+
             view = View(
-                lambda: pod().host,
+                host,
                 lambda _: [["python3"]],
                 [[path, path] for path in paths],
                 mounts_models=False,
@@ -172,7 +172,7 @@ class KubernetesProvider:
 
     def start(self, launch: Launch) -> dict[str, Placement]:
         topology, settings, holder = launch.topology, self._settings, launch.holder
-        job = Job(self._kubectl, holder["id"])
+        job = Job(self._kubectl, holder["id"], patched=bool(settings.pod))
         own = scheduled_keys(launch.software, isolated=True) | {"ephemeral": True, "own_pids": True}
         nodes = {
             name: Node(self._runtime(topology, job, index, record | own), holder, launch.patience)
@@ -239,19 +239,6 @@ class KubernetesProvider:
 
 
 def _place(node: Node, launch: Launch) -> Placement:
-    def start() -> None:
-        done = node.folder.shell.run(["sh", "-c", _CREATE, "sh", node.folder.path], node.folder.archive())
-        if done.status:
-            said, image = done.stderr.rpartition("\n")[2], launch.software.image
-            raise BedError(
-                f"{node}: could not start in {image}: {said}. The image needs `tar`, and `python3` 3.9 or later."
-            )
-
-    steps: dict[str, Callable[[], object]] = {"start": start, "facts": lambda: node.host}
-    started = fan_out(steps, lambda name: steps[name]())
-    if started.errors and (fate := node.fate(0)):
-        raise SupervisorGoneError(f"{node}: {fate.text}.")
-    started.unwrap()
     node.await_supervisor()
     launch.keep_alive(node)
     lay(node, node.host, launch)

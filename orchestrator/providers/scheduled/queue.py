@@ -47,7 +47,7 @@ class Queue:
     def waited(self) -> float:
         return time.monotonic() - self._began
 
-    def pause(self, reason: str, queued: bool = True) -> None:
+    def pause(self, reason: str, queued: bool = True, sleep: Callable[[float], object] = time.sleep) -> None:
         """Wait before the next look, or raise if the wait is over. A job that has its nodes is no longer `queued`."""
         if why := self._given_up():
             raise BedError(f"{self.what} was still waiting ({reason}), and {why}.")
@@ -59,5 +59,5 @@ class Queue:
             self._progress.say(f"waiting: {self.what}: {reason}")
             self._said = reason
         self._progress.status(f"{self.what}: {reason}, {self.waited:.0f} s")
-        time.sleep(min(0.1 + self.waited / 20, _LONGEST_PAUSE))
+        sleep(min(0.1 + self.waited / 20, _LONGEST_PAUSE))
         interrupt.checkpoint()

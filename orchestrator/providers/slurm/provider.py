@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TypedDict, cast
 
 from orchestrator import interrupt
-from orchestrator.errors import BedError, LinkError, OrchestratorError
+from orchestrator.errors import BedError, LinkError, OrchestratorError, TakenAwayError
 from orchestrator.hosts.facts import Facts, sections
 from orchestrator.hosts.fanout import Results, fan_out
 from orchestrator.hosts.folder import NodeFolder
@@ -244,12 +244,12 @@ class SlurmProvider:
             if state and state.state == "RUNNING":
                 return state
             if not (state and state.waiting):
+                if ending := job.ending():
+                    raise TakenAwayError(f"{ending} before its nodes answered")
                 raise BedError(self._early_end(job, launch))
             queue.pause(state.waiting)
 
     def _early_end(self, job: Job, launch: Launch) -> str:
-        if ending := job.ending():
-            return f"{launch.topology.name}: {ending} before its nodes answered. Run again."
         logs = f'[ -e "$1/job.log" ] || exit; tail -qn 3 "$1/job.log" "$1"/*.{launch.topology.head}/supervisor.log'
         said = " ".join(job.login.host.shell.run(["sh", "-c", logs, "sh", job.folder]).text.split())
         if not said:
@@ -265,17 +265,17 @@ class SlurmProvider:
             node.await_supervisor(_UNPACKING)
             launch.keep_alive(node)
 
-        steps: dict[str, Callable[[], object]] = {"supervisor": greet, "facts": lambda: runtime.host}
+        steps: dict[str, Callable[[], object]] = {"supervisor": greet, "facts": lambda: node.host}
         started = fan_out(steps, lambda name: steps[name]())
         if isinstance(error := started.errors.get("supervisor"), SupervisorGoneError):
             raise error
         started.unwrap()
         topology, login = launch.topology, self._login.host
-        gpus = visible_gpus(topology, node.name, runtime.host.facts.visible_gpus)
+        gpus = visible_gpus(topology, node.name, node.host.facts.visible_gpus)
         # Each job counts its own GPUs from 0, so only clusters inside one job can want the same ones.
         claims = [f"slurm-{runtime.job.id}/{gpu}" for gpu in gpus]
         if topology.isolated:
-            lay(node, runtime.container, launch)
+            lay(node, runtime.container(node.host), launch)
             return Placement(claims, tuple(gpus), HOME, model_env(MODELS, launch.software.offline))
         env = process_env(launch, node.name, login.facts, login.local)
         return Placement(claims, tuple(gpus), _home(node.folder, login.facts, topology), env)

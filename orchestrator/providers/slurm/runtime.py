@@ -4,7 +4,6 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import BedError
@@ -43,19 +42,17 @@ class SlurmRuntime(Runtime):
         options = [f"--chdir={self._start_in}", *["--unbuffered"] * at_once]
         return [*self.job.login.env, *step(self.job.id, self.job.name, self.machine), *options]
 
-    @cached_property
-    def host(self) -> Host:
+    def reach_host(self, supervisor: Supervisor) -> Host:
         login = self.job.login.host
         shell = PrefixedShell(self.machine, login.shell, self._srun)
         facts = gather(shell, self.folder.record["topology"], login.facts.root, with_hardware=True)
         return Host(shell, replace(facts, hub=login.facts.hub, hf_home=login.facts.hf_home), login.pool)
 
-    @property
-    def container(self) -> Host:
-        """The node as its processes see it."""
+    def container(self, host: Host) -> Host:
+        """Return the node as its processes see it."""
         through = self.job.login.host.shell
         shell = PrefixedShell(self.machine, through, lambda at_once: [*self._srun(at_once), *self.entry.later])
-        return replace(self.host, shell=shell)
+        return replace(host, shell=shell)
 
     @property
     def inside(self) -> str:
@@ -82,6 +79,8 @@ class SlurmRuntime(Runtime):
         return self.folder.shell.run(["tail", "-n", "5", f"{self.folder.path}/supervisor.log"]).text
 
     def fate(self, since: float, gone: bool) -> Fate | None:
+        if not self.machine:
+            return None
         if ending := self.job.ending():
             return Fate(ending)
         if self.job.is_being_preempted():
