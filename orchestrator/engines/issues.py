@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from orchestrator.engines.launch import Flags
-from orchestrator.spec.settings import Bench
+from orchestrator.spec.bench import Bench
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 from orchestrator.engines import DEFAULT
 from orchestrator.importers.draft import Draft, count, is_unresolved
 from orchestrator.importers.redact import keep_secret, names_secret, remember, remember_secrets
+from orchestrator.spec.bench import BENCH_ALIASES, BENCH_IGNORED, Bench
 from orchestrator.spec.flags import ANY_PROGRAM, KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.scalars import Plain, interpret, sounds_like_switch
-from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, Bench
 
 Flags = list[tuple[str, Any]]
 _FLAG = re.compile(r"--?[A-Za-z][\w.+-]*(=|$)")

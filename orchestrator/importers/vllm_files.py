@@ -5,8 +5,8 @@ from typing import Any
 
 from orchestrator.importers.arguments import BENCH_KEYS, bench_settings, read_serve, settings
 from orchestrator.importers.draft import Draft
+from orchestrator.spec.bench import BENCH_ALIASES
 from orchestrator.spec.model import fold_key
-from orchestrator.spec.settings import BENCH_ALIASES
 
 _SERVE_KEY = re.compile(
     r"model$|\w+_parallel_size$|max_(model_len|num_)|gpu_memory_|served_model|(kv_cache_)?dtype$|quantization$"

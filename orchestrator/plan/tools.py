@@ -8,8 +8,8 @@ from orchestrator.engines.launch import flag_argv
 from orchestrator.engines.template import render
 from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell, digest
+from orchestrator.spec.bench import BENCH_IGNORED, Bench
 from orchestrator.spec.playbook import Playbook
-from orchestrator.spec.settings import BENCH_IGNORED, Bench
 
 # Known only on the head, which puts them in.
 PORT, OUT, DATASET = "<bench.port>", "<bench.out>", "<bench.dataset>"

@@ -18,6 +18,8 @@ from orchestrator.serving.capture import write_metrics
 from orchestrator.serving.liveness.inquiry import Inquiry
 from orchestrator.serving.liveness.stall import Served, StallRule, silence_of
 from orchestrator.serving.monitor import Monitor
+from orchestrator.serving.profile import profiling
+from orchestrator.serving.sampling import sampling
 from orchestrator.serving.server import Server
 from orchestrator.store.files import write_text
 from orchestrator.store.logs import metrics_file
@@ -53,7 +55,8 @@ class Loads:
         try:
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
             _keep_counters(server, "before")
-            ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
+            with sampling(server), profiling(server):
+                ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
             _keep_counters(server, "after")
             self._served.append(Served(cell.settings.bench, server.evidence.progress.get("longest_silence_s", 0)))
             return ending

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from orchestrator.errors import InputError
+from orchestrator.spec.bench import BENCH_ALIASES, BENCH_IGNORED, OutputLen
 from orchestrator.spec.flags import ANY_PROGRAM, BENCH, Dialect, KeyPath, flag_settings, parse_json, split_flags
 from orchestrator.spec.model import fold_key
 from orchestrator.spec.pasted import bench_notes, is_command, program_note, resolve_repeats
-from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, ROUTER, OutputLen
+from orchestrator.spec.settings import ROUTER
 from orchestrator.spec.yamlfile import MAX_DEPTH, Document, Key
 
 _SECTIONS = ("serve", "env", "bench", "parallelism", "timeouts")

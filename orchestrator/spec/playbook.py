@@ -8,13 +8,14 @@ from typing import Any
 
 from orchestrator.errors import InputError
 from orchestrator.spec.assignments import Assignment, Reader, merge, override
+from orchestrator.spec.bench import BENCH_ALIASES, Bench
 from orchestrator.spec.exposed import exposed_secrets
 from orchestrator.spec.flags import Dialect, Sections
 from orchestrator.spec.locate import locate
 from orchestrator.spec.model import brief, check_version, in_file_order, suggest, validate
 from orchestrator.spec.roles import incomplete
 from orchestrator.spec.scalars import listed, sounds_like_switch
-from orchestrator.spec.settings import BENCH_ALIASES, DEFAULT_ENGINE, ROUTER, Bench, Expectation, Settings
+from orchestrator.spec.settings import DEFAULT_ENGINE, ROUTER, Expectation, Settings
 from orchestrator.spec.topology import TopologyFile, load_topology
 from orchestrator.spec.yamlfile import Document, Key, read_document, read_value
 

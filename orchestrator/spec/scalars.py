@@ -2,10 +2,11 @@
 
 import math
 import re
+import shlex
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 MAX_COMMAND = 128 << 10
 
@@ -120,6 +121,10 @@ destination = matching(
 )
 
 
+def _joined(value: Any) -> Any:
+    return shlex.join(value) if isinstance(value, list) and all(isinstance(word, str) for word in value) else value
+
+
 def _env_mapping(value: Any) -> Any:
     """Take Compose's list of `NAME=value` too, and read an empty value as empty text."""
     if isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
@@ -131,6 +136,8 @@ def _env_mapping(value: Any) -> Any:
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Text = Annotated[str, AfterValidator(_no_nul)]
+Command = Annotated[Text, BeforeValidator(_joined), AfterValidator(within_command_limit)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
 Name = Annotated[str, AfterValidator(_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 Env = Annotated[dict[VariableName, Text], BeforeValidator(_env_mapping)]

@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BeforeValidator
 from pydantic.fields import FieldInfo
 
+from orchestrator.spec.bench import BENCH_ALIASES, BENCH_IGNORED, Bench
 from orchestrator.spec.model import FORMAT_VERSION, Model
 from orchestrator.spec.scalars import Env, Lower, OneOrMany, parse_duration
-from orchestrator.spec.settings import BENCH_ALIASES, BENCH_IGNORED, Bench, Expectation, Settings
+from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import Topology
 
 Schema = dict[str, Any]

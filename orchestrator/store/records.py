@@ -421,6 +421,55 @@ class Lock(Record):
     set: list[str] = []
 
 
+class Bounds(Part):
+    min: float | None = None
+    max: float | None = None
+
+
+class Miss(Part):
+    """A limit that was not met. `value` is None if the metric was not measured."""
+
+    metric: str
+    value: float | None
+    bound: Literal["min", "max"]
+    limit: float
+
+
+class Spread(Part):
+    """A metric's lowest and highest value among the repeats that passed."""
+
+    min: float
+    max: float
+
+
+class Point(Part):
+    """One probe of a `seek`. `why` says what was missed, or why nothing is known."""
+
+    load: int | float
+    result: Literal["met", "missed", "unknown"]
+    why: str = ""
+    folder: AttemptFolder
+    metrics: dict[str, int | float] = {}
+    partial: bool = False
+    """Whether it was stopped early or had errors, so that its figures describe no steady state."""
+
+
+class Sought(Part):
+    """What a `seek` has found. The row's metrics are those at `value`."""
+
+    vary: str
+    value: int | float | None
+    """The highest load that met the limits, or None if none did."""
+    probes: int
+    above: int | float | None = None
+    """The lowest load above `value` that missed them."""
+    settled: bool = False
+    """Whether the two are as close as was asked. Otherwise `value` is only a lower bound."""
+    text: str = ""
+    """The result in a sentence."""
+    points: list[Point] = []
+
+
 class Row(Part):
     """A cell's result: its verdict, what was expected, and its attempts."""
 
@@ -443,6 +492,12 @@ class Row(Part):
     transport: dict[str, str | None] | None = None
     expected: Outcome = "pass"
     unmet: list[str] = []
+    limits: dict[str, Bounds] = {}
+    """By metric, the limits that `expect` and `seek` set."""
+    missed: list[Miss] = []
+    """The limits of `expect` that were not met."""
+    spread: dict[str, Spread] = {}
+    seek: Sought | None = None
     folder: AttemptFolder | None = None
     folders: list[AttemptFolder] = []
     attempts: list[Outcome] = []
@@ -500,5 +555,8 @@ class Summary(Record):
     shard: Shard | None = None
     cells: list[Row]
     findings: Findings | None = None
+    winner: Name | None = None
+    """Of the cells with a `seek`, the one that serves most within its limits."""
+    winner_text: str | None = None
     comparison: dict[str, Any] | None = None
     comparison_lines: list[str] = []

@@ -10,7 +10,8 @@ import pytest
 from orchestrator.serving.liveness.activity import ActivityTracker
 from orchestrator.serving.liveness.stall import Served, StallRule
 from orchestrator.serving.liveness.startup import stuck_start
-from orchestrator.spec.settings import Bench, Timeouts
+from orchestrator.spec.bench import Bench
+from orchestrator.spec.settings import Timeouts
 
 SPIN = {"work": None, "busy": 0}
 WORK = {"work": 0, "work_kind": "GPU memory traffic", "busy": 0}

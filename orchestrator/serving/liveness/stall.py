@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.node.bench.records import LoadProgress, OpenRequest
 from orchestrator.serving.liveness.activity import ActivityTracker
-from orchestrator.spec.settings import Bench, Timeouts
+from orchestrator.spec.bench import Bench
+from orchestrator.spec.settings import Timeouts
 
 STALL = 20.0
 """Seconds of silence after which stacks are taken, and after which evidence that settles it makes a hang."""

@@ -11,7 +11,7 @@ from orchestrator.engines import ENGINES
 from orchestrator.engines.issues import RandomLoad
 from orchestrator.node.environment import PREFIX
 from orchestrator.plan.archs import release_of
-from orchestrator.spec.settings import Bench
+from orchestrator.spec.bench import Bench
 from tests.support import sglang_env
 
 pytestmark = pytest.mark.sglang
