@@ -11,9 +11,9 @@ from orchestrator.store.files import write_text
 from orchestrator.store.gaps import log_bytes
 from orchestrator.store.records import Evidence, Row, Summary
 from orchestrator.store.run import RunFolder
-from orchestrator.verdict.expect import unmet
+from orchestrator.verdict.expect import bounds, misses, unmet
 from orchestrator.verdict.judge import Verdict
-from orchestrator.verdict.repeats import combine
+from orchestrator.verdict.repeats import combine, spread
 
 
 def row_of(cell: Cell, attempts: Sequence[tuple[Path, Verdict]], run: RunFolder, stopped: str | None) -> Row:
@@ -24,12 +24,20 @@ def row_of(cell: Cell, attempts: Sequence[tuple[Path, Verdict]], run: RunFolder,
     # Every failure of a repeated cell must be the expected one, so that a second bug cannot hide behind the first.
     judged = [(verdict, folder), *((one, at) for at, one in attempts if one.outcome != "pass" and at != folder)]
     problems = [] if cell.skip_reason else [text for one, at in judged for text in unmet(cell.expect, one, at)]
+    wanted, seek = cell.expect.metrics if cell.expect else {}, cell.settings.seek
+    expected = cell.expect.outcome if cell.expect else "pass"
+    # A cell that ended otherwise than expected is not held to its limits.
+    missed = misses(wanted, verdict.metrics) if attempts and verdict.outcome == expected else []
+    ranges = {} if seek else spread([one for _, one in attempts])
     row = {
         "id": cell.id,
         "axes": cell.axes,
         **asdict(verdict),
-        "expected": cell.expect.outcome if cell.expect else "pass",
+        "expected": expected,
         "unmet": list(dict.fromkeys(problems)),
+        "limits": {name: one.to_json() for name, one in bounds(wanted, seek.limits if seek else {}).items()},
+        "missed": [miss.to_json() for miss in missed],
+        "spread": {name: one.to_json() for name, one in ranges.items()},
         "folder": folder and str(folder.relative_to(run.path)),
         "folders": [str(at.relative_to(run.path)) for at, _ in attempts],
         "attempts": [one.outcome for _, one in attempts],

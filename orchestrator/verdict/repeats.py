@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.store.records import Spread
 from orchestrator.verdict.judge import Verdict
 
 _VERBS = {
@@ -37,19 +38,30 @@ def combine(verdicts: Sequence[Verdict], planned: int) -> tuple[int, Verdict]:
         return number, replace(chosen, reason=f"{tally}: {chosen.reason}")
     if len(verdicts) < planned:
         return number, Verdict("inconclusive", f"only {len(verdicts)} of {planned} repeats ran")
-    return number, replace(chosen, reason=tally, metrics=_medians([verdict.metrics for verdict in verdicts]))
+    advisories = list(dict.fromkeys(text for verdict in verdicts for text in verdict.advisories))
+    metrics = _medians([verdict.metrics for verdict in verdicts])
+    return number, replace(chosen, reason=tally, metrics=metrics, advisories=advisories)
+
+
+def spread(verdicts: Sequence[Verdict]) -> dict[str, Spread]:
+    """Return the range of each metric that two or more repeats measured and passed with."""
+    runs = [verdict.metrics for verdict in verdicts if verdict.outcome == "pass"]
+    measured = {key: _numbers(runs, key) for key in dict.fromkeys(key for run in runs for key in run)}
+    return {key: Spread(min=min(values), max=max(values)) for key, values in measured.items() if len(values) > 1}
+
+
+def _numbers(runs: list[dict[str, Any]], key: str) -> list[float]:
+    return [run[key] for run in runs if isinstance(run.get(key), int | float) and not isinstance(run[key], bool)]
 
 
 def _medians(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    def middle(key: str, first: Any) -> Any:
+    def middle(key: str) -> Any:
         if key == "client_saturated":
             return any(run.get(key) for run in runs)
         if key == "notes":
             return list(dict.fromkeys(note for run in runs for note in run.get(key, [])))
-        if isinstance(first, bool) or not isinstance(first, int | float):
-            return first
-        return (statistics.median_low if isinstance(first, int) else statistics.median)(
-            run[key] for run in runs if isinstance(run.get(key), int | float)
-        )
+        if not (values := _numbers(runs, key)):
+            return next(run[key] for run in runs if key in run)
+        return (statistics.median_low if isinstance(values[0], int) else statistics.median)(values)
 
-    return {key: middle(key, first) for key, first in runs[0].items()}
+    return {key: middle(key) for key in dict.fromkeys(key for run in runs for key in run)}

@@ -61,7 +61,9 @@ def test_an_expected_failure_is_success_and_an_unexpected_pass_or_a_missed_limit
         {"when": {"serve.fake-crash-after": 200}, "metrics": {"completed": {"min": 5}, "mean_ttft_ms": "<= 60000"}},
     ]
     cells = user.matrix(user.playbook(matrix={"serve.fake-crash-after": [1, 100, 200]}, expect=expect), status=1)
-    assert [cell["unmet"] for cell in cells] == [[], ["expected crash, got pass"], ["completed is 4, below 5"]]
+    assert [cell["unmet"] for cell in cells] == [[], ["expected crash, got pass"], ["completed is 4, below 5 by 20 %"]]
+    assert cells[2]["limits"] == {"completed": {"min": 5}, "mean_ttft_ms": {"max": 60000}}
+    assert cells[2]["missed"] == [{"metric": "completed", "value": 4, "bound": "min", "limit": 5}]
 
 
 @pytest.mark.slow

@@ -51,7 +51,9 @@ def assert_real_vllm_passes_and_a_frozen_rank_is_named(user):
     data = yaml.safe_load((paths.shipped("playbooks") / "cpu-frozen-rank.yaml").read_text())
     frozen = {"faults": data.pop("faults")}
     del data["expect"]
-    book = user.write("real.yaml", **data | {"topology": str(user.lab.topology), "matrix": {"include": [{"bench.seed": 1}, frozen]}})
+    book = user.write(
+        "real.yaml", **data | {"topology": str(user.lab.topology), "matrix": {"include": [{"bench.seed": 1}, frozen]}}
+    )
 
     healthy, hung = user.matrix(book, status=1)
 
