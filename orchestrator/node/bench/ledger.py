@@ -59,6 +59,10 @@ class Ledger:
     def measured(self) -> int:
         return self.metrics.completed + self.failed["main"]
 
+    @property
+    def open_replies(self) -> list[Reply]:
+        return [request.reply for request in self._open.values()]
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
@@ -114,12 +118,21 @@ class Ledger:
         if flags.get("excused"):
             return
         if flags.get("cancelled"):
-            self.note("The tool gave up on some requests before they ended; they count in no figure.")
+            if not flags.get("on_purpose"):
+                self.note("The tool gave up on some requests before they ended; they count in no figure.")
             return
         self.failed[request.phase] += 1
         if self.first_error is None:
             own = flags.get("client_error", False)
             self.first_error = FirstError(index=request.index, phase=request.phase, error=error, client_error=own)
+
+    def cancel(self, request: SentRequest) -> None:
+        """Close a request that the generator hung up on by design. It is no failure, and counts in no figure."""
+        self.close(request, "cancelled by the load generator", cancelled=True, on_purpose=True)
+
+    def cancel_open(self) -> None:
+        for request in list(self._open.values()):
+            self.cancel(request)
 
     def abandon_open(self, cancelled: bool = False) -> None:
         for request in list(self._open.values()):
@@ -131,7 +144,7 @@ class Ledger:
 
     def progress(self) -> LoadProgress:
         now = perf_counter()
-        replies = [request.reply for request in self._open.values()]
+        replies = self.open_replies
         active = max([self._active, *(reply.advanced for reply in replies if reply.chunks)])
         quietest = heapq.nsmallest(_QUIETEST, self._open.values(), key=lambda request: request.reply.advanced)
         idle = now - active if replies or self.phase == "prepare" else 0.0

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import mul
 
 
 class Distribution:
@@ -21,6 +22,12 @@ class Distribution:
 
     def add_gaps(self, moments: Sequence[float]) -> None:
         self._counts.update([round((after - before) * 1e6) for before, after in zip(moments, moments[1:])])
+
+    def tally(self, limit: float) -> tuple[int, int, float]:
+        """Return the number of durations, the number of those above `limit` seconds, and their sum in seconds."""
+        counts, micros = self._counts, limit * 1e6
+        over = sum(count for value, count in counts.items() if value > micros)
+        return sum(counts.values()), over, sum(map(mul, counts, counts.values())) / 1e6
 
     def summary(self, name: str, percentiles: Sequence[float]) -> dict[str, float]:
         """Return the mean, median, population deviation and linearly interpolated percentiles in ms; 0 when empty."""
@@ -48,7 +55,7 @@ class Metrics:
         self.origin: float | None = None  # when the first request was sent
         self.limits: dict[str, float] = {}  # in ms, that a request must meet to count as good
         self.completed = self._good = self._input_tokens = self._output_tokens = 0
-        self._latencies = {name: Distribution() for name in ("ttft", "tpot", "itl", "e2el")}
+        self.latencies = {name: Distribution() for name in ("ttft", "tpot", "itl", "e2el")}
         self._chunks_by_second: Counter[int] = Counter()
         self._requests_by_second: Counter[int] = Counter()
 
@@ -57,7 +64,7 @@ class Metrics:
         self.completed += 1
         self._input_tokens += prompt
         self._output_tokens += output
-        latencies, origin = self._latencies, self.origin or 0.0
+        latencies, origin = self.latencies, self.origin or 0.0
         own = {"ttft": times[0] - start, "e2el": times[-1] - start}
         if output > 1:
             own["tpot"] = (times[-1] - times[0]) / (output - 1)
@@ -89,6 +96,6 @@ class Metrics:
             "max_concurrent_requests": max(self._requests_by_second.values(), default=0),
             "rtfx": 0.0,
         }
-        for name, distribution in self._latencies.items():
+        for name, distribution in self.latencies.items():
             result.update(distribution.summary(name, percentiles))
         return result

@@ -53,6 +53,7 @@ class LoadResult(TypedDict, total=False):
 
     format: int
     finished: bool
+    stopped_early: str
     num_prompts: int
     completed: int
     failed: int

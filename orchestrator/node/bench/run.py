@@ -13,11 +13,12 @@ from itertools import count, repeat
 
 from . import dataset, garbage, loop, schedule
 from .client import Client
+from .give_up import Limits
 from .ledger import Ledger
 from .output import Output
 from .prompts import Prompt, Writer
 from .records import Garbage, LoadProgress, LoadResult
-from .reply import Reply
+from .reply import Reply, token_limit
 from .sender import Sender
 from .spec import Spec, load
 from .strain import Strain, busy_seconds
@@ -26,6 +27,8 @@ from .tool import Tool
 
 FORMAT = 1
 _PROGRESS_INTERVAL = 0.25
+_LOOKING_SHARE = 0.02
+"""The most of its time that the generator spends on asking whether to give up."""
 _SATURATED = (
     "{} was saturated, so the figures show its limit and not the server's. "
     "Lower max-concurrency or request-rate, or free a core on the head."
@@ -54,6 +57,9 @@ class _Run:
         self._ledger = Ledger(total, key, output.append_request)
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
         self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
+        self._limits = None if spec.give_up is None or self._tool else Limits(spec.give_up)
+        self._stopped_early: str | None = None
+        self._next_look = 0.0
         self._problem: str | None = None
         self._garbage: Garbage | None = None
         self._model = spec.model
@@ -71,14 +77,30 @@ class _Run:
             progress = self._progress()
             self._output.replace("progress.json", progress)
             self._sample_strain(bool(progress["open"]))
+            if self._limits and not self._stopped_early and (reason := self._hopeless(self._limits)):
+                self._stopped_early = reason
+                work.cancel()
             await asyncio.wait([work], timeout=_PROGRESS_INTERVAL)
         if not work.cancelled():
             work.result()
+        if self._stopped_early:
+            self._ledger.cancel_open()
         self._ledger.abandon_open()
         self._ledger.phase = "done"
-        result = self._result(finished=not work.cancelled())
+        result = self._result(finished=bool(self._stopped_early) or not work.cancelled())
         self._output.replace("bench.json", self._tool.report(result) if self._tool else result)
         self._output.replace("progress.json", self._ledger.progress())
+
+    def _hopeless(self, limits: Limits) -> str | None:
+        """Return the metric that makes the rest of the load pointless, if there is one."""
+        ledger, now = self._ledger, time.perf_counter()
+        if ledger.first_error and ledger.phase != "check":
+            return "failed"
+        if ledger.phase != "main" or now < self._next_look:
+            return None
+        missed = limits.missed(ledger.metrics, ledger.open_replies, now)
+        self._next_look = now + (time.perf_counter() - now) / _LOOKING_SHARE
+        return missed
 
     def _progress(self) -> LoadProgress:
         progress = self._ledger.progress()
@@ -148,6 +170,9 @@ class _Run:
         warmups, prompts = await self._write(spec, model)
         sender.record("warmup", warmups, repeat(0.0))
         sender.record("main", prompts, schedule.arrivals(spec))
+        if self._limits:
+            longest = token_limit(spec.extra_body) or max(prompt.output_tokens for prompt in prompts)
+            self._limits.expect(schedule.most_requests(spec), longest)
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
         for round_ in count(2):
@@ -197,6 +222,8 @@ class _Run:
             "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,
             "client_saturated": bool(saturated),
         }
+        if self._stopped_early:
+            outcome["stopped_early"] = self._stopped_early
         if self._problem:
             outcome["tool_error"] = self._problem
         if self._garbage:

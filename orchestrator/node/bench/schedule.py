@@ -33,3 +33,11 @@ def arrivals(spec: Spec) -> list[float]:
     random = Random(f"arrivals {spec.seed}")
     times = list(accumulate(random.gammavariate(spec.burstiness, 1.0) for _ in range(count)))
     return [time / (times[-1] or 1.0) * count / spec.request_rate for time in times]
+
+
+def most_requests(spec: Spec) -> int:
+    """Return how many requests are measured at most, or 0 if only the server's speed bounds a soak."""
+    if not spec.duration:
+        return spec.num_prompts
+    last = arrivals(spec)[-1]
+    return math.ceil(spec.duration / last) * spec.num_prompts if last else 0

@@ -46,6 +46,8 @@ class Spec(NamedTuple):
     pause_after: Sequence[int] = ()
     """After each of these many requests, wait for the controller."""
     goodput: dict[str, float | None] | None = None
+    give_up: dict[str, float] | None = None
+    """Stop at the first failed request, or once one of these upper limits in ms can no longer be met."""
     dataset_name: str = "random"
     dataset_file: str | None = None
     custom_output_len: int = 256
