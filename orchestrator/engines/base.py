@@ -1,6 +1,6 @@
 """What the rest of the tool may ask of an engine. docs/engines.md says how to add one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,6 +10,7 @@ from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.issues import IssueForm
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.source import Source
+from orchestrator.node.probes.prometheus import MetricNames
 from orchestrator.spec.flags import Dialect
 from orchestrator.spec.topology import Parallelism
 
@@ -90,6 +91,10 @@ class Engine(Protocol):
     checks: Checks
     shrinking: Shrinking
     issues: IssueForm
+
+    @property
+    def metrics(self) -> Sequence[MetricNames]:
+        """The names that its figures may have in `/metrics`."""
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs: ...
 

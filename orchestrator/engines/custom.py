@@ -25,6 +25,7 @@ class Custom:
     checks = CHECKS
     shrinking = SHRINKING
     issues = replace(vllm.Vllm.issues, optional_flags=())
+    metrics = (*vllm.Vllm.metrics, *Sglang.metrics)
     traits = Traits("the engine", managed=False, on_ray=True, exact_lengths=False)
 
     def needs(self, model: str | None, flags: Flags, sizes: Parallelism) -> Needs:

@@ -1,9 +1,26 @@
+"""Ask a server for its own figures."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from orchestrator.node.probes.prometheus import read
 from orchestrator.serving.server import Server
+
+_LIMIT = 2.0
 
 
 @contextmanager
 def sampling(server: Server) -> Iterator[None]:
     yield
+
+
+def busy(server: Server) -> bool | None:
+    """Return whether any replica has running or queued requests, or None if one does not say and the others have none.
+
+    The gauges are those of the engine's last step, so a frozen engine may read as either.
+    """
+    counts: list[float | None] = []
+    for reply in server.get("/metrics", _LIMIT, server.replicas).values():
+        ranks = (read(reply.text, server.cell.engine.metrics) if reply.status == 200 else None) or {}
+        counts += [one[name] for one in ranks.values() for name in ("running", "queue") if name in one] or [None]
+    return True if any(counts) else None if None in counts else False

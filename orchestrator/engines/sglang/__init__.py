@@ -12,6 +12,7 @@ from orchestrator.engines.sglang.controls import SHRINKING, controls
 from orchestrator.engines.sglang.flags import DIALECT
 from orchestrator.engines.sglang.issues import FORM
 from orchestrator.engines.sglang.launch import command, environment, own_flags
+from orchestrator.engines.sglang.metrics import METRICS
 from orchestrator.engines.sglang.source import SOURCE
 from orchestrator.engines.sglang.split import transfer
 from orchestrator.spec.topology import Parallelism
@@ -26,6 +27,7 @@ class Sglang:
     checks = CHECKS
     shrinking = SHRINKING
     issues = FORM
+    metrics = (METRICS,)
     traits = Traits(
         "SGLang",
         stuck_status=503,
