@@ -13,7 +13,7 @@ from benchmarks.timing import MeasurementError, cost_of
 from tests.lab import LabError
 
 USUAL = ("native", "on-ray", "round-trips", "sweep", "load", "saturation", "commands", "scaling", "overheads")
-ON_REQUEST = ("patch",)
+ON_REQUEST = ("patch", "schedulers")
 STUDIES = ("diagnose", "false-alarms", "bisection")
 """Each has options and a table of its own."""
 

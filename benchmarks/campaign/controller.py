@@ -52,6 +52,10 @@ class Controller:
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, number)
 
+    def children(self) -> list[int]:
+        lists = Path(f"/proc/{self._process.pid}/task").glob("*/children")
+        return [int(pid) for path in lists for pid in path.read_text().split()]
+
     def ends_within(self, seconds: float) -> bool:
         self._process.join(seconds)
         return not self._process.is_alive()

@@ -1,13 +1,20 @@
 """Which fault lands where. An injection depends only on the seed and its number."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 PHASES = ("reach", "nodes", "ray", "server", "bench", "capture", "between", "clean-up")
 FAULTS = (
     *("sigkill", "sigterm", "drop-ssh", "pause", "cut-off", "kill-host"),
     *("restart-docker", "host-disk", "out-disk", "flood", "take-port", "kill-supervisor", "delete-home"),
 )
+SCHEDULER_PHASES = ("queue", *PHASES[1:])
+SCHEDULER_FAULTS = {
+    "slurm": ("cancel", "preempt", "time-limit", "lose-head", "lose-worker", "sigkill", "sigkill-all"),
+    "kubernetes": ("cancel", "delete-pod", "evict", "time-limit", "lose-head", "lose-worker", "sigkill", "sigkill-all"),
+}
+SCHEDULER_ROUND = 32
 DEFECTS = ("crash", "lost-worker", "fatal-line", "nan", "runaway", "keep-alive")
 """What may be wrong with the engine of the cell that must fail."""
 CELLS = 3
@@ -16,6 +23,7 @@ LONG_OUTAGE = 6.5
 
 # How many requests to the hosts a phase makes, at least.
 _STEPS = {"reach": 2, "nodes": 12, "ray": 14, "server": 10, "bench": 12, "capture": 4, "between": 6, "clean-up": 8}
+_IN_THE_QUEUE = ("cancel", "sigkill", "sigkill-all")
 _PORT_IS_CHOSEN = 5
 """The request of a server's start before which its port has been chosen, and nothing listens on it yet."""
 _RAY_FAULTS_PER_ROUND = 3
@@ -42,6 +50,7 @@ class Injection:
     outage: float = 0.5
     """Seconds until a paused or lost host is back."""
     runtime: str = "docker"
+    """Or the scheduler's name."""
     planted: int = CELLS
     """The place of the cell whose engine fails: first or last."""
     defect: str = "crash"
@@ -49,14 +58,19 @@ class Injection:
     """Whether `down` also runs before `--resume`, which would otherwise clean up ahead of it."""
 
 
-def draw(seed: int, number: int) -> Injection:
-    """Numbers start at 1. Each round of injections holds every pair of a fault and a phase once."""
-    round_, place = divmod(number - 1, len(_pairs(seed, 0)))
-    fault, phase = _pairs(seed, round_)[place]
+def draw(seed: int, number: int, provider: str = "hosts") -> Injection:
+    """Numbers start at 1. On hosts, each round of injections holds every pair of a fault and a phase once."""
+    pairs = _pairs if provider == "hosts" else partial(_scheduler_pairs, provider)
+    round_, place = divmod(number - 1, len(pairs(seed, 0)))
+    injection = _aim(seed, number, *pairs(seed, round_)[place])
+    return injection if provider == "hosts" else replace(injection, runtime=provider, down_first=False)
+
+
+def _aim(seed: int, number: int, fault: str, phase: str) -> Injection:
     chance = random.Random(f"{seed} injection {number}")
     planted = CELLS if phase == "ray" else chance.choice((1, CELLS))
-    visits = {"server": 2, "bench": CELLS, "between": 2}.get(phase, 1)
-    visit, step = chance.randint(1, visits), chance.randint(1, _STEPS[phase])
+    visits = {"queue": 6, "server": 2, "bench": CELLS, "between": 2}.get(phase, 1)
+    visit, step = chance.randint(1, visits), chance.randint(1, _STEPS.get(phase, 1))
     lag = chance.choice((0, round(chance.uniform(0, 0.03), 3)))
     return Injection(
         number,
@@ -84,3 +98,18 @@ def _pairs(seed: int, round_: int) -> list[tuple[str, str]]:
     pairs += [(for_ray[n % len(FAULTS)], "ray") for n in range(first, first + _RAY_FAULTS_PER_ROUND)]
     random.Random(f"{seed} round {round_}").shuffle(pairs)
     return pairs
+
+
+def _scheduler_pairs(provider: str, seed: int, round_: int) -> list[tuple[str, str]]:
+    """These injections are slow, so a round spreads the faults evenly over the phases without holding every pair."""
+    chance = random.Random(f"{seed} {provider} round {round_}")
+    faults = [fault for fault in SCHEDULER_FAULTS[provider] if fault != "sigkill-all"]
+    phases = [phase for phase in SCHEDULER_PHASES if phase not in ("queue", "ray")]
+    for each in (faults, phases):
+        chance.shuffle(each)
+    pairs = [(fault, "queue") for fault in _IN_THE_QUEUE]
+    pairs += [(fault, "ray") for fault in chance.sample(faults, _RAY_FAULTS_PER_ROUND)]
+    pairs += [
+        (fault, phases[(n + turn) % len(phases)]) for turn in range(len(phases)) for n, fault in enumerate(faults)
+    ]
+    return chance.sample(pairs[:SCHEDULER_ROUND], SCHEDULER_ROUND)

@@ -48,6 +48,10 @@ def write_inputs(folder: Path, lab: Lab, injection: Injection) -> None:
         "launcher": "ray" if injection.phase == "ray" else "native",
     }
     stall = {"stall": "2s"} if injection.fault == "pause" else {}
+    write_files(folder, topology, injection, {"link": f"{link}s", **stall})
+
+
+def write_files(folder: Path, topology: dict[str, Any], injection: Injection, timeouts: dict[str, str]) -> None:
     playbook = {
         "version": 1,
         "topology": TOPOLOGY,
@@ -57,7 +61,7 @@ def write_inputs(folder: Path, lab: Lab, injection: Injection) -> None:
         "bench": {"max-concurrency": 1, "random-input-len": 40, "random-output-len": 4},
         "matrix": {"include": _cells(injection)},
         "expect": [{"when": {PLANTED: injection.defect}, "outcome": DEFECTS[injection.defect].outcome}],
-        "timeouts": {"link": f"{link}s", "stop": "2s", "capture": "1s", **stall},
+        "timeouts": {"stop": "2s", "capture": "1s", **timeouts},
     }
     for name, data in ((TOPOLOGY, topology), (PLAYBOOK, playbook)):
         (folder / name).write_text(yaml.safe_dump(data, sort_keys=False))

@@ -13,8 +13,8 @@ def append(path: Path, result: Result) -> None:
         file.write(json.dumps(asdict(result)) + "\n")
 
 
-def read(path: Path, seed: int) -> dict[int, Result]:
+def read(path: Path, seed: int, provider: str = "hosts") -> dict[int, Result]:
     """The latest result of each of this seed's injections."""
     rows = map(json.loads, path.read_text().splitlines() if path.exists() else ())
     results = [Result(**row | {"injection": Injection(**row["injection"])}) for row in rows]
-    return {one.injection.number: one for one in results if one.injection == draw(seed, one.injection.number)}
+    return {one.injection.number: one for one in results if one.injection == draw(seed, one.injection.number, provider)}

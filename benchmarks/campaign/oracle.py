@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -61,6 +62,23 @@ def check_kept(run: Path, earlier: Finished) -> Iterator[Violation]:
             yield "result lost", f"{folder} was {outcome}, and is now {row.get('outcome')} in {row.get('folder')}"
         elif latest != run / folder:
             yield "result lost", f"{folder} was run again"
+
+
+def check_reasons(run: Path, ended: Ended, pattern: str) -> Iterator[Violation]:
+    """Every cell that a scheduler has cut short or kept from running must say what the scheduler did."""
+    for cell in _summary(run)["cells"]:
+        if cell["outcome"] in _NO_VERDICT and not re.search(pattern, cell["reason"]):
+            yield "wrong reason", f"{ended.name}: {cell['id']}: {cell['reason'][:300]}"
+
+
+def check_evidence(run: Path) -> Iterator[Violation]:
+    """A cell that was cut short keeps the log of a server that had come up."""
+    ready = {event["cell"] for event in _records(run / "events.jsonl") if event["event"] == "server_ready"}
+    for cell in _summary(run)["cells"]:
+        if cell["outcome"] == "inconclusive" and cell["id"] in ready:
+            logs = (run / cell["folder"]).glob("nodes/*/serve.log")
+            if not any("startup complete" in log.read_text(errors="replace") for log in logs):
+                yield "evidence lost", f"{cell['folder']} lacks the head's log"
 
 
 def _summary(run: Path) -> dict[str, Any]:

@@ -28,6 +28,8 @@ class Result:
     """How many cells had a result by then."""
     violations: list[oracle.Violation] = field(default_factory=list)
     seconds: float = 0
+    freed: float = 0
+    """Under a scheduler, the seconds from the controller's end until nothing of its job was left."""
 
 
 def try_injection(injection: Injection, hosts: Hosts, folder: Path) -> Result:

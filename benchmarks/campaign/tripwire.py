@@ -8,17 +8,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks.campaign.draw import Injection
+from benchmarks.campaign.draw import SCHEDULER_FAULTS, Injection
 from orchestrator.cluster import acquire, ray
 from orchestrator.hosts.docker_api import DockerClient
 from orchestrator.hosts.link import Link
+from orchestrator.hosts.local import LocalShell
 from orchestrator.hosts.pool import Pool
+from orchestrator.hosts.prefixed import PrefixedShell
 from orchestrator.hosts.ssh.shell import SshShell
+from orchestrator.providers.scheduled.queue import Queue
 from orchestrator.serving.load import Loads
 from orchestrator.serving.server import Server
 
 _PHASES: list[tuple[str, object, str]] = [
     ("reach", Pool, "reach"),
+    ("queue", Queue, "pause"),
     ("nodes", acquire, "start_cluster"),
     ("ray", ray, "start"),
     ("server", Server, "start"),
@@ -38,13 +42,25 @@ class Tripwire:
         self._inside: list[tuple[str, int]] = []
         self._visits: Counter[str] = Counter()
         self._steps = 0
+        self._scheduled = injection.runtime in SCHEDULER_FAULTS
+        self._counting = not self._scheduled or injection.phase != "nodes"
         self._lock = threading.RLock()
 
     def lay(self) -> None:
+        for owner, name in _REQUESTS + [(LocalShell, "open"), (Queue, "pause")] * self._scheduled:
+            setattr(owner, name, self._as_step(getattr(owner, name)))
         for phase, owner, name in _PHASES:
             setattr(owner, name, self._as_phase(phase, getattr(owner, name)))
-        for owner, name in _REQUESTS:
-            setattr(owner, name, self._as_step(getattr(owner, name)))
+        PrefixedShell.__init__ = self._as_start(PrefixedShell.__init__)  # type: ignore[method-assign]
+
+    def _as_start(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Under a scheduler, the steps of the nodes' start count from the first shell on an allocated node."""
+
+        def begin(*args: Any, **options: Any) -> Any:
+            self._counting = True
+            return function(*args, **options)
+
+        return begin
 
     def _as_phase(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
         def follow(*args: Any, **options: Any) -> Any:
@@ -66,7 +82,7 @@ class Tripwire:
         def count(*args: Any, **options: Any) -> Any:
             injection = self._injection
             with self._lock:
-                if self._inside[-1:] == [(injection.phase, injection.visit)]:
+                if self._counting and self._inside[-1:] == [(injection.phase, injection.visit)]:
                     self._steps += 1
                     if self._steps == injection.step:
                         threading.Timer(injection.lag, self._stop).start() if injection.lag else self._stop()

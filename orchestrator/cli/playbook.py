@@ -58,6 +58,8 @@ def plan(
         if asked := cell.get("allocation"):
             size = f"nodes: {asked['nodes']}, GPUs on each: {asked['gpus_per_node']}"
             show(f"  from {asked['provider']}: {size}, with {flow(asked['settings'])}")
+        if seek := cell.get("seek"):
+            show(f"  seeks the highest {seek['vary']} within {flow(seek['limits'])}, in up to {seek['probes']} probes")
         if cell["bench_command"]:
             show(f"  bench: {shlex.join(cell['bench_command'])}")
         if first_user.setdefault(cell["server"], cell["id"]) != cell["id"] and cell["nodes"]:

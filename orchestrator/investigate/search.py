@@ -76,6 +76,11 @@ class Search(ABC):
         self.cells = [cell for group in order(select(playbook, cells, options.only)) for cell in group]
         if not self.cells:
             raise InputError("--only: every cell that it picks is skipped. `plan` says why.")
+        if seeking := next((cell for cell in self.cells if cell.settings.seek), None):
+            raise InputError(
+                f"{playbook.place(seeking.choice, 'seek')}: `{self.kind}` needs one load, and `seek` tries many. "
+                "Pass --set seek=null, and set the load that a run found, such as --set bench.max-concurrency=64."
+            )
         self.tries = max(tries, *(cell.settings.repeats for cell in self.cells))
         self.secrets = {value for cell in self.cells for value in secret_values(cell)}
 

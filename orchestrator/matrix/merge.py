@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.run.resume import merge_contents
+from orchestrator.run.seek import winner_among
 from orchestrator.run.summary import exit_status, write_summary
 from orchestrator.store.records import RESTORE, Lock, Row, Shard, Summary
 from orchestrator.store.run import reserve
@@ -44,6 +45,7 @@ def merge(folders: Sequence[Path], out: Path) -> Summary:
     merged = Summary(
         playbook=first.playbook, folder=str(out), finished=True, problems=problems, shard=None, cells=cells
     )
+    merged.winner, merged.winner_text = winner_among(cells)
     merged.exit_status = exit_status(cells, problems)
     lock.write(out)
     merge_contents(folders, out)

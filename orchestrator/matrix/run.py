@@ -26,7 +26,7 @@ def run_matrix(pool: Pool, playbook: Playbook, cells: list[Cell], options: Optio
     chosen, part = select(playbook, cells, options.only), None
     if options.shard:
         # Shards may run on different hosts, so those are left out.
-        keys = ("model", "serve", "bench", "parallelism", "roles")
+        keys = ("model", "serve", "bench", "parallelism", "roles", "seek")
         whole = digest([[cell.id, *(cell.values[key] for key in keys if key in cell.values)] for cell in chosen])
         part = Shard(number=options.shard[0], of=options.shard[1], matrix=whole, order=[cell.id for cell in chosen])
         chosen = shard(chosen, *options.shard)
@@ -78,9 +78,9 @@ def _run_group(run: Run, cells: list[Cell]) -> None:
         if any(map(ledger.tried, cells)):
             name = cells[0].topology.name
             ledger.problems.append(f"{name}: earlier results were not checked against today's image. {error}")
-        give_up(run, [cell for cell in cells if ledger.tried(cell) < cell.settings.repeats], error)
+        give_up(run, [cell for cell in cells if ledger.remaining(cell) > 0], error)
         return
-    pending = [cell for cell in cells for _ in range(cell.settings.repeats - ledger.tried(cell))]
+    pending = [cell for cell in cells for _ in range(ledger.remaining(cell))]
     if kept := len(cells) - len({cell.id for cell in pending}):
         run.say(f"keeping {kept} finished cells")
     untried = [cell for cell in cells if not ledger.tried(cell)] if run.folder.resumed else []

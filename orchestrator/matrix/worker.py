@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 
 from orchestrator.cluster.prepared import Prepared
 from orchestrator.errors import BedError
@@ -26,13 +27,21 @@ def work(run: Run, batches: Iterable[list[Cell]], prepared: Prepared) -> None:
                 try:
                     if faults >= _MAX_FAULTS:
                         raise BedError(f"not run, because the test bed failed under {faults} cells in a row")
-                    attempt = executor.run(pending[0], prepared, pending)
+                    attempt = executor.run(_next_bench(run, pending[0]), prepared, pending)
                 except BedError as error:
                     give_up(run, pending, error)
                     return
                 faults = faults + 1 if attempt.broke_cluster else 0
+                if pending[0].settings.seek and run.ledger.remaining(pending[0]):
+                    continue
                 if not _follow_up(run, executor, pending.pop(0), attempt, pending):
                     return
+
+
+def _next_bench(run: Run, cell: Cell) -> Cell:
+    """Return the cell, or its `seek`'s next probe, on the part of the cluster that the cell was given."""
+    probe = run.ledger.seeking(cell).next if cell.settings.seek else None
+    return replace(probe, topology=cell.topology) if probe else cell
 
 
 def give_up(run: Run, pending: list[Cell], error: BedError) -> None:
@@ -48,7 +57,8 @@ def _follow_up(run: Run, executor: Executor, cell: Cell, attempt: Attempt, pendi
     ledger, ending = run.ledger, attempt.evidence.ending.kind
     if run.options.fail_fast and ledger.falls_short(cell):
         ledger.stop(f"--fail-fast stopped the run at {cell.id}")
-    if attempt.broke_cluster or ending == "interrupted" or attempt.verdict.outcome == "pass":
+    passed = ledger.seeking(cell).conclude()[1] if cell.settings.seek else attempt.verdict
+    if attempt.broke_cluster or ending == "interrupted" or passed.outcome == "pass":
         return True
     if run.options.keep and (ending != "finished" or not cell.references):
         ledger.kept = cell.id

@@ -23,11 +23,20 @@ from orchestrator.spec.scalars import interpret, same_value
 from orchestrator.spec.settings import PREFILL, ROUTER, SERVE, Expectation, Settings
 from orchestrator.spec.topology import Mount, Parallelism, Topology, counted_nodes, with_provider
 
-_NOT_THE_SERVERS = ("bench", "timeouts", "topology", "provider", "repeats", "checks", "faults")
+_NOT_THE_SERVERS = ("bench", "timeouts", "topology", "provider", "seek", "repeats", "checks", "faults")
 
 
 def digest(value: Any, length: int = 12) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:length]
+
+
+@dataclass(frozen=True)
+class Probing:
+    """What makes a bench one probe of a `seek`."""
+
+    load: float
+    stop_at: dict[str, float] | None
+    """By metric, the value beyond which it is stopped. With None, not even an error stops it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class Cell:
     expect: Expectation | None = None
     references: dict[str, str] = field(default_factory=dict)
     """For each check with `same_as`, by its number, the cell whose answer it must equal."""
+    probing: Probing | None = None
+
+    @property
+    def may_be_stopped(self) -> bool:
+        return bool(self.probing and self.probing.stop_at is not None)
 
     @property
     def engine(self) -> Engine:

@@ -15,6 +15,7 @@ from orchestrator.plan.deployment import Deployment, Endpoint, JobPlan, NodePlan
 from orchestrator.plan.gpu_evidence import evidence_env
 from orchestrator.plan.images import cell_problems
 from orchestrator.plan.layout import Replica
+from orchestrator.plan.metrics import limit_problems
 from orchestrator.plan.ports import ports_of, with_ports
 from orchestrator.plan.rdma import exact_ports, with_port_lists
 from orchestrator.plan.sites import Site, assumed_sites
@@ -42,7 +43,7 @@ _NO_TELEMETRY = {
 def plan_cells(playbook: Playbook) -> list[Cell]:
     """The playbook's cells, once the commands of each server are known to be buildable."""
     cells = expand(playbook)
-    checks = (fault_problems, tool_problems)
+    checks = (fault_problems, tool_problems, limit_problems)
     if problems := [problem for cell in cells for check in checks for problem in check(playbook, cell)]:
         raise InputError(problems)
     _check_images(playbook, cells)

@@ -34,10 +34,14 @@ def shard(cells: list[Cell], number: int, count: int) -> list[Cell]:
     loads, chosen = [0] * count, set()
     for group in sorted(grouped(cells, lambda cell: cell.server_key), key=len, reverse=True):
         lightest = loads.index(min(loads))
-        loads[lightest] += sum(0 if cell.skip_reason else 1 + cell.settings.repeats for cell in group)
+        loads[lightest] += sum(0 if cell.skip_reason else 1 + _benches(cell) for cell in group)
         if lightest == number - 1:
             chosen |= {cell.id for cell in group}
     return _with_references(cells, chosen)
+
+
+def _benches(cell: Cell) -> int:
+    return cell.settings.seek.probes if cell.settings.seek else cell.settings.repeats
 
 
 def _with_references(cells: list[Cell], chosen: set[str]) -> list[Cell]:

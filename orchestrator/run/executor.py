@@ -15,6 +15,7 @@ from orchestrator.errors import BedError, TakenAwayError
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.prefix_cache import isolation
 from orchestrator.run.run import Run
+from orchestrator.run.seek import is_miss
 from orchestrator.run.withhold import EvidenceGuard
 from orchestrator.serving.load import Loads
 from orchestrator.serving.server import Server
@@ -58,7 +59,7 @@ class Executor:
             server = self._server_for(cell, prepared, later, fresh)
             if cell.id not in run.ledger.keys:
                 with server.cluster.explaining():
-                    run.settle([cell], prepared, server.cluster.nodes)
+                    run.settle([run.ledger.cells[cell.id]], prepared, server.cluster.nodes)
         except TakenAwayError as error:
             run.ledger.taken_away = str(error)
             self.close()
@@ -76,8 +77,9 @@ class Executor:
             with interrupt.shielded():
                 self._guard.publish()
                 verdict = run.record(cell, folder)
-        self._failed = verdict.outcome != "pass" or bool(cell.settings.faults)
-        if verdict.outcome not in ("pass", "inconclusive"):
+        sound = verdict.outcome == "pass" or (cell.may_be_stopped and is_miss(verdict, server.evidence))
+        self._failed = not sound or bool(cell.settings.faults)
+        if not sound and verdict.outcome != "inconclusive":
             references = [run.ledger.cells[other] for other in cell.references.values()]
             try:
                 run.repros.write(server, prepared.software, references, self._loads.cells[:-1])

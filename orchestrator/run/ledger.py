@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.plan.cells import Cell
+from orchestrator.run.seek import Seeking, winner_among
 from orchestrator.run.summary import exit_status, row_of, write_summary
 from orchestrator.store.records import Row, Shard, Summary
 from orchestrator.store.run import RunFolder
@@ -65,10 +66,17 @@ class Ledger:
     def tried(self, cell: Cell) -> int:
         return len(self._attempts[cell.id])
 
+    def seeking(self, cell: Cell) -> Seeking:
+        return Seeking(self.cells[cell.id], self._attempts[cell.id], self._folder.path)
+
+    def remaining(self, cell: Cell) -> int:
+        """Return how many more attempts the cell needs. A `seek` knows only whether it needs a next one."""
+        return int(bool(self.seeking(cell).next)) if cell.settings.seek else cell.settings.repeats - self.tried(cell)
+
     def falls_short(self, cell: Cell) -> bool:
         """Return whether the cell has missed its expectation, whatever its remaining repeats bring."""
-        row, done = self._rows[cell.id], self.tried(cell) >= cell.settings.repeats
-        return bool(row.unmet) and (done or any(outcome != "pass" for outcome in row.attempts))
+        row, done = self._rows[cell.id], self.remaining(cell) <= 0
+        return bool(row.unmet) and (done or (not row.seek and any(outcome != "pass" for outcome in row.attempts)))
 
     def stop(self, reason: str) -> None:
         self.stopped = self.stopped or reason
@@ -77,7 +85,7 @@ class Ledger:
         """Judge an attempt from what is on disk."""
         verdict = judge(folder, self._rules)
         with self._lock:
-            self._update(cell, [*self._attempts[cell.id], (folder, verdict)])
+            self._update(self.cells[cell.id] if cell.probing else cell, [*self._attempts[cell.id], (folder, verdict)])
             self._folder.event("cell_finished", cell=cell.id, attempt=int(folder.name), outcome=verdict.outcome)
             if (began := time.monotonic()) >= self._next_write:
                 self.write()
@@ -96,6 +104,7 @@ class Ledger:
 
     def _summary(self, finished: bool) -> Summary:
         rows = list(self._rows.values())
+        winner, words = winner_among(rows)
         return Summary(
             playbook=self._folder.hide(self._playbook),
             folder=str(self._folder.path),
@@ -106,4 +115,6 @@ class Ledger:
             kept=self.kept,
             shard=self.shard,
             cells=rows,
+            winner=winner,
+            winner_text=words,
         )

@@ -81,6 +81,9 @@ class Run:
     def record(self, cell: Cell, attempt: Path) -> Verdict:
         """Judge an attempt, add it to the ledger and announce it."""
         verdict = self.ledger.record(cell, attempt)
+        if cell.probing and (words := self.ledger.seeking(cell).last_words()):
+            self.say(f"{cell.id}: {words}")
+            return verdict
         repeat = f" ({self.ledger.tried(cell)} of {cell.settings.repeats})" if cell.settings.repeats > 1 else ""
         self.say(f"{cell.id}{repeat}: {': '.join(filter(None, [verdict.outcome, verdict.reason]))}")
         return verdict

@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.plan.cells import Cell
 from orchestrator.report import write_reports
 from orchestrator.report.junit import junit
+from orchestrator.run.seek import Seeking
 from orchestrator.store.files import write_text
 from orchestrator.store.gaps import log_bytes
 from orchestrator.store.records import Evidence, Row, Summary
@@ -18,7 +19,11 @@ from orchestrator.verdict.repeats import combine, spread
 
 def row_of(cell: Cell, attempts: Sequence[tuple[Path, Verdict]], run: RunFolder, stopped: str | None) -> Row:
     verdict, folder = Verdict("skipped", cell.skip_reason or (f"not run: {stopped}" if stopped else "not run")), None
-    if attempts:
+    seconds, sought = sum(_seconds(at) for at, _ in attempts), None
+    if attempts and cell.settings.seek:
+        folder, verdict, sought = Seeking(cell, attempts, run.path).conclude()
+        attempts = [(folder, verdict)]  # The other probes are no repeats of it.
+    elif attempts:
         number, verdict = combine([one for _, one in attempts], cell.settings.repeats)
         folder = attempts[number][0]
     # Every failure of a repeated cell must be the expected one, so that a second bug cannot hide behind the first.
@@ -38,12 +43,13 @@ def row_of(cell: Cell, attempts: Sequence[tuple[Path, Verdict]], run: RunFolder,
         "limits": {name: one.to_json() for name, one in bounds(wanted, seek.limits if seek else {}).items()},
         "missed": [miss.to_json() for miss in missed],
         "spread": {name: one.to_json() for name, one in ranges.items()},
+        "seek": sought and sought.model_dump(),
         "folder": folder and str(folder.relative_to(run.path)),
         "folders": [str(at.relative_to(run.path)) for at, _ in attempts],
         "attempts": [one.outcome for _, one in attempts],
         "log_bytes": [log_bytes(at) for at, _ in attempts],
         "repeats": cell.settings.repeats,
-        "seconds": round(sum(_seconds(at) for at, _ in attempts), 3),
+        "seconds": round(seconds, 3),
     }
     return Row.model_validate(run.hide(row) | {key: row[key] for key in ("outcome", "expected", "attempts")})
 
@@ -55,7 +61,8 @@ def _seconds(folder: Path) -> float:
 def exit_status(rows: Sequence[Row], problems: Sequence[str]) -> int:
     if problems or any("inconclusive" in (row.outcome, *row.attempts) for row in rows):
         return 3
-    return 1 if any(row.unmet for row in rows) else 0
+    sought = [row.seek.value for row in rows if row.seek and row.expected == "pass"]
+    return 1 if any(row.unmet for row in rows) or (sought and not any(sought)) else 0
 
 
 def write_summary(folder: Path, summary: Summary) -> None:
@@ -66,7 +73,7 @@ def write_summary(folder: Path, summary: Summary) -> None:
     if status in (None, 130):
         problems.append("the run did not finish")
     elif status and not problems and not any(row.unmet and row.folder for row in summary.cells):
-        problems.append(summary.stopped or f"the run ended with exit status {status}")
+        problems.append(summary.stopped or summary.winner_text or f"the run ended with exit status {status}")
     write_text(folder / "junit.xml", junit(summary, problems))
     if summary.finished:
         write_reports(folder, summary)

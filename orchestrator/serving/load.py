@@ -19,7 +19,7 @@ from orchestrator.serving.liveness.inquiry import Inquiry
 from orchestrator.serving.liveness.stall import Served, StallRule, silence_of
 from orchestrator.serving.monitor import Monitor
 from orchestrator.serving.profile import profiling
-from orchestrator.serving.sampling import sampling
+from orchestrator.serving.sampling import busy, sampling
 from orchestrator.serving.server import Server
 from orchestrator.store.files import write_text
 from orchestrator.store.logs import metrics_file
@@ -28,6 +28,7 @@ from orchestrator.store.records import Ending, Load
 # vLLM answers a few requests with errors before its process exits.
 _DYING_SECONDS = 2.0
 _MUTE_SECONDS = 300.0
+_DRAIN_SECONDS = 60.0
 _METRICS_SECONDS = 5.0
 _NO_TEXT = re.compile(r"load[-_]format\W+dummy|skip[-_]tokenizer[-_]init")
 
@@ -53,6 +54,8 @@ class Loads:
         self._digests.append(bench := digest(cell.values["bench"]))
         salt = f"{bench}-{self._digests.count(bench)}" + ("" if server.owned else f"-{server.cluster.id}")
         try:
+            if cell.probing and self.cells[1:]:
+                _drain(server)
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
             _keep_counters(server, "before")
             with sampling(server), profiling(server):
@@ -62,6 +65,16 @@ class Loads:
             return ending
         finally:
             server.evidence.seconds["bench"] = round(time.monotonic() - began, 3)
+
+
+def _drain(server: Server) -> None:
+    """Wait until the server has finished what the probe before left, since it may not drop a cancelled request."""
+    monitor, began = server.monitor(), time.monotonic()
+    while busy(server) and not monitor.look().exits():
+        if (waited := time.monotonic() - began) > _DRAIN_SECONDS:
+            server.evidence.notes.append(f"The server still had requests {waited:.0f} s after the probe before.")
+            return
+        server.cluster.progress.status(f"{server.cell.id}: waiting for the server to drain, {waited:.0f} s")
 
 
 def _keep_counters(server: Server, moment: Literal["before", "after"]) -> None:
@@ -130,6 +143,8 @@ def _start(server: Server, salt: str, warm: bool, version: str) -> str:
         "checks": cell.values["checks"],
         "pause_after": [fault.after for fault in cell.settings.faults],
     }
+    if cell.probing and cell.may_be_stopped:
+        spec["give_up"] = cell.probing.stop_at
     if cell.has_router and cell.engine.traits.managed:  # SGLang's router has no /tokenize.
         spec["tokenizer"] = next(iter(server.replicas.values()))["address"]
     inside = f"{head.runtime.inside}/{name}"

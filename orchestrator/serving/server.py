@@ -99,6 +99,7 @@ class Server:
             phase="start",
             ending=Ending(kind="interrupted", detail="interrupted"),
             requested=0 if cell.settings.bench.duration else cell.settings.bench.num_prompts,
+            probe=cell.probing.load if cell.probing else None,
             fabric=cell.topology.fabric,
             references=cell.references,
             engine=cell.settings.engine,
@@ -297,7 +298,8 @@ class Server:
                 goes_on = True
                 return None
             evidence.ending = ending
-            if ending.kind == "finished" and not evidence.progress.get("failed"):
+            # An overload's errors are what a probe looks for, and no failure to capture.
+            if ending.kind == "finished" and (self.cell.may_be_stopped or not evidence.progress.get("failed")):
                 self._collect()
                 collected = not logged_fault()
                 if evidence.missing and not (self.folder / "bench.json").exists():

@@ -167,6 +167,8 @@ class Evidence(Record):
     ending: Ending
     requested: int = 0
     """How many measured requests were planned, which is 0 for a soak."""
+    probe: int | float | None = Field(default=None, exclude_if=lambda load: load is None)
+    """The load, if the attempt is a probe of a `seek`."""
     fabric: str = "tcp"
     engine: str = ""
     jobs: list[Job] = []
@@ -265,6 +267,8 @@ class Bench(Record):
     tool_status: int | None = None
     tool_error: str | None = None
     tool_shortfall: str | None = None
+    stopped_early: str | None = None
+    """The metric that could no longer meet its limit in a probe."""
 
 
 class Capture(Record):

@@ -26,6 +26,8 @@ def outcome_of(evidence: Evidence, bench: Bench) -> tuple[Outcome, str]:
         return "inconclusive" if error.client_error else "request_errors", reason
     if verdict := _of_the_tool(bench):
         return verdict
+    if bench.stopped_early and evidence.probe is not None and not evidence.missing:
+        return "pass", ""
     requested = evidence.requested if bench.tool != "command" else 0
     if bench.completed != (requested or bench.num_prompts) or not bench.completed:
         return "inconclusive", f"{bench.completed} of {evidence.requested} requests were made"
