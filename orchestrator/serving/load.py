@@ -19,7 +19,7 @@ from orchestrator.serving.liveness.inquiry import Inquiry
 from orchestrator.serving.liveness.stall import Served, StallRule, silence_of
 from orchestrator.serving.monitor import Monitor
 from orchestrator.serving.profile import profiling
-from orchestrator.serving.sampling import busy, sampling
+from orchestrator.serving.sampling import busy, metered
 from orchestrator.serving.server import Server
 from orchestrator.store.files import write_text
 from orchestrator.store.logs import metrics_file
@@ -58,7 +58,7 @@ class Loads:
                 _drain(server)
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
             _keep_counters(server, "before")
-            with sampling(server), profiling(server):
+            with profiling(server):
                 ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
             _keep_counters(server, "after")
             self._served.append(Served(cell.settings.bench, server.evidence.progress.get("longest_silence_s", 0)))
@@ -155,7 +155,7 @@ def _start(server: Server, salt: str, warm: bool, version: str) -> str:
         write_text(server.folder / dataset[0], dataset[1])  # These prompts are then left out of the run folder.
         head.supervisor.write({f"{name}/{dataset[0]}": dataset[1]})
     Load.model_validate({**hide_data(spec), "checks": list(cell.values["checks"])}).write(server.folder)
-    head.supervisor.write({f"{name}/spec.json": json.dumps(spec)})
+    head.supervisor.write({f"{name}/spec.json": json.dumps(spec | {"metered": metered(server)})})
     argv = head.runtime.program("bench", f"{inside}/spec.json", inside)
     head.supervisor.start("bench", argv, f"{name}/bench.log", without=engine_only_variables(cell))
     return name

@@ -15,7 +15,15 @@ from orchestrator.spec.settings import SERVE
 
 COPY_INTERVAL = 1.0
 _FINAL_COPY_LIMIT = 120.0
-_ATTEMPT_FILES = ("node/**", "bench/requests.jsonl", "bench/seen.jsonl", "bench/bench.log", "bench/out/**", "stalls/**")
+_ATTEMPT_FILES = (
+    "node/**",
+    "bench/requests.jsonl",
+    "bench/seen.jsonl",
+    "bench/server-metrics.jsonl",
+    "bench/bench.log",
+    "bench/out/**",
+    "stalls/**",
+)
 
 
 class LogCopier:

@@ -1,17 +1,16 @@
 """Ask a server for its own figures."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
+from orchestrator.node.bench.meter import Metered
 from orchestrator.node.probes.prometheus import read
 from orchestrator.serving.server import Server
 
 _LIMIT = 2.0
 
 
-@contextmanager
-def sampling(server: Server) -> Iterator[None]:
-    yield
+def metered(server: Server) -> Metered:
+    """Return what the load generator is to read. It alone knows when the measured requests begin and end."""
+    replicas = {name: job["address"] for name, job in server.replicas.items() if job["address"]}
+    return Metered(replicas=replicas, engines=list(server.cell.engine.metrics))
 
 
 def busy(server: Server) -> bool | None:

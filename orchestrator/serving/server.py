@@ -108,6 +108,7 @@ class Server:
                 len({self.cluster.nodes[name].host for name in list(one.slots)[: one.layout.nodes]})
                 for one in cell.replicas
             ),
+            ranks=sum(one.layout.nodes * one.layout.ranks_per_node for one in cell.replicas),
             waived=sorted({*cell.topology.waive, *waived}),
             settings_key=keys[0],
             software_key=keys[1],

@@ -176,6 +176,8 @@ class Evidence(Record):
     """By a check's number, the cell whose answer it must equal."""
     hosts: int = 1
     """How many hosts the layout spans, or with roles the widest replica."""
+    ranks: int = 0
+    """How many ranks the replicas have together, each on a GPU of its own if there are GPUs."""
     waived: list[str] = []
     settings_key: str = ""
     software_key: str = ""

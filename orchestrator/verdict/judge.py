@@ -17,6 +17,7 @@ from orchestrator.store.run import attempts_in
 from orchestrator.verdict.answers import wrong_answers
 from orchestrator.verdict.collectives import missed_collective
 from orchestrator.verdict.fabric import Transport, complaint, transport_of
+from orchestrator.verdict.figures import figures_of
 from orchestrator.verdict.kernels import blame
 from orchestrator.verdict.logs import Diagnosis, Log, Rules, diagnose, diagnose_served, load_rules, signature_of
 from orchestrator.verdict.logs.result import role_of
@@ -70,7 +71,9 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     bench = Bench.read_if_whole(folder) or Bench()
     written = read_json(folder / Bench.FILE) or {}  # The figures keep the load generator's order.
     outcome, reason = outcome_of(evidence, bench)
-    verdict = Verdict(outcome, reason, metrics={key: value for key, value in written.items() if key != "format"})
+    measured = {key: value for key, value in written.items() if key != "format"}
+    figures = figures_of(folder, evidence, measured)
+    verdict = Verdict(outcome, reason, metrics=measured | figures.metrics)
     if outcome == "inconclusive":
         return verdict
     if outcome == "pass" and (lost := lost_logs(folder)):
@@ -81,6 +84,7 @@ def _judge(folder: Path, rules: Rules | None) -> Verdict:
     else:
         found = diagnose(logs, rules, rdma=rdma)
     notes = [*_stalls(evidence), *evidence.notes, *(advisory["text"] for advisory in found.advisories)]
+    notes += figures.advisories
     verdict = replace(verdict, advisories=list(map(scrub, notes)))
     if rdma and evidence.hosts > 1:
         verdict = replace(verdict, transport=transport_of(folder, evidence.hosts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import time
 from collections import deque
+from collections.abc import Mapping
 from time import perf_counter
 from typing import Callable
 
@@ -37,7 +38,7 @@ class SentRequest:
 class Ledger:
     """Passes each ended request to `on_record`, with `secret` blanked out, and keeps the totals."""
 
-    def __init__(self, total: int, secret: str | None, on_record: Callable[[object], None]) -> None:
+    def __init__(self, total: int, secret: str | None, on_record: Callable[[Mapping[str, object]], None]) -> None:
         self.phase = "prepare"
         self.notes: list[str] = []
         self.failed = {"warmup": 0, "main": 0, "check": 0}

@@ -9,12 +9,14 @@ import os
 import resource
 import signal
 import time
+from collections.abc import Mapping
 from itertools import count, repeat
 
 from . import dataset, garbage, loop, schedule
 from .client import Client
 from .give_up import Limits
 from .ledger import Ledger
+from .meter import Meter
 from .output import Output
 from .prompts import Prompt, Writer
 from .records import Garbage, LoadProgress, LoadResult
@@ -54,7 +56,8 @@ class _Run:
         self._client = Client(spec.host, spec.port, key)
         self._counter = Client(*spec.tokenizer, key) if spec.tokenizer else self._client
         total = 0 if spec.duration or spec.tool == "command" else spec.num_warmups + spec.num_prompts + len(spec.checks)
-        self._ledger = Ledger(total, key, output.append_request)
+        self._ledger = Ledger(total, key, self._record)
+        self._meter = Meter(spec.metered, folder)
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
         self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
         self._limits = None if spec.give_up is None or self._tool else Limits(spec.give_up)
@@ -64,6 +67,7 @@ class _Run:
         self._garbage: Garbage | None = None
         self._model = spec.model
         self._exact = False
+        self._tool_warmups = 0
         self._duration = self._cpu = 0.0
         self._own_strain, self._tool_strain = Strain(), Strain()
 
@@ -77,6 +81,7 @@ class _Run:
             progress = self._progress()
             self._output.replace("progress.json", progress)
             self._sample_strain(bool(progress["open"]))
+            self._meter.note_output(progress["chunks"] + progress["completed"])
             if self._limits and not self._stopped_early and (reason := self._hopeless(self._limits)):
                 self._stopped_early = reason
                 work.cancel()
@@ -102,6 +107,15 @@ class _Run:
         self._next_look = now + (time.perf_counter() - now) / _LOOKING_SHARE
         return missed
 
+    def _record(self, request: Mapping[str, object]) -> None:
+        self._output.append_request(request)
+        if request["phase"] == "main" and request["ok"]:
+            self._meter.note_reply()
+        elif request["phase"] == "warmup" and self._tool:
+            self._tool_warmups += 1
+            if self._tool_warmups == self._spec.num_warmups:
+                self._meter.begin()  # The tool cannot be made to wait for this.
+
     def _progress(self) -> LoadProgress:
         progress = self._ledger.progress()
         if self._tool and not progress["open"]:
@@ -125,10 +139,11 @@ class _Run:
         except dataset.NoPromptsError as error:
             self._problem = str(error)
             return
+        ledger.phase = "check"
+        await self._meter.end()
         if spec.readable and ledger.suspects.route and not ledger.first_error:
             await self._confirm_garbage(ledger.suspects.route, model)
         if spec.checks and not ledger.first_error:
-            ledger.phase = "check"
             answers = [await sender.ask(check) for check in spec.checks]
             if not ledger.first_error:
                 self._output.replace("checks.json", {"format": FORMAT, "answers": answers})
@@ -158,6 +173,9 @@ class _Run:
 
     async def _run_tool(self, tool: Tool) -> None:
         self._client.close_idle()
+        if not (self._spec.tool == "vllm" and self._spec.num_warmups):
+            self._ledger.phase = "warmup"
+            await self._begin_metering()
         cpu = time.process_time()
         try:
             await tool.run()
@@ -175,12 +193,17 @@ class _Run:
             self._limits.expect(schedule.most_requests(spec), longest)
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
+        await self._begin_metering()
         for round_ in count(2):
             await self._measure(sender, prompts)
             if not spec.duration or self._duration >= spec.duration or ledger.first_error:
                 break
             again = spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0, warm=True)
             prompts = (await self._write(again, model))[1]
+
+    async def _begin_metering(self) -> None:
+        self._meter.begin()
+        await self._meter.settle()
 
     async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
         self._ledger.phase = "prepare"

@@ -6,6 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
+from .meter import Metered
+
 
 class CheckPrompt(TypedDict):
     prompt: str
@@ -40,6 +42,8 @@ class Spec(NamedTuple):
     strict_length: bool = False
     tokenizer: tuple[str, int] | None = None
     """A replica that counts tokens, where the target is a router."""
+    metered: Metered | None = None
+    """The replicas whose own figures are read."""
     duration: float | None = None
     """Soak: send rounds of `num_prompts` for this many seconds."""
     checks: Sequence[CheckPrompt] = ()

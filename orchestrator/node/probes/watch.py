@@ -16,7 +16,7 @@ from .activity import Activity, Gpu, Sample, advance, any_spins, cores
 from .gpu import Feed
 
 INTERVAL = 1.0
-_HOST_COLUMNS = ("time", "cpu_percent", "rss_mib", "host_available_mib")
+_HOST_COLUMNS = ("time", "cpu_percent", "rss_mib", "host_available_mib", "server_mib")
 _GPU_COLUMNS = ("use_percent", "bus_percent", "memory_mib", "power_w", "sm_mhz", "temperature_c")
 
 
@@ -73,7 +73,7 @@ class Watch:
                     self.activity = advance(self.activity, before[0], ours)
                 cpu = 100 * cores(before[1], everything) if before else None
                 before = ours, everything
-                self._append(ports, cpu, everything)
+                self._append(ports, cpu, everything, ours)
             except Exception:
                 if not complained:
                     with contextlib.suppress(OSError):
@@ -93,10 +93,11 @@ class Watch:
         ours = {one.pid: used[one.pid] for one in family if one.pid in used}
         return Sample(now, ours, gpus, usage.logged(family), self._jobs.asked), Sample(now, used, gpus)
 
-    def _append(self, ports: dict[str, str], cpu: float | None, sample: Sample) -> None:
+    def _append(self, ports: dict[str, str], cpu: float | None, sample: Sample, server: Sample) -> None:
         available = usage.available_memory()
         rss = sum(one.rss for one in sample.processes.values())
         cells: list[float | None] = [time.time(), cpu, rss >> 20, None if available is None else available >> 20]
+        cells.append(sum(one.rss for one in server.processes.values()) >> 20)
         header = list(_HOST_COLUMNS)
         for number, name in enumerate(self.gpus):
             header += [f"gpu{number}_{column}" for column in _GPU_COLUMNS]

@@ -74,21 +74,43 @@ def test_one_offline_server_passes_the_quickstart_and_then_has_a_rank_frozen(use
     assert user.events().count("server_started") == 1
 
 
-def test_the_fake_engines_contract_holds_for_real_vllm(user):
+def test_the_fake_engines_contract_holds_for_real_vllm_and_the_figures_are_its_own(user):
+    """The cache has 7 blocks of 128 tokens to give. Six requests that each grow into a second one do not fit."""
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    benches = [
+        {"backend": "openai-chat"},
+        {"tool": "builtin", "num-warmups": 1},
+        {"tool": "vllm", "num-warmups": 1},
+        {"num-prompts": 6, "random-input-len": 120, "random-output-len": 24},
+        {"random-prefix-len": 128, "random-input-len": 16, "max-concurrency": 1},
+        {"num-prompts": 2, "random-input-len": 140, "max-concurrency": 1},
+    ]
     playbook = user.write(
         "chat.yaml",
         image={"version": "0.32.0"},
         model=model,
-        serve="--enforce-eager --dtype float32 --max-model-len 512",
+        serve="--enforce-eager --dtype float32 --max-model-len 512 --block-size 128 --num-gpu-blocks-override 8",
         bench={"num-prompts": 3, "random-input-len": 64, "random-output-len": 8},
-        matrix={"include": [{"bench.backend": "openai-chat"}, {"bench.tool": "builtin"}, {"bench.tool": "vllm"}]},
+        matrix={"include": [{f"bench.{key}": value for key, value in one.items()} for one in benches]},
     )
     topology = user.topology("contract", nodes={"a": {}})
-    contract.check(user.json("up", topology, "--serve", playbook)["server"]["url"], model)
+    url = user.json("up", topology, "--serve", playbook)["server"]["url"]
+    contract.check(url, model)
 
-    chat, ours, theirs = (cell["metrics"] for cell in user.matrix(playbook, "--topology", topology))
+    before, cells, after = contract.metrics(url), user.matrix(playbook, "--topology", topology), contract.metrics(url)
+    chat, ours, theirs, crowded, shared, unshared = figures = [cell["metrics"] for cell in cells]
     assert theirs["tool"] == "vllm"
-    for metrics in (chat, ours, theirs):
+    for cell, metrics in zip(cells, (chat, ours, theirs), strict=False):
         assert (metrics["total_input_tokens"], metrics["total_output_tokens"]) == (3 * 64, 3 * 8)
+        first, *_, last = map(json.loads, user.read(cell, "server-metrics.jsonl").splitlines())
+        assert last["processed"] - first["processed"] == 3 * (64 + 8), "the warm-up is counted"
     assert "server_started" not in user.events()
+
+    preemptions, hits = (after[name] - before[name] for name in ("num_preemptions_total", "prefix_cache_hits_total"))
+    assert crowded["server_preemptions"] == sum(one["server_preemptions"] for one in figures) == preemptions > 0
+    assert 0.5 < crowded["server_kv_cache_peak"] <= 1
+    assert [any("preempted" in note for note in cell["advisories"]) for cell in cells] == [
+        one is crowded for one in figures
+    ]
+    assert shared["server_prefix_hit_rate"] == hits / shared["total_input_tokens"] > 0.5
+    assert unshared["server_prefix_hit_rate"] == crowded["server_prefix_hit_rate"] == 0

@@ -15,6 +15,8 @@ _LENGTH = 8
 _METRICS = (
     "num_requests_running",
     "num_requests_waiting",
+    "kv_cache_usage_perc",
+    "num_preemptions_total",
     "prompt_tokens_total",
     "generation_tokens_total",
     "iteration_tokens_total_count",
@@ -47,6 +49,9 @@ def check(base_url: str, model: str, chat: bool = True) -> None:
     values = metrics(base_url)
     assert not [name for name in _METRICS if name not in values], sorted(values)
     assert values["generation_tokens_total"] > 0, values
+    text = fetch(base_url, "/metrics")[1]
+    for name in _METRICS:
+        assert re.search(rf'^vllm:{name}\{{.*\bengine="0"', text, re.M), f"{name} has no DP rank"
 
 
 def check_split(prefill: str, decode: str, model: str) -> None:

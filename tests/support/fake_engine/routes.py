@@ -102,6 +102,6 @@ class Routes:
         await completion.get_kv(self._connector, body.get("kv_transfer_params") or {})
         incidents.under_load(options, self._stats.running)
         fault = faults.hang if incidents.hangs(options, number) else faults.for_request(options, number)
-        async with self._slots:
+        async with self._stats.queued_for(self._slots):
             await slowness.pause_if_due(options, self._stats, number)
             await (fault(options, exchange, completion) if fault else completion.send(exchange))

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 BLOCK = 16
+_REQUESTS_IN_CACHE = 4096
 
 
 class Stats:
     def __init__(self) -> None:
-        self.requests = self.running = self.succeeded = 0
+        self.requests = self.waiting = self.running = self.succeeded = 0
         self.prompt_tokens = self.generated_tokens = self.cache_hits = 0
         self.responses: Counter[tuple[str, str, int]] = Counter()
         self._blocks: set[int] = set()
+
+    @asynccontextmanager
+    async def queued_for(self, slots: asyncio.Semaphore) -> AsyncIterator[None]:
+        self.waiting += 1
+        try:
+            await slots.acquire()
+        finally:
+            self.waiting -= 1
+        try:
+            yield
+        finally:
+            slots.release()
 
     def prefill(self, prompt: list[int], salt: str | None) -> None:
         """Cache the prompt's whole blocks. As in vLLM, its last token is never a hit."""
@@ -29,8 +45,8 @@ class Stats:
         labels = f'engine="0",model_name={json.dumps(model)}'
         values = {
             "num_requests_running": self.running,
-            "num_requests_waiting": 0,
-            "kv_cache_usage_perc": 0,
+            "num_requests_waiting": self.waiting,
+            "kv_cache_usage_perc": min(self.running / _REQUESTS_IN_CACHE, 1),
             "num_preemptions_total": 0,
             "prompt_tokens_total": self.prompt_tokens,
             "generation_tokens_total": self.generated_tokens,
@@ -40,7 +56,7 @@ class Stats:
             "prefix_cache_hits_total": self.cache_hits,
         }
         return "".join(
-            f"# TYPE vllm:{name} {'counter' if '_total' in name else 'gauge'}\nvllm:{name}{{{labels}}} {value:.1f}\n"
+            f"# TYPE vllm:{name} {'counter' if '_total' in name else 'gauge'}\nvllm:{name}{{{labels}}} {float(value)}\n"
             for name, value in values.items()
         ) + "".join(
             f'http_requests_total{{handler="{path}",method="{method}",status="{kind}xx"}} {count}.0\n'
