@@ -1,6 +1,8 @@
 """`matrix run`."""
 
 import re
+import shutil
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -125,25 +127,27 @@ def _show_results(summary: "Summary") -> None:
     from orchestrator.report import words
     from orchestrator.report.engines import side_by_side
     from orchestrator.report.placement import placement_words
+    from orchestrator.report.terminal import cell_table
 
-    def row(cell: "Row") -> list[str]:
-        metrics, figures = cell.metrics, (words.figure_text(cell, key) or "-" for key in columns.values())
-        requests = f"{metrics.get('completed')}/{metrics.get('num_prompts')}" if metrics else "-"
-        return [cell.id, words.outcome(cell), requests, *figures]
-
-    cells, columns = summary.cells, words.columns(summary.cells)
-    show("")
-    show_table(["cell", "outcome", "requests", *columns], list(map(row, cells)), numbers_from=2)
+    cells, width = summary.cells, max(40, shutil.get_terminal_size((120, 24)).columns)
+    for line in ("", *cell_table(cells, summary.winner, width)):
+        show(line)
     if engines := side_by_side(cells):
         show("")
         show_table(engines[0], engines[1:], numbers_from=1)
+    alike: dict[str, list[str]] = {}
     for cell in cells:
-        placed = placement_words(Path(summary.folder), cell) if cell.outcome != "pass" else ""
-        if lines := "\n".join(filter(None, _details(cell, placed))).splitlines():
-            show("\n  ".join([f"\n{cell.id}:", *lines]))
+        if cell.outcome != "pass":
+            details = _details(cell, placement_words(Path(summary.folder), cell))
+            alike.setdefault("\n".join(filter(None, details)), []).append(cell.id)
+    for text, (first, *others) in alike.items():
+        if text:
+            show("\n  ".join([f"\n{first}{f' and {len(others)} more' if others else ''}:", *text.splitlines()]))
     for line in summary.comparison_lines:
         show(line)
     show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary.folder}")
+    if summary.winner_text:
+        show(textwrap.fill(summary.winner_text, width, break_long_words=False, break_on_hyphens=False))
 
 
 def _details(cell: "Row", placed: str) -> Iterator[str]:
@@ -152,6 +156,7 @@ def _details(cell: "Row", placed: str) -> Iterator[str]:
         yield f"{cell.category}: {cell.root_cause}"
     if cell.where:
         yield f"at {cell.folder}/{cell.where}" + (f", on {', '.join(cell.ranks)}" if cell.ranks else "")
+    yield cell.seek.text if cell.seek and cell.seek.text not in cell.reason else ""
     yield placed and f"roles: {placed}"
     yield from (f"try: {text}" for text in cell.advice)
     yield from (f"note: {text}" for text in (*cell.advisories, *cell.metrics.get("notes", [])))

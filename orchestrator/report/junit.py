@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+from orchestrator.report.columns import caveats
 from orchestrator.report.placement import placement_words
 from orchestrator.report.words import KV_TOKENS, figure_text, located
 from orchestrator.store.records import Summary
@@ -27,14 +28,21 @@ def junit(summary: Summary, problems: list[str]) -> str:
         elif cell.unmet:
             tag = "error" if cell.outcome == "inconclusive" else "failure"
             message = _text("; ".join(cell.unmet) + (f" ({located(cell)})" if cell.role else ""))
-            ElementTree.SubElement(case, tag, type=cell.outcome, message=message).text = details
+            kind = "missed_limit" if cell.missed and cell.outcome == "pass" else cell.outcome
+            ElementTree.SubElement(case, tag, type=kind, message=message).text = details
         said = []
         if not cell.unmet and cell.outcome not in ("pass", "skipped"):
             said += [cell.outcome + ("" if cell.trial else ", as expected"), details]
         if cell.role:
             said.append(f"roles: {placement_words(Path(summary.folder), cell)}")
-        if moved := figure_text(cell, KV_TOKENS):
-            said.append(f"{KV_TOKENS}: {moved}")
+        if cell.seek:
+            said.append(cell.seek.text)
+        if cell.id == summary.winner and summary.winner_text:
+            said.append(summary.winner_text)
+        for key in dict.fromkeys([*cell.limits, KV_TOKENS]):
+            if value := figure_text(cell, key):
+                said.append(f"{key}: {value}")
+        said += [f"note: {text}" for text in caveats(cell)]
         if said:
             ElementTree.SubElement(case, "system-out").text = _text(*said)
     if problems:

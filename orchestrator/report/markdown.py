@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from orchestrator.report import columns
 from orchestrator.report.engines import side_by_side
 from orchestrator.report.placement import placement_words
 from orchestrator.report.words import (
     change_words,
-    columns,
     ending,
     figure_text,
     filled,
@@ -40,8 +40,9 @@ def table_row(*fields: str) -> str:
 
 
 def markdown(summary: Summary) -> str:
-    rows, shown = sorted(summary.cells, key=urgency), columns(summary.cells)
+    rows = sorted(summary.cells, key=urgency)
     lines = [f"## {code(summary.playbook)}: {ending(summary)}", "", tally(rows), ""]
+    lines += [code(summary.winner_text, 1000), ""] if summary.winner_text else []
     lines += [f"- Test bed: {code(problem)}" for problem in summary.problems]
     if found := summary.findings:
         lines += [findings(found)]
@@ -49,17 +50,36 @@ def markdown(summary: Summary) -> str:
     if comparison := summary.comparison:
         lines += _comparison(comparison)
     lines += [*_engines(summary.cells), *_placements(Path(summary.folder), rows)]
-    lines += [
-        "",
-        "### Cells",
-        "",
-        table_row("cell", "outcome", *shown),
-        table_row("---", "---", *["---:"] * len(shown)),
-    ]
-    for row in rows:
-        figures = (figure_text(row, key) for key in shown.values())
-        lines.append(table_row(code(row.id), f"**{outcome(row)}**" if row.unmet else outcome(row), *figures))
+    lines += _cells(rows, summary.winner)
     return re.sub("\n{3,}", "\n\n", "\n".join(lines)) + "\n"
+
+
+def _cells(rows: list[Row], winner: str | None) -> Iterator[str]:
+    axes, shown, sought = columns.axis_names(rows), columns.columns(rows), columns.seek_heading(rows)
+    notes = [_notes(row) for row in rows]
+    numbers = [sought] * bool(sought) + [code(key) if label == key else label for label, key in shown.items()]
+    numbers = [label if re.fullmatch(r"[A-Za-z0-9./ ]+|`.*`", label) else code(label) for label in numbers]
+    before = [*(map(code, axes.values()) if axes else ["cell"]), "outcome"]
+    after = ["notes"] * any(notes) + ["cell"] * bool(axes)
+    yield from ("", "### Cells", "", table_row(*before, *numbers, *after))
+    yield table_row(*["---"] * len(before), *["---:"] * len(numbers), *["---"] * len(after))
+    for row, note in zip(rows, notes, strict=True):
+        fields = [code(columns.axis_text(row.axes.get(axis, "")), 80) for axis in axes] or [code(row.id)]
+        fields.append((f"**{outcome(row)}**" if row.unmet else outcome(row)) + ", **best**" * (row.id == winner))
+        fields += [columns.seek_text(row)] * bool(sought) + [_figure(row, key) for key in shown.values()]
+        yield table_row(*fields, *[note] * ("notes" in after), *[code(row.id)] * bool(axes))
+    if any(row.spread for row in rows):
+        yield from ("", columns.SPREAD_LEGEND)
+
+
+def _figure(row: Row, key: str) -> str:
+    text = figure_text(row, key)
+    return f"{f'**{text}**' if text and columns.is_missed(row, key) else text} {columns.spread_text(row, key)}".strip()
+
+
+def _notes(row: Row) -> str:
+    texts = [*row.unmet, row.seek.text if row.seek else "", *columns.caveats(row)] if row.outcome == "pass" else []
+    return " ".join(map(code, dict.fromkeys(filter(None, texts))))
 
 
 def findings(found: Findings, most: int = STEP_SUMMARY_BYTES) -> str:

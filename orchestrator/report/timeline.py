@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,10 +11,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from orchestrator.report.words import plain
 
 T = TypeVar("T")
+_Series = dict[str, dict[str, list[tuple[float, float]]]]
 _MOST_REQUESTS = 200
 _MOST_FAILED = 40
 _MOST_POINTS = 100
 _MOST_NODES = 8
+_MOST_ENGINES = 32
+_MOST_PEAKS = 64
+_SERVER = {"KV cache %": "kv_cache", "running": "running", "queue": "queue", "preemptions": "preemptions"}
 _SERIES = {"CPU %": "cpu_percent", "GPU %": "_use_percent", "RSS MiB": "rss_mib", "GPU MiB": "_memory_mib"}
 
 
@@ -42,6 +47,25 @@ class _Thinned(Generic[T]):
         self.seen += 1
 
 
+class _Peaks:
+    """The highest sample of each of some equal stretches of a stream, so that thinning hides no spike."""
+
+    def __init__(self, first: float) -> None:
+        self.first = first
+        self.points: list[tuple[float, float]] = []
+        self._seen, self._step = 0, 1
+
+    def add(self, at: float, value: float) -> None:
+        if self._seen % self._step == 0:
+            if len(self.points) == _MOST_PEAKS:
+                pairs = zip(self.points[::2], self.points[1::2], strict=True)
+                self.points, self._step = [max(pair, key=lambda point: point[1]) for pair in pairs], self._step * 2
+            self.points.append((at, value))
+        elif value >= self.points[-1][1]:
+            self.points[-1] = at, value
+        self._seen += 1
+
+
 def timeline(folder: Path, failed: bool) -> dict[str, object] | None:
     """Times are seconds from the first request, or from the first sample if there was none."""
     good, bad = _Thinned[_Request](_MOST_REQUESTS), _Thinned[_Request](_MOST_FAILED)
@@ -53,11 +77,11 @@ def timeline(folder: Path, failed: bool) -> dict[str, object] | None:
             unanswered = min(unanswered, request.start)
         elif request.error is not None:
             broke = min(broke, request.start + request.latency)
-    series = _telemetry(folder)
+    series, server = _telemetry(folder), _server(folder / "server-metrics.jsonl")
     if origin == math.inf:
-        if not series:
+        if not (series or server):
             return None
-        origin = min(points[0][0] for nodes in series.values() for points in nodes.values())
+        origin = min(points[0][0] for nodes in (series | server).values() for points in nodes.values())
     moment = None
     if failed and broke < math.inf:
         moment = {"at": round(broke - origin, 3), "label": "first failed request"}
@@ -76,10 +100,15 @@ def timeline(folder: Path, failed: bool) -> dict[str, object] | None:
             ]
             for one in sorted(good.items + bad.items)
         ],
-        "telemetry": {
-            label: {node: [[round(at - origin, 1), round(y)] for at, y in points] for node, points in nodes.items()}
-            for label, nodes in series.items()
-        },
+        "telemetry": _from(origin, series, None),
+        "server": _from(origin, server, 1),
+    }
+
+
+def _from(origin: float, series: _Series, digits: int | None) -> dict[str, object]:
+    return {
+        label: {name: [[round(at - origin, 2), round(y, digits)] for at, y in points] for name, points in lines.items()}
+        for label, lines in series.items()
     }
 
 
@@ -109,9 +138,9 @@ def _requests(path: Path) -> Iterator[_Request]:
             continue  # A kill may cut the last line.
 
 
-def _telemetry(folder: Path) -> dict[str, dict[str, list[tuple[float, float]]]]:
+def _telemetry(folder: Path) -> _Series:
     """By label and node. A node's GPUs are shown as their mean."""
-    series: dict[str, dict[str, list[tuple[float, float]]]] = {label: {} for label in _SERIES}
+    series: _Series = {label: {} for label in _SERIES}
     for path in sorted(folder.glob("nodes/*/telemetry.csv"))[:_MOST_NODES]:
         lines, kept = _lines(path), _Thinned[str](_MOST_POINTS)
         header = next(lines, "").strip().split(",")
@@ -126,3 +155,27 @@ def _telemetry(folder: Path) -> dict[str, dict[str, list[tuple[float, float]]]]:
                 except (ValueError, KeyError):
                     continue
     return {label: nodes for label, nodes in series.items() if nodes}
+
+
+def _server(path: Path) -> _Series:
+    """By label and engine. A warm server has counted preemptions before, so they are shown from the first sample."""
+    engines: dict[tuple[str, str], dict[str, _Peaks]] = {}
+    for line in _lines(path):
+        try:
+            sample = json.loads(line)
+            at, engine = _finite(sample["time"]), (plain(sample["job"], 40), plain(sample.get("rank", "0"), 10))
+            values = {key: _finite(sample[key]) for key in _SERVER.values() if sample.get(key) is not None}
+        except (ValueError, KeyError, TypeError, OverflowError):
+            continue
+        if engine in engines or len(engines) < _MOST_ENGINES:
+            for key, value in values.items():
+                peaks = engines.setdefault(engine, {}).setdefault(key, _Peaks(value))
+                since = max(0, value - peaks.first) if key == "preemptions" else value
+                peaks.add(at, 100 * value if key == "kv_cache" else since)
+    ranks = Counter(job for job, _ in engines)
+    series: _Series = {label: {} for label in _SERVER}
+    for job, rank in sorted(engines, key=lambda engine: (engine[0], engine[1].zfill(10))):
+        for label, key in _SERVER.items():
+            if key in engines[job, rank]:
+                series[label][f"{job} rank {rank}" if ranks[job] > 1 else job] = engines[job, rank][key].points
+    return {label: lines for label, lines in series.items() if lines}

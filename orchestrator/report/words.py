@@ -41,13 +41,26 @@ def filled(phrase: list[Any], quote: Callable[[Any], str] = plain) -> str:
 
 
 def tally(rows: list[Row]) -> str:
-    return ", ".join(f"{count} {outcome}" for outcome, count in Counter(row.outcome for row in rows).items())
+    counts = Counter(row.outcome for row in rows)
+    short = sum(row.outcome == "pass" and outcome(row).endswith(("limit", "limits")) for row in rows)
+    aside = f" ({short} with a missed limit)" if short else ""
+    return ", ".join(f"{count} {name}" + aside * (name == "pass") for name, count in counts.items())
 
 
 def outcome(row: Row) -> str:
     if row.outcome == "pass":
-        return "pass (unexpected)" if row.unmet else "pass"
+        return _shortfall(row) if row.unmet else "pass"
     return located(row) + (" (expected)" if is_foreseen(row) else "")
+
+
+def _shortfall(row: Row) -> str:
+    """Say how a cell that passed fell short. A row of an earlier release has its missed limits only as text."""
+    if row.expected != "pass":
+        return f"pass (expected {row.expected})"
+    count = len(row.missed) or sum(bool(re.search(r" is \S+, (below|above) ", text)) for text in row.unmet)
+    if count > 1:
+        return f"missed {count} limits"
+    return "missed a limit" if count or (row.seek and row.seek.value is None) else "missed an expectation"
 
 
 def located(row: Row) -> str:
@@ -65,11 +78,6 @@ def is_alike(one: Row, other: Row) -> bool:
     return same_failure(one.signature, other.signature) and one.role == other.role
 
 
-def columns(rows: list[Row]) -> dict[str, str]:
-    """Return the metrics of a table of these cells, by their headings."""
-    return COLUMNS | ({"KV tokens": KV_TOKENS} if any(KV_TOKENS in row.metrics for row in rows) else {})
-
-
 def figure(row: Row, key: str) -> float | None:
     """Return None unless the cell passed: the figures of a broken run would invite comparison.
 
@@ -80,7 +88,11 @@ def figure(row: Row, key: str) -> float | None:
 
 
 def figure_text(row: Row, key: str) -> str:
-    return "" if (value := figure(row, key)) is None else f"{value:.{0 if key == KV_TOKENS else 2}f}"
+    if (value := figure(row, key)) is None:
+        return ""
+    if isinstance(value, int) or abs(value) >= 1000:
+        return f"{value:.0f}"
+    return f"{value:.3g}" if abs(value) < 1 else f"{value:.{1 if abs(value) >= 100 else 2}f}"
 
 
 def urgency(row: Row) -> tuple[bool, bool]:

@@ -84,7 +84,7 @@ def test_hostile_text_stays_text_in_chromium(tmp_path):
         all("#grid button")[1].click();
         return {baseline, title: page.title, foreign: all("img, [onerror]").length, scripts: all("script").length,
             grid: texts("#grid b"), dots: all(".dot").length, link: all(".callout a")[0].getAttribute("href"),
-            moment: texts("text.moment"), failed: all("rect.failed").length, lines: all("polyline").length,
+            moment: texts("text.moment"), failed: all("rect.failed").length, lines: all("#cell polyline").length,
             texts: ["h1", "header td", "#grid th", "#cell h2", ".callout pre", "#cell div > pre", "mark", "g title"]
                 .map(query => texts(query).join())};"""
     seen = in_browser(b, script)

@@ -45,13 +45,15 @@ def summary(tmp_path, monkeypatch):
     return finished(tmp_path, [with_roles(tmp_path, cell) for cell in cells], folder=str(tmp_path))
 
 
-def test_the_terminal_names_the_replica_and_sets_the_engines_side_by_side(summary, capsys):
+def test_the_terminal_names_the_replica_and_sets_the_engines_side_by_side(summary, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     with pytest.raises(typer.Exit):
         _conclude(summary, json=False)
     lines = [re.split(" {2,}", line.strip()) for line in capsys.readouterr().out.splitlines()]
-    assert (lines[1][-1], lines[2][-1], lines[5][:2]) == ("KV tokens", "4096", ["hung", "hang in prefill-0"])
-    assert lines[7][:3] == ["settings", "vllm out tok/s", "sglang out tok/s"]
-    assert [line[:3] for line in lines[8:10]] == [
+    assert (lines[2][-1], lines[3][-1]) == ("tokens", "4096")
+    assert lines[6][:4] == ["hung", "8", "sglang", "hang in prefill-0"]
+    assert lines[8][:3] == ["settings", "vllm out tok/s", "sglang out tok/s"]
+    assert [line[:3] for line in lines[9:11]] == [
         ["bench.max-concurrency=1", "50.00", "40.00"],
         ["bench.max-concurrency=8", "25.00", "hang"],
     ]
@@ -61,7 +63,7 @@ def test_the_terminal_names_the_replica_and_sets_the_engines_side_by_side(summar
 def test_markdown_and_junit_name_the_replica_its_place_and_the_kv_that_moved(summary):
     text = markdown(summary)
     assert "- **hang in prefill-0**, in `hung`\n" in text and f"- `hung` and 3 more: `{PLACES}`\n" in text
-    assert "| 20.00 | 4096 |\n" in text and "| `bench.max-concurrency=8` | 25.00 | hang |" in text
+    assert "| 20 | 4096 | `vllm-1` |\n" in text and "| `bench.max-concurrency=8` | 25.00 | hang |" in text
     passed, *_, hung = ElementTree.fromstring(junit(summary, [])).iter("testcase")
     assert passed.findtext("system-out") == "kv_transferred_tokens: 4096"
     assert hung.find("failure").get("message") == "expected pass, got hang (hang in prefill-0)"
@@ -88,7 +90,7 @@ def test_the_page_shows_the_roles_and_each_jobs_log_in_chromium(tmp_path, summar
     script = """return {across: texts("#grid thead th"), badge: texts("#cell .badge"), culprit: texts(".culprit"),
         logs: all("#cell details").map(one => [one.firstChild.firstChild.textContent, one.open]),
         colours: new Set(all(".dot").map(dot => page.defaultView.getComputedStyle(dot).fill)).size,
-        foreign: all("img").length, kv: (all("#grid button")[0].click(), texts("#cell th").includes("KV tokens"))};"""
+        foreign: all("img").length, kv: (all("#grid button")[0].click(), texts("#cell dt").includes("KV tokens"))};"""
     assert in_browser(tmp_path, script) == {
         "across": ["engine →", "vllm", "sglang"],
         "badge": ["hang in prefill-0"],

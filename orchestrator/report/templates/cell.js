@@ -42,19 +42,38 @@ function evidenceView({evidence, folder, replica}) {
     roles.length > 0 && [html("h3", {}, "Roles"), facts(["replica", "role", "runs on"],
       roles.map(([name, ...rest]) => [name === replica ? html("b", {class: "culprit"}, `${name}, which failed`) : name, ...rest]))],
     timeline && [html("h3", {}, "Timeline", shown < timeline.total && ` (${shown} of ${timeline.total} requests)`),
-      timelineChart(timeline)],
+      timelineChart(timeline, Math.max(300, byId("cell").clientWidth - 32))],
     stacks && [html("h3", {}, "Folded stacks · ", link(`${folder}/stacks.txt`, "whole file")), html("pre", {}, stacks)],
     logs.length > 0 && [html("h3", {}, roles.length ? "Logs by replica" : "Logs by node"), logs.map(log => logView(log, folder))],
   ];
 }
 
+function probesView({vary, text, value, points}, limits) {
+  const names = [...new Set([rate, SPEED, ...Object.keys(limits)])].filter(name => points.some(one => name in one.figures));
+  return [html("h3", {}, "Probes, in the order that they ran"), text && html("p", {}, text),
+    list([["probe"], [lastPart(vary), "figure"], ["result"], ...names.map(name => [name, "figure"]), ["why"]].map(heading),
+      points.map((point, n) => html("tr", {}, html("td", {}, link(point.folder, String(n + 1))),
+        html("td", {class: "figure"}, point.load === value ? html("b", {}, point.shown) : point.shown),
+        html("td", {class: `toned ${PROBE_TONES[point.result]}`}, point.result, point.partial && ", partial"),
+        names.map(name => html("td", {class: "figure"}, name in point.figures ? number(point.figures[name]) : "–")),
+        html("td", {class: "words"}, point.why))))];
+}
+
+function figurePair(cell, name) {
+  const [, low, high] = cell.spread[name] ?? [], limit = cell.limits[name];
+  const aside = [low !== undefined && `${number(low)} to ${number(high)}`, limit && `limit ${limitWords(limit)}`].filter(Boolean);
+  return [name, [html("span", {class: name in cell.missed && "culprit"}, number(cell.figures[name])),
+    aside.length > 0 && html("small", {class: "quiet"}, ` (${aside.join("; ")})`)]];
+}
+
 function cellView(cell) {
-  const figures = Object.entries(cell.figures).map(([name, value]) => [name, number(value)]);
-  const pairs = [...cell.axes, ...figures];
-  const folders = cell.folders.length ? cell.folders : [cell.folder].filter(Boolean);
+  const pairs = some => some.length > 0 && html("dl", {class: "pairs"},
+    some.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  const folders = cell.folders.length && !cell.seek ? cell.folders : [cell.folder].filter(Boolean);
   return html("div", {},
     html("div", {class: "bar"}, html("h2", {}, cell.id, " ", html("span", {class: `badge ${cell.tone}`}, cell.outcome)),
       folders.map(folder => link(folder, `attempt ${folder.split("/").pop()}`))),
-    facts(pairs.map(pair => pair[0]), [pairs.map(pair => pair[1])]),
-    causeView(cell), cell.against && baselineView(cell.against), evidenceView(cell));
+    pairs(cell.axes), pairs(Object.keys(cell.figures).map(name => figurePair(cell, name))), causeView(cell),
+    cell.notes.length > 0 && html("div", {class: "callout inconclusive notes"}, cell.notes.map(text => html("p", {}, text))),
+    cell.seek && probesView(cell.seek, cell.limits), cell.against && baselineView(cell.against), evidenceView(cell));
 }

@@ -1,10 +1,11 @@
-const {cells, metrics} = JSON.parse(byId("data").textContent);
+const {cells, metrics, tabled, shortNames, sought} = JSON.parse(byId("data").textContent);
 const axisValue = (cell, axis) => cell.axes.find(([name]) => name === axis)?.[1] ?? "–";
 const valuesOf = (some, axis) => [...new Set(some.map(cell => axisValue(cell, axis)))];
 const axes = [...new Set(cells.flatMap(cell => cell.axes.map(([name]) => name)))];
 const lastPart = axis => axis.split(".").pop();
-const shortName = axis => axes.filter(one => lastPart(one) === lastPart(axis)).length > 1 ? axis : lastPart(axis);
-const engines = axes.includes("engine") ? valuesOf(cells, "engine") : [];
+const shortName = axis => shortNames.find(([name]) => name === axis)[1];
+const isMeasured = name => cells.some(cell => [cell, ...cell.seek?.points ?? []].some(one => name in one.figures));
+const rate = isMeasured(PER_GPU) ? PER_GPU : "out tok/s";
 const buttons = new Map();
 let chosen;
 
@@ -19,11 +20,14 @@ function matching() {
 
 function cellButton(cell) {
   const key = byId("figure").value, state = cell.against?.state;
-  const note = key in cell.figures ? `${number(cell.figures[key])} ${key}` : cell.category;
+  const note = key === sought ? cell.seek?.shown : key in cell.figures && number(cell.figures[key]);
+  const [miss] = Object.entries(cell.missed);
   const button = html("button",
-    {class: state === "slower" ? "unmet" : cell.tone, title: cell.id, onclick: () => visit(cell)},
-    html("b", {}, cell.outcome, ["slower", "faster", "fixed"].includes(state) && `, ${state}`),
-    html("small", {}, note || "\u00a0"));
+    {class: state === "slower" ? "unmet" : cell.tone, title: [cell.id, ...miss ? cell.unmet : [], ...cell.notes].join("\n"), onclick: () => visit(cell)},
+    html("b", {}, miss && cell.outcome.startsWith("missed") ? "missed" : cell.outcome, ["slower", "faster", "fixed"].includes(state) && `, ${state}`, cell.best && ", best"),
+    html("small", {}, note || cell.category || "\u00a0",
+      note && cell.notes.length > 0 && html("span", {class: "toned inconclusive"}, " ⚠")),
+    miss && html("small", {class: "miss"}, `${miss[0].replace(/ ms$/, "")}\n${miss[1]}`));
   buttons.set(cell, button);
   return button;
 }
@@ -44,12 +48,22 @@ function drawGrid() {
       html("tr", {}, heading(axes.includes(across) ? `${shortName(across)} →` : "", "quiet"), columns.map(value => heading(value)))),
     html("tbody", {}, [...rows].map(([name, row]) =>
       html("tr", {}, heading(name), row.map(here => html("td", {}, here.map(cellButton))))))));
+  drawLists();
+}
+
+function drawLists() {
+  const shown = matching(), seeking = shown.filter(cell => cell.seek);
+  byId("seeks").replaceChildren(seeking.length ? seeksView(seeking) : "");
+  byId("results").replaceChildren(resultsView(shown));
   drawChoice();
 }
 
 function drawChoice() {
   for (const [cell, button] of buttons) button.setAttribute("aria-pressed", cell === chosen);
-  byId("scatter").replaceChildren(scatterChart(matching(), byId("latency").value, chosen, visit));
+  for (const row of document.querySelectorAll("tr[data-cell]")) row.classList.toggle("chosen", row.dataset.cell === chosen?.id);
+  const across = byId("latency").value || SPEED;
+  byId("tradeoff").textContent = `Throughput${rate === PER_GPU ? " per GPU" : ""} against ${across === SPEED ? "speed per user" : "latency"}`;
+  byId("scatter").replaceChildren(tradeoffChart(matching(), across, Math.max(280, byId("scatter").clientWidth)));
 }
 
 function choose(cell) {
@@ -68,12 +82,12 @@ function visit(cell) {
 function followAddress() {
   const cell = cells.find(one => "#" + encodeURIComponent(one.id) === location.hash)
     ?? cells.find(one => one.tone === "unmet" || one.against?.state === "slower")
-    ?? cells.find(one => one.tone === "expected") ?? cells[0];
+    ?? cells.find(one => one.best) ?? cells.find(one => one.tone === "expected") ?? cells[0];
   if (!cell || cell !== chosen) choose(cell);
 }
 
 function offer(id, options, first, prefix = "") {
-  byId(id).append(...options.map(value => html("option", {value}, prefix + value)));
+  byId(id).append(...options.map(value => html("option", {value}, prefix + (axes.includes(value) ? shortName(value) : value))));
   byId(id).value = first ?? "";
   byId(id).hidden = !options.length;
   byId(id).onchange = drawGrid;
@@ -84,8 +98,13 @@ const widths = new Map(axes.map(axis => [axis, valuesOf(cells, axis).length]));
 const fitting = axes.filter(axis => widths.get(axis) <= 12)
   .sort((a, b) => (b === "engine") - (a === "engine") || widths.get(b) - widths.get(a));
 offer("across", axes.length && !fitting.length ? ["nothing", ...axes] : axes, fitting[0] ?? "nothing", "across: ");
-offer("figure", metrics, "out tok/s");
-offer("latency", metrics.filter(name => name.endsWith(" ms")), "TPOT p50 ms");
+const offered = [sought, ...metrics.filter(isMeasured)].filter(Boolean);
+offer("figure", offered, sought || (offered.includes(rate) ? rate : offered[0]));
+const horizontal = [SPEED, ...metrics.filter(name => name.endsWith(" ms"))].filter(isMeasured);
+offer("latency", horizontal, horizontal[0]);
+byId("listing").open = cells.length > 1;
+let drawnWidth = innerWidth;
+addEventListener("resize", () => drawnWidth !== innerWidth && (drawnWidth = innerWidth, choose(chosen)));
 byId("filter").oninput = drawGrid;
 addEventListener("hashchange", followAddress);
 drawGrid();
