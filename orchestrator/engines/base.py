@@ -10,7 +10,7 @@ from orchestrator.engines.counters import Counters, Transfer
 from orchestrator.engines.issues import IssueForm
 from orchestrator.engines.launch import Flags, Job, Launch, Routing
 from orchestrator.engines.source import Source
-from orchestrator.node.probes.prometheus import MetricNames
+from orchestrator.node.bench.prometheus import MetricNames
 from orchestrator.spec.flags import Dialect
 from orchestrator.spec.topology import Parallelism
 

@@ -1,7 +1,6 @@
 """Ask a server for its own figures."""
 
-from orchestrator.node.bench.meter import Metered
-from orchestrator.node.probes.prometheus import read
+from orchestrator.node.bench.prometheus import Metered, read
 from orchestrator.serving.server import Server
 
 _LIMIT = 2.0

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.node.probes.prometheus import WHOLE_SERVER
+from orchestrator.node.bench.prometheus import WHOLE_SERVER
 from orchestrator.spec.settings import DECODE, ROUTER, SERVE
 from orchestrator.store.records import Evidence
 from orchestrator.store.series import json_lines, number

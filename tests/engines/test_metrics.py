@@ -6,7 +6,7 @@ import random
 import pytest
 
 from orchestrator.engines import ENGINES
-from orchestrator.node.probes.prometheus import read
+from orchestrator.node.bench.prometheus import read
 
 VLLM = """# HELP vllm:num_requests_running Number of requests in model execution batches.
 vllm:num_requests_running{engine="0",model_name="a \\"b\\",engine=\\"7\\"} c"} 3.0

@@ -1,6 +1,6 @@
 """The names of SGLang's figures in `/metrics`, the newest first."""
 
-from orchestrator.node.probes.prometheus import MetricNames
+from orchestrator.node.bench.prometheus import MetricNames
 
 _QUEUES = (
     "num_queue_reqs",

@@ -1,6 +1,6 @@
 """The names of vLLM's figures in `/metrics`. Those with `gpu_` are from before 0.9.2."""
 
-from orchestrator.node.probes.prometheus import MetricNames
+from orchestrator.node.bench.prometheus import MetricNames
 
 METRICS = MetricNames(
     prefix="vllm:",

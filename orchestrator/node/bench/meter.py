@@ -11,10 +11,9 @@ import contextlib
 import json
 import os
 import time
-from typing import TypedDict
 
-from ..probes.prometheus import MetricNames, read
 from .client import HttpConnection
+from .prometheus import Metered, read
 from .wire import ResponseParser, WireError
 
 FILE = "server-metrics.jsonl"
@@ -25,11 +24,6 @@ _PAUSE_SHARE = 0.1
 _PAUSE_PER_ANSWER = 10
 """Times the seconds that the last answer took."""
 _MOST_BYTES = 16 << 20
-
-
-class Metered(TypedDict):
-    replicas: dict[str, tuple[str, int]]
-    engines: list[MetricNames]
 
 
 class Meter:

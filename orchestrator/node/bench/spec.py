@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
-from .meter import Metered
+from .prometheus import Metered
 
 
 class CheckPrompt(TypedDict):

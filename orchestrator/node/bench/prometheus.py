@@ -24,6 +24,11 @@ class MetricNames(TypedDict):
     """A counter that appears only once it has counted is 0 if the server has this other name."""
 
 
+class Metered(TypedDict):
+    replicas: dict[str, tuple[str, int]]
+    engines: list[MetricNames]
+
+
 def read(text: str, engines: Sequence[MetricNames]) -> dict[str, dict[str, float]] | None:
     """Return the figures by DP rank, or None if the text is of none of these engines."""
     text = f"\n{text}"
