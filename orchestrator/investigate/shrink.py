@@ -193,7 +193,7 @@ class Shrinker:
     def _lengths(self) -> None:
         """Shorten prompts and replies to within a factor of four."""
         bench = self.best.cell.settings.bench
-        if bench.dataset:
+        if not bench.dataset_name.startswith("random"):
             return
         overlapping = min(bench.max_concurrency or bench.num_prompts, bench.num_prompts) > 1
         floors = {_INPUT: _SHORTEST, _OUTPUT: _SHORTEST_OVERLAPPING if overlapping else _SHORTEST}

@@ -229,7 +229,7 @@ def engine_only_variables(cell: Cell) -> list[str]:
     if not cell.settings.roles:  # With roles each job has its own, and the node has none of them.
         ours |= set(cell.engine.job(_launch(cell, cell.replicas[0], topology.head, assumed_sites(topology), True)).env)
     # `vllm bench serve` finds its tokenizer in the cache that we filled, but a data set of its own may be on the Hub.
-    if bench.tool != "vllm" or bench.flags.get("dataset-name") == "hf":
+    if bench.tool != "vllm" or bench.source == "hf":
         ours.add("HF_HUB_OFFLINE")
     return sorted(
         ours - {*topology.env, *cell.settings.env, *topology.nodes[topology.head].env, *cell.settings.secrets}

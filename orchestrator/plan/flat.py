@@ -14,7 +14,9 @@ def flatten(cell: Cell) -> Flat:
     data = cell.settings.model_dump(mode="json", exclude_defaults=True, exclude={"topology"})
     bench = cell.settings.bench.model_dump(mode="json", exclude_defaults=True, exclude={"dataset_digest"})
     if dataset := cell.settings.bench.dataset:
-        bench |= {"dataset_path": str(dataset.path), "ignore_eos": cell.settings.bench.ignore_eos}
+        bench["dataset_path"] = str(dataset.path)
+    if "dataset_name" in bench:  # Its default depends on the data set.
+        bench["ignore_eos"] = cell.settings.bench.ignore_eos
     if cell.settings.roles:  # A role's `tp: 1` is no default, since it overrides the base.
         data |= cell.settings.model_dump(mode="json", exclude_unset=True, include={"roles"})
     image = cell.topology.image

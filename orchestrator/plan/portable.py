@@ -4,12 +4,20 @@ from orchestrator.engines import ENGINES
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
 from orchestrator.secrets import HIDDEN, hide_data
+from orchestrator.spec.bench import GENERATED
 from orchestrator.spec.topology import Topology
 
 _OF_THE_SITE = {"CUDA_VISIBLE_DEVICES", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"} | {
     name for engine in ENGINES.values() for name in (*engine.traits.per_node_variables, engine.traits.address_variable)
 }
-_OF_A_DATA_SET = ("dataset-name", "dataset-path", "custom-output-len", "sharegpt-output-len", "skip-chat-template")
+_OF_A_DATA_SET = (
+    "dataset-",
+    "custom-output-len",
+    "sharegpt-output-len",
+    "skip-chat-template",
+    "timed-trace-",
+    "self-timed",
+)
 
 
 def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list[str]]:
@@ -26,8 +34,10 @@ def portable_playbook(cell: Cell, revisions: dict[str, str]) -> tuple[Flat, list
             if key in holder:
                 holder[key] = {name: value for name, value in holder[key].items() if name not in unwanted}
     _pin_models(data, cell, revisions)
-    data["bench"] = {key: value for key, value in data["bench"].items() if key not in _OF_A_DATA_SET}
-    if cell.settings.bench.dataset and cell.settings.bench.tool == "vllm":
+    bench = cell.settings.bench
+    if bench.dataset_name == "random" or bench.dataset_name not in GENERATED:
+        data["bench"] = {key: value for key, value in data["bench"].items() if not key.startswith(_OF_A_DATA_SET)}
+    if bench.dataset_name not in GENERATED and bench.tool == "vllm":
         del data["bench"]["ignore-eos"]
     for key in ("mounts", "nodes", "provider"):
         data.pop(key, None)

@@ -23,7 +23,7 @@ def isolation(cell: Cell) -> Isolation:
     if bench.command:
         repeats_prompts = not _SEED.search(bench.command)
     else:
-        repeats_prompts = bool(bench.dataset) or bench.flags.get("dataset-name", "random") != "random"
+        repeats_prompts = bench.has_own_data or (bench.source == "timed_trace" and bench.tool == "vllm")
     switched_off = (
         settings.serve.get("enable-prefix-caching") is False
         or settings.serve.get("disable-radix-cache")

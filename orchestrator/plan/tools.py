@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from itertools import cycle, islice
 
 from orchestrator.engines.launch import flag_argv
@@ -10,6 +11,8 @@ from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell, digest
 from orchestrator.spec.bench import BENCH_IGNORED, Bench
 from orchestrator.spec.playbook import Playbook
+from orchestrator.spec.vllm_bench import TOOL_DATASETS
+from orchestrator.spec.workload import BUILT_IN_ONLY, Workload
 
 # Known only on the head, which puts them in.
 PORT, OUT, DATASET = "<bench.port>", "<bench.out>", "<bench.dataset>"
@@ -18,7 +21,9 @@ _HOST = "127.0.0.1"
 _SHARED = {"backend", "dataset_name", "num_prompts", "request_rate", "max_concurrency", "temperature", "top_p", "top_k"}
 _RANDOM = {"random_input_len", "random_output_len", "random_range_ratio", "random_prefix_len"}
 _FREE = {"dataset_name", "dataset_path", "tokenizer", "trust_remote_code", "percentile_metrics", "save_detailed"}
-_SETTLED = (BENCH_IGNORED | {"ready_check_timeout_sec", "append_result"}) - _FREE
+_FREE |= {"random_range_ratio", *Workload.key_names()} - set(BUILT_IN_ONLY)
+_SETTLED = BENCH_IGNORED - _FREE
+_FROM_DATA = set(TOOL_DATASETS) - {"random-rerank"}
 _NO_READY_CHECK = (0, 11, 0)
 """From this release on, `vllm bench serve` can start without a request of its own."""
 _FULL = (0, 11, 1)
@@ -72,7 +77,7 @@ def tool_argv(cell: Cell, salt: str = "", salted: bool = False, version: str = "
     if bench.tool == "builtin":
         return None
     flags: dict[str, object] = {"host": _HOST, "port": PORT, "model": cell.settings.model, "served-model-name": served}
-    flags["seed"] = bench.seed if bench.dataset else seed
+    flags["seed"] = bench.seed if bench.dataset or bench.dataset_name in _FROM_DATA else seed
     if cell.engine.traits.managed:
         flags["tokenizer"] = next((one.name for one in cell.needs.models if "tokenizer" in one.key[-1]), None)
         flags["trust-remote-code"] = cell.settings.serve.get("trust-remote-code") or None
@@ -98,7 +103,8 @@ def _load_flags(cell: Cell) -> dict[str, object]:
     """Return the flags that describe the load. Defaults are left out where older releases lack the flag."""
     bench, values = cell.settings.bench, cell.values["bench"]
     chat = bench.backend == "openai-chat"
-    names = _SHARED | ({f"{bench.dataset_name}_output_len"} if bench.dataset else _RANDOM)
+    names = _SHARED | (_RANDOM if bench.dataset_name.startswith("random") else set())
+    names |= {f"{bench.dataset_name.partition('_')[0]}_output_len"} & {"custom_output_len", "sharegpt_output_len"}
     flags = {name.replace("_", "-"): values[name] for name in sorted(names)} | {
         "endpoint": bench.endpoint or ("/v1/chat/completions" if chat else "/v1/completions"),
         "burstiness": values["burstiness"],
@@ -111,16 +117,34 @@ def _load_flags(cell: Cell) -> dict[str, object]:
     if bench.dataset:
         flags |= {"dataset-path": DATASET, "disable-shuffle": True}
         flags["skip-chat-template"] = bench.dataset_name == "custom" and (bench.skip_chat_template or chat)
-    return flags
+    elif bench.dataset_name in TOOL_DATASETS:
+        flags |= {"dataset-path": bench.dataset_path, "skip-chat-template": bench.skip_chat_template}
+    return flags | _workload_flags(bench)
+
+
+def _workload_flags(bench: Bench) -> dict[str, object]:
+    """The run itself profiles, and rewrites a trace with the usual names and in seconds."""
+    ours = ("profile", "self_timed", "timed_trace_label", "timed_trace_sec")
+    flags = {name.replace("_", "-"): value for name, value in bench.shape.items() if not name.startswith(ours)}
+    if buckets := bench.random_mm_bucket_config:
+        flags["random-mm-bucket-config"] = f"{{{', '.join(f'{size}: {share}' for size, share in buckets.items())}}}"
+    return flags | ({"no-self-timed": True} if bench.dataset_name == "timed_trace" and not bench.self_timed else {})
 
 
 def dataset_file(bench: Bench) -> tuple[str, str] | None:
     """Return the name and text of the head's file: the entries that the bench can need, in the order of their use."""
     if not bench.dataset:
         return None
+    if bench.dataset_name == "timed_trace":
+        arrivals = [one.arrival for one in bench.dataset.first(bench.num_prompts) if one.arrival]
+        arrivals.sort(key=lambda one: one.timestamp)
+        start, unit = arrivals[0].timestamp, bench.timed_trace_sec_multiplier
+        lines = (one._replace(timestamp=(one.timestamp - start) * unit)._asdict() for one in arrivals)
+        return "dataset.jsonl", "".join(json.dumps(line) + "\n" for line in lines)
+    draw = bench.dataset.first if bench.flags.get("disable-shuffle") else partial(bench.dataset.shuffled, bench.seed)
     if bench.dataset_name == "sharegpt":
         # Only the head can count tokens, and it drops some entries.
-        spare = bench.dataset.shuffled(bench.seed, 1000 + 4 * bench.num_prompts)
+        spare = draw(1000 + 4 * bench.num_prompts)
         return "dataset.json", json.dumps(
             [{"conversations": [{"value": e.prompt}, {"value": e.answer}]} for e in spare]
         )
@@ -128,8 +152,11 @@ def dataset_file(bench: Bench) -> tuple[str, str] | None:
         count = bench.num_warmups + bench.num_prompts
         needed = list(islice(cycle(bench.dataset.first(count)), count))
     else:
-        needed = list(bench.dataset.shuffled(bench.seed, bench.num_prompts))
-    rows = ({"prompt": one.prompt, "output_tokens": one.output_tokens or 1} for one in needed)
+        needed = list(draw(bench.num_prompts))
+    rows = (
+        {"prompt": one.prompt, "output_tokens": one.output_tokens or 1} | ({"at": one.at} if bench.self_timed else {})
+        for one in needed
+    )
     return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
 
 

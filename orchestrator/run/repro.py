@@ -50,6 +50,8 @@ class ReproWriter:
         entries = [difference(playbook, portable_playbook(other, revisions)[0]) for other in before]
         if any(other.settings.bench.dataset for other in before):
             notes.append("Earlier benches on the server had the reporter's prompts, and get random ones.")
+        if cell.settings.bench.turns > 1 or cell.settings.bench.cancel_share:
+            notes.append("The scripts send each turn without its history and cancel nothing. `replay` does both.")
         if by_hand := server.evidence.phase == "bench" and "bench" not in server.evidence.seconds:
             notes.append("The reporter's own program sent the requests. The playbook's bench stands in for them.")
         hosts = {name: describe_host(node.host.facts) for name, node in cluster.nodes.items()}

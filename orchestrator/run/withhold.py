@@ -24,7 +24,7 @@ def has_own_prompts(cell: Cell) -> bool:
     bench = cell.settings.bench
     if bench.dataset and bench.dataset_name == "recorded":
         return not is_shareable_recording(bench.dataset.path)
-    return bool(bench.dataset or bench.command or bench.flags)
+    return bool(bench.has_own_data or bench.command or bench.flags)
 
 
 @dataclass

@@ -28,6 +28,9 @@ from orchestrator.spec.scalars import (
     Text,
     interpret,
 )
+from orchestrator.spec.trace import TraceFormat
+from orchestrator.spec.vllm_bench import TOOL_BACKENDS, TOOL_DATASETS, TOOL_FLAGS, ToolBackend, ToolDataset
+from orchestrator.spec.workload import BUILT_IN_ONLY, Workload
 
 Rate = Annotated[
     float,
@@ -41,8 +44,11 @@ _Commas = BeforeValidator(lambda value: value.split(",") if isinstance(value, st
 BENCH_IGNORED = frozenset(
     {"host", "port", "base_url", "model", "tokenizer", "served_model_name", "trust_remote_code", "disable_tqdm"}
     | {"save_result", "save_detailed", "result_dir", "result_filename", "percentile_metrics"}
+    | {"append_result", "ready_check_timeout_sec"}
 )
 BENCH_ALIASES = {"input_len": "random_input_len", "output_len": "random_output_len"}
+GENERATED = ("random", "prefix_repetition", "random-mm")
+"""The data sets that a seed makes, with no file."""
 
 
 class OutputLen(Plain):
@@ -75,16 +81,18 @@ class Goodput(Model):
         return {name: limit for name, _, limit in pairs}
 
 
-class Bench(Model):
+class Bench(Workload):
     """The flags of `vllm bench serve`, with its defaults, and the tool that makes the load."""
 
     tool: Annotated[Literal["builtin", "vllm", "command"], Lower] = "builtin"
     flags: Annotated[dict[str, Any], BeforeValidator(_flags)] = Field(default_factory=dict)
     command: Command | None = None
     result: Text | None = None
-    backend: Annotated[Literal["openai", "openai-chat", "vllm"], Lower] = "openai"
+    backend: Annotated[Literal["openai", "openai-chat", "vllm", ToolBackend], Lower] = "openai"
     endpoint: Annotated[str, Field(pattern=r"^/[!-~]*$")] | None = None
-    dataset_name: Literal["random", "custom", "sharegpt", "recorded"] = "random"
+    dataset_name: Literal[
+        "random", "custom", "sharegpt", "recorded", "prefix_repetition", "timed_trace", "random-mm", ToolDataset
+    ] = "random"
     dataset_path: Text | None = None
     custom_output_len: Annotated[int, Field(ge=-1)] = 256
     sharegpt_output_len: PositiveInt | None = None
@@ -113,6 +121,16 @@ class Bench(Model):
     def dataset(self) -> Dataset | None:
         return self._dataset
 
+    @property
+    def source(self) -> str:
+        """The name of the data set in force, which `flags` may give too."""
+        return str(self.flags.get("dataset-name", self.dataset_name))
+
+    @property
+    def has_own_data(self) -> bool:
+        """Whether the prompts' text comes from a data set, and is not generated."""
+        return self.source not in (*GENERATED, "timed_trace", "random-rerank")
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def dataset_digest(self) -> str | None:
@@ -126,11 +144,23 @@ class Bench(Model):
             return data
         data = fold_keys(data)
         implied: dict[str, object] = {"tool": "command"} if data.get("command") else {}
-        if (name := data.get("dataset_name")) in ("custom", "sharegpt"):
+        name = data.get("dataset_name")
+        if name in ("custom", "sharegpt", "prefix_repetition", *TOOL_DATASETS):
             implied["ignore_eos"] = False
-            if isinstance(length := data.get("random_output_len"), OutputLen):
-                implied[f"{name}_output_len"] = length
-        return data | {key: value for key, value in implied.items() if data.get(key) is None}
+        length = data.get("random_output_len")
+        if name in ("custom", "sharegpt", "prefix_repetition", "hf", "spec_bench") and isinstance(length, OutputLen):
+            implied[f"{name}_output_len"] = length
+        if name in ("custom_audio", "custom_image") and isinstance(length, OutputLen):
+            implied["custom_output_len"] = length
+        if data.get("tools") or data.get("json_schema") is not None:
+            implied["ignore_eos"] = False
+        if data.get("tools") or name == "random-mm":
+            implied["backend"] = "openai-chat"
+        if "no_self_timed" in data:
+            implied["self_timed"] = str(data.pop("no_self_timed")).lower() == "false"
+        elif name == "timed_trace":
+            implied["self_timed"] = True
+        return _with_tool_flags(data | {key: value for key, value in implied.items() if data.get(key) is None})
 
     @model_validator(mode="after")
     def _suits_the_tool(self) -> Self:
@@ -152,10 +182,68 @@ class Bench(Model):
         return self
 
     @model_validator(mode="after")
+    def _workload_suits_the_tool(self) -> Self:
+        for key, value, theirs in (
+            ("dataset-name", self.dataset_name, TOOL_DATASETS),
+            ("backend", self.backend, TOOL_BACKENDS),
+        ):
+            if value in theirs and self.tool != "vllm":
+                raise ValueError(f"only `vllm bench serve` has `{key}: {value}`. Set `tool: vllm`")
+        for key in self.shape if self.tool != "builtin" else ():
+            if key in BUILT_IN_ONLY or (self.tool == "command" and key != "profile"):
+                raise ValueError(
+                    f"tool `{self.tool}` does not use `{_dashed(key)}`. Use the built-in tool, or remove it"
+                )
+        videos = any(share and not size.endswith(" 1)") for size, share in (self.random_mm_bucket_config or {}).items())
+        if videos and self.tool == "builtin":
+            raise ValueError("the built-in tool makes no videos. Give each bucket 1 frame, or set `tool: vllm`")
+        if self.dataset_name == "prefix_repetition" and self.tool == "vllm":
+            if self.num_prompts < (groups := self.prefix_repetition_num_prefixes):
+                raise ValueError(
+                    f"`vllm bench serve` needs a prompt for each of {groups} prefixes. Raise `num-prompts`"
+                )
+            self._send_only(self.num_prompts // groups * groups)
+        return self
+
+    @model_validator(mode="after")
+    def _workload_is_whole(self) -> Self:
+        ramp, name = (self.ramp_up_strategy, self.ramp_up_start_rps, self.ramp_up_end_rps), self.dataset_name
+        paces = {"request-rate": math.isfinite(self.request_rate), "ramp-up-strategy": all(ramp)}
+        paces["self-timed"] = bool(self.self_timed) and self.tool == "builtin"
+        if any(ramp) and not all(ramp):
+            raise ValueError(
+                "a ramp needs `ramp-up-strategy`, `ramp-up-start-rps` and `ramp-up-end-rps`. Give all three"
+            )
+        if len(given := [key for key, is_set in paces.items() if is_set]) > 1:
+            remedy = "Remove the first, or set `self-timed: false`" if paces["self-timed"] else "Keep one"
+            raise ValueError(f"`{given[0]}` and `{given[1]}` both say when requests are sent. {remedy}")
+        if self.self_timed and name not in ("timed_trace", "recorded"):
+            raise ValueError(f"data set `{name}` has no times. Remove `self-timed`")
+        if self.turns > 1 and name not in ("random", "random-mm"):
+            raise ValueError(f"conversations are made of random prompts, not of `{name}`. Remove `turns`")
+        if self.think_time and self.turns == 1:
+            raise ValueError("`think-time` is the pause between the turns of a conversation. Add `turns`")
+        if self.tools and (self.json_schema is not None or self.turns > 1):
+            raise ValueError("`tools` goes with neither `json-schema` nor `turns`. Give each a cell of its own")
+        if (self.tools or self.json_schema is not None) and self.ignore_eos:
+            raise ValueError("a structured reply must be free to end. Remove `ignore-eos`")
+        if (self.tools or name == "random-mm") and self.backend in ("openai", "vllm"):
+            raise ValueError("tools and images need the chat route. Set `backend: openai-chat`")
+        if self.random_mm_bucket_config is not None and not any(self.random_mm_bucket_config.values()):
+            raise ValueError("no bucket of `random-mm-bucket-config` has a share above 0. Give one a share")
+        if not self.prefix_repetition_suffix_len and self.tool == "builtin":
+            raise ValueError("`prefix-repetition-suffix-len` is 0. Give each prompt at least 1 token of its own")
+        return self
+
+    def _send_only(self, count: int) -> None:
+        """Lower `num_prompts` to what will be sent, since a pass needs that many answers."""
+        self.__dict__["num_prompts"] = min(self.num_prompts, count)
+
+    @model_validator(mode="after")
     def _read_dataset(self, info: ValidationInfo) -> Self:
         if not self.custom_output_len:
             raise ValueError("custom-output-len is 0. Give a length, or -1 for each line's `output_tokens`")
-        if self.dataset_name == "random":
+        if self.dataset_name in (*GENERATED, *TOOL_DATASETS):
             if self.dataset_path and "dataset_name" not in self.model_fields_set:
                 raise ValueError("`dataset-path` has no format. Add `dataset-name: custom` or `sharegpt`")
         elif not self.dataset_path:
@@ -163,5 +251,37 @@ class Bench(Model):
         elif self._dataset is None:
             path = Path((info.context or {}).get("folder", "."), os.path.expanduser(self.dataset_path))
             own_lengths = self.custom_output_len == -1 or self.dataset_name == "recorded"
-            self._dataset = read_dataset(path, self.dataset_name, own_lengths)
+            self._dataset = read_dataset(path, self.dataset_name, own_lengths, self._trace_format())
+            if self.dataset_name == "timed_trace" or self.flags.get("no-oversample"):
+                self._send_only(self._dataset.size)
         return self
+
+    def _trace_format(self) -> TraceFormat | None:
+        if self.dataset_name != "timed_trace":
+            return None
+        return TraceFormat(
+            self.timed_trace_label_timestamp,
+            self.timed_trace_label_input_length,
+            self.timed_trace_label_output_length,
+            self.timed_trace_label_hash_ids,
+            self.timed_trace_chunk_hash_size if self.tool == "builtin" else None,
+        )
+
+
+def _dashed(key: str) -> str:
+    return key.replace("_", "-")
+
+
+def _with_tool_flags(data: dict[str, Any]) -> dict[str, Any]:
+    """Move to `flags` what only `vllm bench serve` takes."""
+    theirs = [key for key in data if key in TOOL_FLAGS]
+    if str(data.get("tool")).lower() != "vllm":
+        if theirs:
+            raise ValueError(f"only `vllm bench serve` has `{_dashed(theirs[0])}`. Set `tool: vllm`, or remove it")
+        return data
+    if str(data.get("random_range_ratio")).startswith("{"):  # It has one ratio for inputs and one for outputs.
+        theirs.append("random_range_ratio")
+    if not (theirs and isinstance(flags := data.get("flags") or {}, dict)):
+        return data
+    moved = {_dashed(key): data[key] for key in theirs if data[key] is not None}
+    return {key: value for key, value in data.items() if key not in theirs} | {"flags": flags | moved}

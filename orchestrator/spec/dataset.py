@@ -1,4 +1,4 @@
-"""A file of prompts: `custom` or `sharegpt` as in `vllm bench serve`, or the `recorded` requests of a bundle.
+"""A file of prompts: `custom` or `sharegpt` as in `vllm bench serve`, a bundle's `recorded` requests, or a trace.
 
 The file is streamed once to check it, and again when a bench takes entries from it.
 """
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from orchestrator.errors import BedError
-from orchestrator.spec import json_stream
+from orchestrator.spec import json_stream, trace
 from orchestrator.text import NOT_UTF8, encoding_of
 
 MAX_BYTES = 1 << 30
@@ -28,6 +28,9 @@ class Entry(NamedTuple):
     prompt: str
     answer: str | None = None
     output_tokens: int | None = None
+    at: float = 0.0
+    """When a recording sent it."""
+    arrival: trace.Arrival | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Dataset:
     digest: str
     size: int
     """The number of entries."""
+    form: trace.TraceFormat | None = None
 
     def first(self, count: int) -> Sequence[Entry]:
         """Return at most `count` entries, in the file's order."""
@@ -56,7 +60,9 @@ def _take(dataset: Dataset, count: int, seed: int | None) -> tuple[Entry, ...]:
         random.Random(seed).shuffle(order)
     try:
         with _open(dataset.path) as file:
-            found = dict(_entries(dataset.path, file, dataset.kind, dataset.needs_lengths, set(order[:count])))
+            found = dict(
+                _entries(dataset.path, file, dataset.kind, dataset.needs_lengths, dataset.form, set(order[:count]))
+            )
             if _digest(file) == dataset.digest:
                 return tuple(found[index] for index in order[:count])
     except OSError as error:
@@ -66,7 +72,7 @@ def _take(dataset: Dataset, count: int, seed: int | None) -> tuple[Entry, ...]:
     raise BedError(f"{dataset.path}: has changed since the run was planned. Run again, and leave the file as it is.")
 
 
-def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
+def read_dataset(path: Path, kind: str, needs_lengths: bool, form: trace.TraceFormat | None = None) -> Dataset:
     """Raises ValueError with the place in the file. No message quotes a prompt."""
     try:
         status = path.stat()
@@ -74,7 +80,7 @@ def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
             raise ValueError(f"{path} is not a file. Name a file of prompts")
         if status.st_size > MAX_BYTES:
             raise ValueError(f"{path} has {status.st_size:,} bytes, over the limit of 1 GiB. Use a part of it")
-        found = _check_once(path, kind, needs_lengths, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        found = _check_once(path, kind, needs_lengths, form, (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     except OSError as error:
         raise ValueError(f"{path} cannot be read: {error.strerror}. The path starts at the playbook's folder") from None
     except MemoryError:
@@ -85,19 +91,21 @@ def read_dataset(path: Path, kind: str, needs_lengths: bool) -> Dataset:
 
 
 @functools.lru_cache(maxsize=32)
-def _check_once(path: Path, kind: str, needs_lengths: bool, _version: tuple[int, ...]) -> Dataset | str:
+def _check_once(
+    path: Path, kind: str, needs_lengths: bool, form: trace.TraceFormat | None, _version: tuple[int, ...]
+) -> Dataset | str:
     """Return the data set or its problem. Both are kept, since every cell of a matrix asks again."""
     with _open(path) as file:
         try:
-            size = sum(1 for _ in _entries(path, file, kind, needs_lengths))
+            size = sum(1 for _ in _entries(path, file, kind, needs_lengths, form))
         except UnicodeError:
             return f"{path}:{_undecodable_line(file)}: {NOT_UTF8}"
         except ValueError as error:
             return str(error)
         if not size:
-            wanted = "conversation of two turns or more" if kind == "sharegpt" else "prompt"
+            wanted = "conversation of two turns or more" if kind == "sharegpt" else "request" if form else "prompt"
             return f"{path} holds no {wanted}. Add one"
-        return Dataset(path.absolute(), kind, needs_lengths, _digest(file), size)
+        return Dataset(path.absolute(), kind, needs_lengths, _digest(file), size, form)
 
 
 def _open(path: Path) -> "io.TextIOWrapper[io.BufferedReader]":
@@ -123,7 +131,12 @@ def _undecodable_line(file: "io.TextIOWrapper[io.BufferedReader]") -> int:
 
 
 def _entries(
-    path: Path, file: TextIO, kind: str, needs_lengths: bool, wanted: Container[int] | None = None
+    path: Path,
+    file: TextIO,
+    kind: str,
+    needs_lengths: bool,
+    form: trace.TraceFormat | None,
+    wanted: Container[int] | None = None,
 ) -> Iterator[tuple[int, Entry]]:
     """Yield the wanted entries, or all of them, each with its index."""
     try:
@@ -133,9 +146,14 @@ def _entries(
         for index, (number, line) in enumerate(json_stream.lines(file)):
             if wanted is None or index in wanted:
                 item = json_stream.parse_line(number, line)
-                yield index, _prompt(path, number, _recorded(item) if kind == "recorded" else item, needs_lengths)
+                if form:
+                    yield index, _arrival(path, number, item, form)
+                elif kind == "recorded":
+                    yield index, _prompt(path, number, _recorded(item), needs_lengths)._replace(at=_moment(item))
+                else:
+                    yield index, _prompt(path, number, item, needs_lengths)
     except json_stream.JsonError as error:
-        remedy = _LIST_REMEDY if kind == "sharegpt" else _LINES_REMEDY
+        remedy = _LIST_REMEDY if kind == "sharegpt" else trace.REMEDY if form else _LINES_REMEDY
         raise ValueError(f"{path}:{error.line}: {error}. {remedy}") from None
 
 
@@ -150,6 +168,18 @@ def _prompt(path: Path, number: int, item: Any, needs_lengths: bool) -> Entry:
             f"{path}:{number}: `output_tokens` is not a whole number above 0. Give one, or set custom-output-len"
         )
     return Entry(item["prompt"], None, int(length))
+
+
+def _arrival(path: Path, number: int, item: Any, form: trace.TraceFormat) -> Entry:
+    try:
+        return Entry("", arrival=trace.arrival(item, form))
+    except ValueError as error:
+        raise ValueError(f"{path}:{number}: {error}") from None
+
+
+def _moment(request: dict[str, Any]) -> float:
+    at = request.get("at")
+    return float(at) if isinstance(at, int | float) and 0 <= at < 1e9 else 0.0
 
 
 def _recorded(request: Any) -> dict[str, object] | None:

@@ -15,6 +15,7 @@ from orchestrator.spec.model import FORMAT_VERSION, Model
 from orchestrator.spec.scalars import Env, Lower, OneOrMany, parse_duration
 from orchestrator.spec.settings import Expectation, Settings
 from orchestrator.spec.topology import Topology
+from orchestrator.spec.vllm_bench import TOOL_FLAGS
 
 Schema = dict[str, Any]
 
@@ -149,7 +150,9 @@ def _add_bench_spellings(bench: Schema) -> None:
     patterns = bench["patternProperties"]
     for alias, key in BENCH_ALIASES.items():
         patterns[f"^-*{_spelt(alias)}$"] = _property("Bench", key.replace("_", "-"))
-    patterns[f"^-*({'|'.join(map(_spelt, sorted({*BENCH_IGNORED, 'no_ignore_eos'})))})$"] = {}
+    patterns[
+        f"^-*({'|'.join(map(_spelt, sorted({*BENCH_IGNORED, *TOOL_FLAGS, 'no_ignore_eos', 'no_self_timed'})))})$"
+    ] = {}
     for key, field in Bench.model_fields.items():
         if get_origin(field.annotation) is dict:
             patterns[rf"^-*{_spelt(key)}\..+$"] = {}

@@ -20,6 +20,7 @@ _MIN_TOKENS, _MAX_PROMPT, _MAX_TOTAL = 4, 1024, 2048
 class _Entry(TypedDict, total=False):
     prompt: str
     output_tokens: int
+    at: float
     conversations: list[dict[str, str]]
 
 
@@ -81,7 +82,7 @@ async def choose(spec: Spec, path: str, tokenizer: Tokenizer, ledger: Ledger) ->
 async def _recorded(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:
     """Make a recorded prompt. The mark replaces its first words, since it may fill the model's context."""
     text = mark + "".join(entry["prompt"].split(None, MARK_WORDS)[-1:]) if mark else entry["prompt"]
-    return Prompt(text, len(text.split()), entry["output_tokens"])
+    return Prompt(text, len(text.split()), entry["output_tokens"], at=entry.get("at", 0.0))
 
 
 async def _custom(spec: Spec, entry: _Entry, mark: str, tokenizer: Tokenizer, ledger: Ledger) -> Prompt | None:

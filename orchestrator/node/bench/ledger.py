@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Callable
 
+from .drift import Drift
 from .garbage import Suspects
 from .metrics import Metrics
 from .records import FirstError, LoadProgress
@@ -23,8 +24,9 @@ _OVERTAKERS = 3
 class SentRequest:
     """A request that has been sent. Indexes run on from the warm-up into the main phase."""
 
-    def __init__(self, index: int, phase: str, prompt_tokens: int) -> None:
+    def __init__(self, index: int, phase: str, prompt_tokens: int, whole_text: bool = False) -> None:
         self.index, self.phase, self.prompt_tokens = index, phase, prompt_tokens
+        self._whole_text = whole_text or phase == "check"
         self.streamed = True
         self.route: str | None = None
         """The request's path, if that route answers with text."""
@@ -32,7 +34,7 @@ class SentRequest:
 
     def restart(self) -> None:
         self.unix_start = time.time()
-        self.reply = Reply(perf_counter(), whole_text=self.phase == "check")
+        self.reply = Reply(perf_counter(), self._whole_text)
 
 
 class Ledger:
@@ -44,6 +46,9 @@ class Ledger:
         self.failed = {"warmup": 0, "main": 0, "check": 0}
         self.paused_after: int | None = None
         self.first_error: FirstError | None = None
+        self.cancelled = 0
+        """The measured requests that the workload hung up on."""
+        self.drift: Drift | None = None
         self.metrics = Metrics()
         self.suspects = Suspects()
         self._total, self._secret, self._on_record = total, secret, on_record
@@ -58,7 +63,7 @@ class Ledger:
 
     @property
     def measured(self) -> int:
-        return self.metrics.completed + self.failed["main"]
+        return self.metrics.completed + self.failed["main"] + self.cancelled
 
     @property
     def open_replies(self) -> list[Reply]:
@@ -72,11 +77,11 @@ class Ledger:
         """Record a sign of life other than a token."""
         self._active = perf_counter()
 
-    def open(self, prompt_tokens: int) -> SentRequest:
+    def open(self, prompt_tokens: int, whole_text: bool = False) -> SentRequest:
         if not self._open:
             self.step()  # The server owed nothing until now.
         self._sent += 1
-        request = self._open[self._sent] = SentRequest(self._sent, self.phase, prompt_tokens)
+        request = self._open[self._sent] = SentRequest(self._sent, self.phase, prompt_tokens, whole_text)
         self._peak_open = max(self._peak_open, len(self._open))
         if self.phase == "main" and self.metrics.origin is None:
             self.metrics.origin = request.reply.start
@@ -84,8 +89,9 @@ class Ledger:
 
     def close(self, request: SentRequest, error: str | None, **flags: bool) -> None:
         del self._open[request.index]
-        self.step()
-        reply = request.reply
+        reply, now = request.reply, perf_counter()
+        # To hang up on a silent server is no sign of its life.
+        self._active = max(self._active, reply.advanced if reply.chunks else 0.0) if flags.get("on_purpose") else now
         self._chunks += reply.chunks
         self._max_ttft = max(self._max_ttft, reply.ttft or 0.0)
         self._max_gap = max(self._max_gap, reply.max_gap)
@@ -99,7 +105,7 @@ class Ledger:
             "status": reply.http.status,
             "start": request.unix_start,
             "ttft": reply.ttft,
-            "latency": (reply.last if error is None else self._active) - reply.start,
+            "latency": (reply.last if error is None else now) - reply.start,
             "prompt_tokens": prompt_tokens,
             "output_tokens": reply.output_tokens,
             "max_gap": reply.max_gap,
@@ -115,6 +121,8 @@ class Ledger:
                 self.suspects.consider(request.index, request.route, reply)
             if request.phase == "main":
                 self.metrics.add(reply.start, reply.times, reply.counts, prompt_tokens, reply.output_tokens)
+                if self.drift:
+                    self.drift.add(reply.start, reply.times[0], reply.last, reply.output_tokens)
             return
         if flags.get("excused"):
             return

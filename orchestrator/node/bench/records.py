@@ -56,6 +56,7 @@ class LoadResult(TypedDict, total=False):
     stopped_early: str
     num_prompts: int
     completed: int
+    cancelled: int
     failed: int
     warmup_failed: int
     checks_failed: int

@@ -47,7 +47,9 @@ class ToolRelay:
 
     def save_body(self, body: bytes) -> None:
         """Save what a tool sends of its own data, so that the controller learns which prompts to keep private."""
-        if body and (self.spec.tool == "command" or self.spec.flags):  # A data set's prompts are known already.
+        spec = self.spec
+        unknown = spec.dataset_name != "random" and not spec.dataset_file  # A file's prompts are known already.
+        if body and (spec.tool == "command" or spec.flags or unknown):
             with open(self._seen, "ab") as file:
                 file.write(body.replace(b"\n", b" ") + b"\n")
 

@@ -63,6 +63,8 @@ class Reply:
         self._text_bytes = sys.maxsize if whole_text else _TEXT_BYTES
         self._layout = b"", slice(0), b""  # what precedes a chunk's text, where the text is, and what follows it
         self._layouts = 0
+        self._answer_start = 0  # where in the text the reasoning ends
+        self.calls: dict[object, tuple[str, str]] = {}  # each tool call's name and arguments, if the text is whole
 
     @property
     def ttft(self) -> float | None:
@@ -87,6 +89,11 @@ class Reply:
     @property
     def text(self) -> str:
         return str(json.loads(f'"{self._text.decode(errors="replace")}"'))
+
+    @property
+    def answer(self) -> str:
+        """The text after any reasoning."""
+        return str(json.loads(f'"{self._text[self._answer_start :].decode(errors="replace")}"'))
 
     def feed(self, body: bytes) -> None:
         if self.http.status == 200:
@@ -184,6 +191,7 @@ class Reply:
             text, reason = text_of(choice), choice.get("finish_reason")
             delta = choice.get("delta") or {}
             opens = bool(delta.get("role"))
+            aside = self._text_bytes != _TEXT_BYTES and self._set_aside(delta)
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
             raise WireError(f"malformed data: {event.decode(errors='replace')}") from None
         if reason:
@@ -195,9 +203,18 @@ class Reply:
         # A parser of tool calls holds back the tokens that frame a call.
         self._batched = self._batched or bool(delta.get("tool_calls") or _SEVERAL_TOKENS.search(text))
         self.add_text(text)
-        if not (reason or usage) and self._layouts < _MAX_LAYOUTS:
+        if not (reason or usage or aside) and self._layouts < _MAX_LAYOUTS:
             self._learn_layout(event)
         return True
+
+    def _set_aside(self, delta: dict[str, Any]) -> bool:
+        """Keep reasoning and tool calls apart from the answer, and say whether the chunk has either."""
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            self._answer_start = len(self._text) + len(json.dumps(reasoning)) - 2
+        for call in delta.get("tool_calls") or ():
+            (name, arguments), part = self.calls.get(call.get("index"), ("", "")), call.get("function") or {}
+            self.calls[call.get("index")] = part.get("name") or name, arguments + (part.get("arguments") or "")
+        return bool(reasoning or delta.get("tool_calls"))
 
     def add_text(self, text: str) -> None:
         if len(self._text) < self._text_bytes:

@@ -12,8 +12,9 @@ import time
 from collections.abc import Mapping
 from itertools import count, repeat
 
-from . import dataset, garbage, loop, schedule
+from . import dataset, garbage, loop, schedule, workload
 from .client import Client
+from .drift import Drift
 from .give_up import Limits
 from .ledger import Ledger
 from .meter import Meter
@@ -59,6 +60,7 @@ class _Run:
         self._ledger = Ledger(total, key, self._record)
         self._meter = Meter(spec.metered, folder)
         self._ledger.metrics.limits = {name: ms for name, ms in (spec.goodput or {}).items() if ms is not None}
+        self._ledger.drift = Drift(spec.duration) if spec.duration else None
         self._tool = Tool(spec, self._ledger, folder, key) if spec.argv else None
         self._limits = None if spec.give_up is None or self._tool else Limits(spec.give_up)
         self._stopped_early: str | None = None
@@ -186,16 +188,17 @@ class _Run:
     async def _load(self, sender: Sender, model: str) -> None:
         spec, ledger = self._spec, self._ledger
         warmups, prompts = await self._write(spec, model)
+        arrivals = [prompt.at for prompt in prompts] if spec.self_timed else schedule.arrivals(spec)
         sender.record("warmup", warmups, repeat(0.0))
-        sender.record("main", prompts, schedule.arrivals(spec))
+        sender.record("main", prompts, arrivals)
         if self._limits:
             longest = token_limit(spec.extra_body) or max(prompt.output_tokens for prompt in prompts)
-            self._limits.expect(schedule.most_requests(spec), longest)
+            self._limits.expect(schedule.most_requests(spec, arrivals[-min(spec.turns, len(arrivals))]), longest)
         ledger.phase = "warmup"
         await sender.send_all(warmups, repeat(0.0))
         await self._begin_metering()
         for round_ in count(2):
-            await self._measure(sender, prompts)
+            await self._measure(sender, prompts, arrivals)
             if not spec.duration or self._duration >= spec.duration or ledger.first_error:
                 break
             again = spec._replace(salt=f"{spec.salt} round {round_}", num_warmups=0, warm=True)
@@ -206,12 +209,21 @@ class _Run:
         await self._meter.settle()
 
     async def _write(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
+        warmups, prompts = await self._write_texts(spec, model)
+        for phase, group in (("warmup", warmups), ("main", prompts)):
+            for number in range(len(group)) if spec.dataset_name == "random-mm" else ():
+                group[number] = group[number]._replace(images=workload.images(spec, f"{phase} {number}"))
+                self._ledger.step()
+                await asyncio.sleep(0)
+        return workload.dress(spec, "warmup", warmups), workload.dress(spec, "main", prompts)
+
+    async def _write_texts(self, spec: Spec, model: str) -> tuple[list[Prompt], list[Prompt]]:
         self._ledger.phase = "prepare"
         self._ledger.step()
         tokenizer = Tokenizer(self._counter, model, spec.extra_body, self._ledger.step)
         writer = Writer(spec, tokenizer, self._ledger)
         try:
-            if spec.dataset_file:
+            if spec.own_prompts and spec.dataset_file:
                 return await dataset.choose(spec, spec.dataset_file, tokenizer, self._ledger)
             written = await writer.write()
         finally:
@@ -220,13 +232,13 @@ class _Run:
         self._exact = writer.exact
         return written
 
-    async def _measure(self, sender: Sender, prompts: list[Prompt]) -> None:
+    async def _measure(self, sender: Sender, prompts: list[Prompt], arrivals: list[float]) -> None:
         self._ledger.phase = "main"
         start, cpu = time.perf_counter(), time.process_time()
+        if self._ledger.drift:
+            self._ledger.drift.begin_round(start, self._duration)
         try:
-            await sender.send_all(
-                prompts, schedule.arrivals(self._spec), (self._spec.duration or math.inf) - self._duration
-            )
+            await sender.send_all(prompts, arrivals, (self._spec.duration or math.inf) - self._duration)
         finally:
             self._duration += time.perf_counter() - start
             self._cpu += time.process_time() - cpu
@@ -239,7 +251,7 @@ class _Run:
             "finished": finished,
             "warmup_failed": ledger.failed["warmup"],
             "checks_failed": ledger.failed["check"],
-            "prompt_lengths": "dataset" if spec.dataset_file else "exact" if self._exact else "approximate",
+            "prompt_lengths": "dataset" if spec.own_prompts else "exact" if self._exact else "approximate",
             "notes": [*ledger.notes, *map(_SATURATED.format, saturated)],
             "first_error": ledger.first_error,
             "client_cpu_share": self._cpu / self._duration if self._duration else 0.0,
@@ -247,6 +259,8 @@ class _Run:
         }
         if self._stopped_early:
             outcome["stopped_early"] = self._stopped_early
+        if spec.cancel_share:
+            outcome["cancelled"] = ledger.cancelled
         if self._problem:
             outcome["tool_error"] = self._problem
         if self._garbage:
@@ -264,6 +278,7 @@ class _Run:
             "burstiness": "inf" if math.isinf(spec.burstiness) else spec.burstiness,
             "max_concurrency": spec.max_concurrency,
             **ledger.metrics.summary(self._duration, ledger.failed["main"], spec.metric_percentiles),
+            **(ledger.drift.summary(self._duration) if ledger.drift else {}),
             **outcome,
         }
 

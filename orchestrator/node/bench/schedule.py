@@ -26,6 +26,8 @@ def lengths(spec: Spec, phase: str, count: int) -> list[tuple[int, int]]:
 def arrivals(spec: Spec) -> list[float]:
     """Return each request's release time in seconds: gamma-distributed gaps, scaled to end at N / rate."""
     count = spec.num_prompts
+    if spec.ramp_up_strategy:
+        return _ramp(spec)
     if math.isinf(spec.request_rate) or not count:
         return [0.0] * count
     if math.isinf(spec.burstiness):
@@ -35,9 +37,23 @@ def arrivals(spec: Spec) -> list[float]:
     return [time / (times[-1] or 1.0) * count / spec.request_rate for time in times]
 
 
-def most_requests(spec: Spec) -> int:
-    """Return how many requests are measured at most, or 0 if only the server's speed bounds a soak."""
+def _ramp(spec: Spec) -> list[float]:
+    """The rate goes from its start to its end with the request's number."""
+    random, low, high = Random(f"arrivals {spec.seed}"), spec.ramp_up_start_rps, spec.ramp_up_end_rps
+
+    def gap(number: int) -> float:
+        done = number / max(spec.num_prompts - 1, 1)
+        rate: float = low + (high - low) * done if spec.ramp_up_strategy == "linear" else low * (high / low) ** done
+        return (1 if math.isinf(spec.burstiness) else random.gammavariate(spec.burstiness, 1 / spec.burstiness)) / rate
+
+    return list(accumulate(map(gap, range(spec.num_prompts))))
+
+
+def most_requests(spec: Spec, last: float) -> int:
+    """Return how many requests are measured at most, or 0 if only the server's speed bounds a soak.
+
+    `last` is the time before which a round cannot end.
+    """
     if not spec.duration:
         return spec.num_prompts
-    last = arrivals(spec)[-1]
     return math.ceil(spec.duration / last) * spec.num_prompts if last else 0

@@ -6,9 +6,10 @@ import asyncio
 import errno
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 
+from . import structure
 from .client import Client
 from .ledger import Ledger, SentRequest
 from .output import Output
@@ -23,13 +24,25 @@ _NO_USAGE = (
     "The server reports no usage, so each chunk counts as one output token, "
     "unless chunks hold several and the reply ends at max_tokens."
 )
+_CUT_SHORT = "Some replies reached max_tokens, so their structure was not checked. Raise output-len."
 _BURST = 256  # requests released between two turns of the event loop
+_BRIEF = 0.02
+"""Seconds after which a request is cancelled that is to get no token."""
+
+_History = Sequence[tuple[Prompt, str]]
+"""The earlier turns of a conversation, each with its answer."""
+
+
+class _CancelledError(Exception):
+    """The moment has come at which the workload hangs up."""
 
 
 class Sender:
     def __init__(self, spec: Spec, model: str, client: Client, ledger: Ledger, output: Output) -> None:
         self._output = output
         self._released = 0
+        self._resumed: int | None = None
+        self._whole_text = spec.turns > 1 or spec.structured
         self._hopeless = False  # after a reply that never ends, since each later one would cost as long
         self._spec, self._client, self._ledger = spec, client, ledger
         optional = {"temperature": spec.temperature, "top_p": spec.top_p, "top_k": spec.top_k}
@@ -43,8 +56,11 @@ class Sender:
         }
 
     async def send_all(self, prompts: list[Prompt], arrivals: Iterable[float], seconds: float = math.inf) -> None:
-        """Release each prompt at its time, or once a slot is free, for at most `seconds`. Wait for all to end."""
-        start = perf_counter()
+        """Release each prompt at its time, or once a slot is free, for at most `seconds`. Wait for all to end.
+
+        A conversation is released with its first turn, and keeps its slot until its last.
+        """
+        start, turns = perf_counter(), self._spec.turns
         slots = self._spec.max_concurrency or len(prompts)
         running: set[asyncio.Task[Reply]] = set()
         ended: asyncio.Queue[asyncio.Task[Reply]] = asyncio.Queue()
@@ -56,18 +72,24 @@ class Sender:
 
         try:
             for number, (prompt, arrival) in enumerate(zip(prompts, arrivals), 1):
+                if prompt.turn:
+                    continue
                 delay = start + arrival - perf_counter()
                 if delay > 0 or number % _BURST == 0:
                     await asyncio.sleep(delay)
-                pause = self._released in self._spec.pause_after
+                pause = turns == 1 and self._released in self._spec.pause_after
                 while len(running) >= (1 if pause else slots) or not ended.empty():
                     reap(await ended.get())
                 if perf_counter() - start >= seconds or self._hopeless:
                     break
                 if pause:
                     await self._pause()
-                self._released += 1
-                task = asyncio.ensure_future(self._send(prompt))
+                if turns == 1:
+                    self._released += 1
+                    task = asyncio.ensure_future(self._send(prompt))
+                else:
+                    later = [one for one in prompts[number : number + turns - 1] if one.turn]
+                    task = asyncio.ensure_future(self._converse([prompt, *later], start + seconds))
                 task.add_done_callback(ended.put_nowait)
                 running.add(task)
             while running:
@@ -76,10 +98,35 @@ class Sender:
             for task in running:
                 task.cancel()
 
+    async def _converse(self, turns: list[Prompt], deadline: float) -> Reply:
+        """Send each turn with the server's own answers to those before it. A failure ends every conversation."""
+        history: list[tuple[Prompt, str]] = []
+        for prompt in turns:
+            if history and self._spec.think_time:
+                await asyncio.sleep(min(self._spec.think_time, deadline - perf_counter()))
+            if history and (self._ledger.first_error or perf_counter() >= deadline):
+                break
+            await self._admit()
+            reply = await self._send(prompt, history=history)
+            history.append((prompt, reply.answer))
+        return reply
+
+    async def _admit(self) -> None:
+        """Hold a turn back while a fault is due, until no request is open and the fault has been injected."""
+        while self._released in self._spec.pause_after and self._released != self._resumed:
+            if self._ledger.open_replies or self._ledger.paused_after is not None:
+                await asyncio.sleep(0.02)
+            else:
+                await self._pause()
+                self._resumed = self._released
+        self._released += 1
+
     def record(self, phase: str, prompts: list[Prompt], arrivals: Iterable[float]) -> None:
         """Write the requests down before any is timed, for a bug report."""
         self._output.append_sent(
             {"phase": phase, "at": at, "path": self._spec.path, "tokens": prompt.tokens, "body": self._body(prompt)}
+            | ({"turn": prompt.turn} if prompt.turn else {})
+            | ({} if prompt.cancel_after is None else {"cancel_after": prompt.cancel_after})
             for prompt, at in zip(prompts, arrivals)
         )
 
@@ -100,12 +147,17 @@ class Sender:
         """Send a request that the playbook did not ask for, so that the server may refuse it without failing."""
         return await self._send(prompt, optional=True)
 
-    async def _send(self, prompt: Prompt, optional: bool = False) -> Reply:
-        request = self._ledger.open(prompt.tokens)
+    async def _send(self, prompt: Prompt, optional: bool = False, history: _History = ()) -> Reply:
+        earlier = sum(turn.tokens + turn.output_tokens for turn, _ in history) if history else 0
+        request = self._ledger.open(earlier + prompt.tokens, self._whole_text)
         request.route = self._spec.path
         own = False
         try:
-            error = await self._exchange(request, prompt)
+            error = await self._exchange(request, prompt, history)
+        except _CancelledError:
+            self._ledger.cancelled += 1
+            self._ledger.cancel(request)
+            return request.reply
         except (WireError, ReplyError) as failure:
             error = str(failure)
         except OSError as failure:
@@ -118,11 +170,14 @@ class Sender:
         self._ledger.close(request, error, client_error=own, excused=optional and (refused or error == EMPTY))
         return request.reply
 
-    async def _exchange(self, request: SentRequest, prompt: Prompt) -> str | None:
+    async def _exchange(self, request: SentRequest, prompt: Prompt, history: _History) -> str | None:
         while True:
-            body, reply = self._body(prompt), request.reply
+            body, reply = self._body(prompt, history), request.reply
             reply.limit = token_limit(body)
-            await self._client.stream(self._spec.path, body, reply.http, reply.feed)
+            if prompt.cancel_after is None:
+                await self._client.stream(self._spec.path, body, reply.http, reply.feed)
+            else:
+                await self._stream_a_part(body, reply, prompt.cancel_after)
             if not self._drop_refused_fields(reply, body):
                 break
             request.restart()
@@ -134,12 +189,38 @@ class Sender:
                 self._ledger.note("The server ignores ignore_eos, so some replies are shorter than asked.")
             if "completion_tokens" not in reply.usage:
                 self._ledger.note(_NO_USAGE)
+            if prompt.fields and self._spec.structured:
+                if reply.finish_reason != "length" and reply.output_tokens < (reply.limit or math.inf):
+                    return structure.fault(self._spec, reply)
+                self._ledger.note(_CUT_SHORT)
         return error
 
-    def _body(self, prompt: Prompt) -> dict[str, object]:
-        text = {"messages": [{"role": "user", "content": prompt.text}]} if self._spec.chat else {"prompt": prompt.text}
+    async def _stream_a_part(self, body: dict[str, object], reply: Reply, chunks: int) -> None:
+        """Hang up after so many chunks, unless the reply has ended by then."""
+
+        def feed(data: bytes) -> None:
+            reply.feed(data)
+            if reply.chunks >= max(chunks, 1) and not (reply.finish_reason or reply.done):
+                raise _CancelledError
+
+        stream = asyncio.ensure_future(self._client.stream(self._spec.path, body, reply.http, feed))
+        try:
+            await asyncio.wait([stream], timeout=None if chunks else _BRIEF)
+            if not (stream.done() or reply.chunks or reply.http.status not in (None, 200)):
+                raise _CancelledError
+            await stream
+        finally:
+            stream.cancel()
+
+    def _body(self, prompt: Prompt, history: _History = ()) -> dict[str, object]:
+        text: dict[str, object]
+        if self._spec.chat:
+            pairs = ((_message(turn), {"role": "assistant", "content": answer}) for turn, answer in history)
+            text = {"messages": [*(message for pair in pairs for message in pair), _message(prompt)]}
+        else:
+            text = {"prompt": "".join([turn.text + answer for turn, answer in history]) + prompt.text}
         salt = {"cache_salt": prompt.cache_salt} if prompt.cache_salt else {}
-        return {**text, "max_tokens": prompt.output_tokens, **salt, **self._fields}
+        return {**text, "max_tokens": prompt.output_tokens, **salt, **self._fields, **(prompt.fields or {})}
 
     def _drop_refused_fields(self, reply: Reply, body: dict[str, object]) -> bool:
         """Stop sending the optional fields that the server names in a refusal, and say if there were any."""
@@ -151,3 +232,8 @@ class Sender:
             self._fields.pop(field, None)
             self._ledger.note(f"The server refuses {field}, so requests go without it.")
         return bool(refused)
+
+
+def _message(prompt: Prompt) -> dict[str, object]:
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in prompt.images]
+    return {"role": "user", "content": [{"type": "text", "text": prompt.text}, *images] if images else prompt.text}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from .prometheus import Metered
 
@@ -69,6 +69,36 @@ class Spec(NamedTuple):
     """How a prompt that the server has seen is kept from its prefix cache: `salt`, `words` or `none`."""
     warm: bool = False
     """Whether the server may have seen the data set before."""
+    turns: int = 1
+    think_time: float | None = None
+    cancel_share: float = 0.0
+    tools: Sequence[dict[str, Any]] = ()
+    tool_choice: str = "required"
+    json_schema: dict[str, object] | None = None
+    lora_modules: Sequence[str] = ()
+    lora_assignment: str = "random"
+    ramp_up_strategy: str | None = None
+    ramp_up_start_rps: int = 1
+    ramp_up_end_rps: int = 1
+    prefix_repetition_prefix_len: int = 256
+    prefix_repetition_suffix_len: int = 256
+    prefix_repetition_num_prefixes: int = 10
+    prefix_repetition_output_len: int = 128
+    self_timed: bool = False
+    timed_trace_chunk_hash_size: int = 16
+    random_mm_base_items_per_request: int = 1
+    random_mm_num_mm_items_range_ratio: float = 0.0
+    random_mm_limit_mm_per_prompt: Mapping[str, int] = {"image": 255}
+    random_mm_bucket_config: Mapping[str, float] = {"(256, 256, 1)": 0.5, "(720, 1280, 1)": 0.5}
+
+    @property
+    def own_prompts(self) -> bool:
+        """Whether the file has the prompts' text. A trace has only their shape."""
+        return bool(self.dataset_file) and self.dataset_name != "timed_trace"
+
+    @property
+    def structured(self) -> bool:
+        return bool(self.tools) or self.json_schema is not None
 
     @property
     def chat(self) -> bool:

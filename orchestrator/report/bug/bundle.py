@@ -122,11 +122,13 @@ class _Bundle:
         return True
 
     def _playbook(self, data: dict[str, Any], recorded: bool) -> str:
-        """The failure is the last cell. A soak makes new prompts in each round, so it goes by its seed."""
+        """The failure is the last cell. A load that is more than a list of texts goes by its seed, as a soak does."""
         own = {"bench.dataset-name": "recorded", "bench.dataset-path": "requests.jsonl"}
+        if (Load.read_if_whole(self.subject.attempt) or Load()).settings.get("self_timed"):
+            own["bench.self-timed"] = "true"
         cells = [
             *self.redactor.data(self.subject.repro.before),
-            own if recorded and "duration" not in data["bench"] else {},
+            own if recorded and not data["bench"].keys() & {"duration", "turns", "dataset-name"} else {},
         ]
         expect = {"when": cells[-1], "outcome": self.subject.row.outcome}
         whole = {"version": 1, "topology": "topology.yaml", **data, "matrix": {"include": cells}}

@@ -12,6 +12,7 @@ from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell
 from orchestrator.report.bug.case import Case
 from orchestrator.report.bug.steps import left_out, pasteable
+from orchestrator.spec.bench import GENERATED
 from orchestrator.spec.settings import ROUTER
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Bench, Evidence, Load
@@ -42,7 +43,8 @@ class _Writer:
     def __init__(self, case: Case) -> None:
         self.case, self.settings = case, case.cell.settings
         load = Load.read_if_whole(case.evidence) or Load()
-        self.load, self.had_data_set = load.to_json(), load.settings.get("dataset_name", "random") != "random"
+        self.load, self.had_data_set = load.to_json(), load.settings.get("dataset_name", "random") not in GENERATED
+        self.timed = bool(load.settings.get("self_timed"))
         form, chosen = case.cell.engine.issues, self.settings.of_role(ROUTER).serve.get("port")
         recorded = None if "port" in left_out(case.cell) else chosen or self.load.get("port")
         self.port = int(recorded or form.default_port)
@@ -70,6 +72,18 @@ class _Writer:
         tool = tools.tool_argv(cell, salt) or []
         if bench.command:
             return pasteable([word.replace(tools.PORT, str(self.port)).replace(tools.OUT, ".") for word in tool])
+        send = f"python3 repro/scripts/send.py 127.0.0.1 {self.port} repro/requests.jsonl {bench.max_concurrency or 0}"
+        if (
+            bench.shape.keys() - {"profile", "self_timed"}
+            or bench.dataset_name in GENERATED[1:]
+            or (failed and self.timed and not tool)
+        ):
+            # A bench of random prompts is not this traffic.
+            if tool:
+                return pasteable([word.replace(tools.PORT, str(self.port)).replace(tools.OUT, ".") for word in tool])
+            if bench.turns > 1 or bench.cancel_share:
+                return "orchestrator replay repro.tar.gz  # starts its own server" if failed else None
+            return f"tar xzf repro.tar.gz && {send}" if failed else None
         count = max(bench.num_prompts, onset.answered + onset.open) if bench.duration and failed else bench.num_prompts
         width = bench.max_concurrency or bench.num_prompts
         if not self.settings.model:  # An engine's load generator needs the model's tokenizer.
@@ -91,7 +105,6 @@ class _Writer:
         )
         if argv := (DEFAULT if tool else cell.engine).issues.bench(load):
             return pasteable(argv)
-        send = f"python3 repro/scripts/send.py 127.0.0.1 {self.port} repro/requests.jsonl {bench.max_concurrency or 0}"
         return f"tar xzf repro.tar.gz && {send}" if failed else None
 
     def _questions(self) -> Iterator[str]:

@@ -26,7 +26,7 @@ class Served:
 
     def covers(self, other: Bench) -> bool:
         """A longer prompt or a larger batch may need a longer prefill, or a kernel that is not compiled yet."""
-        if any(bench.command or bench.flags or bench.dataset for bench in (self.bench, other)):
+        if any(one.command or one.flags or one.shape or one.dataset_name != "random" for one in (self.bench, other)):
             return self.bench == other  # Their sizes are not known here.
 
         def size(bench: Bench) -> tuple[int, int]:
