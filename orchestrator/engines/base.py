@@ -30,6 +30,8 @@ class Traits:
     exact_lengths: bool = True
     """Whether a request that ignores EOS gets exactly `max_tokens`."""
     takes_cache_salt: bool = False
+    profiles: bool = False
+    """Whether it writes a trace for each rank to `Launch.traces` between /start_profile and /stop_profile."""
     address_variable: str | None = None
     """The variable that tells a process its node's address."""
     per_node_variables: tuple[str, ...] = ()

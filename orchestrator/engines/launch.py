@@ -40,6 +40,8 @@ class Launch:
     """The node's ports on an RDMA fabric, such as `mlx5_0:1`."""
     release: tuple[int, ...] = ()
     """The engine's version. One that is not known counts as the newest."""
+    traces: str | None = None
+    """The folder for the profiler's traces, if the bench asks for them."""
 
 
 @dataclass(frozen=True)

@@ -153,8 +153,9 @@ class Supervisor:
         self.stop([name], grace=0)
         return Output(status, self.read_text(log))
 
-    def get(self, host: str, port: int, path: str, limit: float) -> Response:
-        reply = self.link.call("get", limit, host=host, port=port, path=path, limit=limit)
+    def get(self, host: str, port: int, path: str, limit: float, post: bool = False) -> Response:
+        method = {"method": "POST"} if post else {}
+        reply = self.link.call("get", limit, host=host, port=port, path=path, limit=limit, **method)
         return Response(reply["status"], reply["data"].decode(errors="replace"))
 
     def refusal(self, host: str, port: int, limit: float) -> str | None:

@@ -7,11 +7,11 @@ import http.client
 _MAX_BODY = 8 << 20
 
 
-def get(host: str, port: int, path: str, limit: float) -> tuple[int | None, bytes]:
+def get(host: str, port: int, path: str, limit: float, method: str = "GET") -> tuple[int | None, bytes]:
     """The status and body, or None and the reason why there is none."""
     connection = http.client.HTTPConnection(host, port, timeout=limit)
     try:
-        connection.request("GET", path)
+        connection.request(method, path)
         reply = connection.getresponse()
         return reply.status, reply.read(_MAX_BODY)
     except (OSError, http.client.HTTPException) as error:

@@ -284,9 +284,9 @@ class Node:
         status, output = self.jobs.run(argv, self.env or self.inherited, limit, stdin.encode())
         return {"status": status, "output": self.files.mask(output.encode()).decode(errors="replace")}
 
-    def op_get(self, host: str, port: int, path: str, limit: float) -> dict[str, object]:
+    def op_get(self, host: str, port: int, path: str, limit: float, method: str = "GET") -> dict[str, object]:
         self.jobs.asked = time.monotonic() + limit
-        status, body = get(host, port, path, limit)
+        status, body = get(host, port, path, limit, method)
         self.jobs.asked = time.monotonic()
         return {"status": status, "data": self.files.mask(body)}
 

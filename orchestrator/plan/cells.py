@@ -119,7 +119,7 @@ class Cell:
     def server_key(self) -> str:
         """A key that is equal for cells that can share one server."""
         own = {key: value for key, value in self.values.items() if key not in _NOT_THE_SERVERS}
-        return digest([self.cluster_key, own])
+        return digest([self.cluster_key, own | ({"profile": True} if self.settings.bench.profile else {})])
 
 
 def cluster_description(topology: Topology) -> dict[str, Any]:

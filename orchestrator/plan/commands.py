@@ -29,6 +29,8 @@ from orchestrator.spec.topology import Topology
 Sites = Mapping[str, Site]
 
 # Ray would take 30 % of the memory for a store that vLLM hardly uses. On a GB10 that is GPU memory.
+TRACES = "profile"
+"""The folder for the profiler's traces, within a node's own."""
 _OBJECT_STORE_BYTES = {"gpu": 1 << 30, "cpu": 128 << 20}
 
 _NO_TELEMETRY = {
@@ -219,6 +221,7 @@ def _launch(cell: Cell, replica: Replica, name: str, sites: Sites, alone: bool) 
         interface=site.interface,
         rdma_ports=exact_ports(fabric),
         release=release_of(site.versions.get(cell.engine.source.package) or named_version(cell)),
+        traces=f"{site.folder}/{TRACES}" if cell.settings.bench.profile else None,
     )
 
 

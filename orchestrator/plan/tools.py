@@ -160,14 +160,26 @@ def dataset_file(bench: Bench) -> tuple[str, str] | None:
     return "dataset.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
 
 
+def _profile_problem(cell: Cell) -> str | None:
+    topology = cell.topology
+    if not cell.engine.traits.profiles:
+        return "only vLLM and SGLang can be profiled. Remove it"
+    apart = topology.neighbours(topology.head) != list(topology.nodes)
+    if topology.launcher == "ray" and apart and not (topology.isolated or topology.allocated):
+        return "Ray would have every host write to the head's folder. Use containers, or `launcher: native`"
+    return None
+
+
 def tool_problems(playbook: Playbook, cell: Cell) -> list[str]:
     bench, problems = cell.settings.bench, []
-    if bench.tool == "builtin":
-        return []
 
     def refuse(text: str, *key: str) -> None:
         problems.append(f"{playbook.place(cell.choice, *key)}: {'.'.join(key)}: {text}".removesuffix(".") + ".")
 
+    if bench.profile and (problem := _profile_problem(cell)):
+        refuse(problem, "bench", "profile")
+    if bench.tool == "builtin":
+        return problems
     if cell.settings.faults:
         refuse(f"tool `{bench.tool}` cannot pause for a fault. Use the built-in tool, or remove them", "faults")
     for name in () if takes_extra_body(cell) else _NEW_KEYS:

@@ -264,13 +264,15 @@ class Server:
     def replicas(self) -> dict[str, ServerJob]:
         return {name: job for name, job in self._fronts().items() if job["role"] != ROUTER}
 
-    def get(self, path: str, limit: float, names: Iterable[str] | None = None) -> dict[str, Response]:
+    def get(
+        self, path: str, limit: float, names: Iterable[str] | None = None, post: bool = False
+    ) -> dict[str, Response]:
         """Ask these jobs, or every replica and the router, each from its own node. A router speaks only for itself."""
         fronts = self._fronts()
 
         def ask(name: str) -> Response:
             host, port = fronts[name]["address"] or ("", 0)
-            return self.cluster.nodes[fronts[name]["node"]].supervisor.get(host, port, path, limit)
+            return self.cluster.nodes[fronts[name]["node"]].supervisor.get(host, port, path, limit, post)
 
         return fan_out(fronts if names is None else names, ask).unwrap()
 

@@ -11,6 +11,7 @@ _THIS_HOST = re.compile(r"localhost|127\.[0-9.]+|0\.0\.0\.0|::1?", re.I)
 _LEFT_OUT = {
     ("host", "port", "base_url"): "the load goes to the server that the run starts",
     ("model", "served_model_name"): "requests name the model that the run serves",
+    ("ready_check_timeout_sec",): "the run waits for the server itself",
     ("tokenizer", "trust_remote_code"): (
         "the server's tokenizer counts the tokens (`tool: vllm` takes another under `flags`)"
     ),

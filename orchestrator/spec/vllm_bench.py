@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 ToolDataset = Literal["burstgpt", "random-rerank", "hf", "custom_audio", "custom_image", "spec_bench", "speed_bench"]
 ToolBackend = Literal[
+    "openai-responses",
     "openai-audio",
     "openai-embeddings",
     "openai-embeddings-chat",

@@ -25,6 +25,7 @@ _NOT_PROMPTS = ("model", "role", "type")
 _NOT_FROM_THE_LOAD = re.compile(
     rf"(?:checks|load|commands)\.json|{REPRO}/(?:case\.json|patches/.*)"
     r"|server-metrics\.jsonl|nodes/[^/]+/(?:environment\.json|telemetry\.csv)"
+    r"|nodes/[^/]+/profile/.*"
 )
 
 

@@ -259,6 +259,7 @@ class Bench(Record):
     finished: bool = False
     num_prompts: int = 0
     completed: int = 0
+    cancelled: int = 0
     failed: int = 0
     warmup_failed: int = 0
     checks_failed: int = 0

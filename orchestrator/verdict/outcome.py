@@ -29,7 +29,7 @@ def outcome_of(evidence: Evidence, bench: Bench) -> tuple[Outcome, str]:
     if bench.stopped_early and evidence.probe is not None and not evidence.missing:
         return "pass", ""
     requested = evidence.requested if bench.tool != "command" else 0
-    if bench.completed != (requested or bench.num_prompts) or not bench.completed:
+    if bench.completed + bench.cancelled != (requested or bench.num_prompts) or not bench.completed:
         return "inconclusive", f"{bench.completed} of {evidence.requested} requests were made"
     if evidence.missing:
         return "inconclusive", " ".join(evidence.missing)

@@ -31,6 +31,7 @@ class Sglang:
     traits = Traits(
         "SGLang",
         stuck_status=503,
+        profiles=True,
         address_variable="SGLANG_HOST_IP",
         router_needs=("sglang-router",),
         split_needs=("mooncake-transfer-engine",),

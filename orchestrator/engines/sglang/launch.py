@@ -103,6 +103,8 @@ def _layout(launch: Launch, old: bool) -> dict[str, object]:
 def environment(launch: Launch) -> dict[str, str]:
     # Without its address, SGLang finds one by connecting a socket to a public resolver.
     env = {"SGLANG_HOST_IP": launch.address, **split.environment(launch)}
+    if launch.traces:
+        env["SGLANG_TORCH_PROFILER_DIR"] = launch.traces
     if launch.replica is not None:
         # The router asks each minute. A token for that would pass for the work of a server that has hung.
         env["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"

@@ -30,6 +30,7 @@ class Vllm:
         on_ray=True,
         dead_status=503,
         takes_cache_salt=True,
+        profiles=True,
         address_variable="VLLM_HOST_IP",
         per_node_variables=PER_NODE_VARIABLES,
         router_needs=("vllm-router",),

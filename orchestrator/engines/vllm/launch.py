@@ -21,6 +21,8 @@ _ON_ONLY = ("disable-log-stats", "aggregate-engine-logging", "data-parallel-mult
 # The CPU build would otherwise pin every rank to the same cores, and reserve most of the memory for its cache.
 _CPU_VARIABLES = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
 
+_PROFILER_CONFIG_SINCE = (0, 13)
+
 
 def command(launch: Launch) -> list[str] | None:
     """Return the node's argv, or None where Ray starts the workers or the layout needs none."""
@@ -37,6 +39,10 @@ def command(launch: Launch) -> list[str] | None:
     head_only = {"host", "port", *SECRET_FLAGS} | ({"api-server-count"} if launch.rank else set())
     flags |= {name: value for name, value in launch.flags.items() if name not in head_only}
     flags |= split.flags(launch)
+    if launch.traces and not () < launch.release < _PROFILER_CONFIG_SINCE:
+        given = config if isinstance(config := flags.get("profiler-config"), dict) else {}
+        ours = {"profiler": "torch", "torch_profiler_dir": launch.traces}
+        flags["profiler-config"] = {"ignore_frontend": True, **given, **ours}
     flags = {name: value for name, value in flags.items() if not (value is False and name in _ON_ONLY)}
     return ["vllm", "serve", str(launch.model), *flag_argv(flags)]
 
@@ -55,6 +61,8 @@ def environment(launch: Launch) -> dict[str, str]:
     if launch.parallelism.dp > 1 or str(launch.flags.get("api-server-count", 1)) != "1":
         # Several API servers start while the engines load, and each would give up after 600 s.
         env["VLLM_ENGINE_READY_TIMEOUT_S"] = str(math.ceil(launch.startup_seconds))
+    if launch.traces and () < launch.release < _PROFILER_CONFIG_SINCE:
+        env["VLLM_TORCH_PROFILER_DIR"] = launch.traces
     if on_cpu:
         env["OMP_NUM_THREADS"] = "1"  # Unpinned ranks would each start a thread for every core.
     if on_cpu and not _compiles(launch.flags):

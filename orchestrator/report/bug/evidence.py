@@ -36,7 +36,7 @@ class SharedFiles:
         withheld = (f"{REPRO}/", NOTICE, *PROMPT_FILES, *(("out/", "bench.log") if self._private else ()))
         room, left_out = _TOTAL_BYTES, 0
         for number, name in enumerate(sorted(names, key=lambda name: ("/ray/" in name, name))):
-            if name.startswith(withheld):
+            if name.startswith(withheld) or re.match(r"nodes/[^/]+/profile/", name):
                 continue
             with (self._attempt / name).open("rb") as file:
                 binary, size = b"\0" in file.read(1024) and not name.endswith(".log"), file.seek(0, 2)

@@ -39,6 +39,8 @@ class Routes:
                 ("POST", "/tokenize"): self._tokenize,
                 ("POST", "/detokenize"): self._detokenize,
             }
+        if options.is_set("profiler-config"):
+            self._table |= {("POST", "/start_profile"): self._health, ("POST", "/stop_profile"): self._write_trace}
 
     async def handle(self, exchange: Exchange) -> None:
         options = self._options
@@ -62,6 +64,13 @@ class Routes:
             log(f'"{exchange.method} {exchange.path} HTTP/1.1" {exchange.status}', source="httptools_impl.py:1")
 
     async def _health(self, exchange: Exchange, body: dict[str, Any]) -> None:
+        exchange.send(200, "")
+
+    async def _write_trace(self, exchange: Exchange, body: dict[str, Any]) -> None:
+        folder = json.loads(self._options.text("profiler-config", ""))["torch_profiler_dir"]
+        os.makedirs(folder, exist_ok=True)
+        with open(os.path.join(folder, f"rank0.{time.time_ns()}.pt.trace.json"), "w") as file:
+            json.dump({"traceEvents": [{"name": "request"}] * self._stats.requests}, file)
         exchange.send(200, "")
 
     async def _version(self, exchange: Exchange, body: dict[str, Any]) -> None:
