@@ -30,6 +30,7 @@ def _optional(cell: Cell) -> dict[str, tuple[object, str]]:
         "request_goodput": (bench.goodput, "Set `bench.goodput`"),
         "output_tokens_per_joule": (cell.topology.gpus, "It needs GPUs that report their power"),
         "kv_transferred_tokens": (PREFILL in settings.roles, "It needs the roles `prefill` and `decode`"),
+        "cancelled": (bench.cancel_share, "Set `bench.cancel-share`"),
         "seek_value": (settings.seek, "Add `seek`"),
         **dict.fromkeys(
             ("drift_latency", "drift_throughput", "drift_memory"), (bench.duration, "Set `bench.duration`")
@@ -76,6 +77,9 @@ def limit_problems(playbook: Playbook, cell: Cell) -> Iterator[str]:
     refused = {
         "a command makes its own load. Use the built-in tool, or `tool: vllm`": bench.tool == "command",
         "it confirms its own result. Remove `repeats`, or raise `seek.probes`": cell.settings.repeats > 1,
+        "a trace or a ramp sets its own load. Use another workload": (
+            bench.dataset_name == "timed_trace" or bench.self_timed or bench.ramp_up_strategy
+        ),
         "a fault would end every probe. Remove `faults`": cell.settings.faults,
         "requests that wait for `max-concurrency` would hide an overload. Remove that key": (
             bench.max_concurrency and not seek.counts

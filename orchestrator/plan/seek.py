@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.plan.cells import Cell, Probing
+from orchestrator.spec.bench import Bench
 from orchestrator.spec.limits import Seek
 
 HOPELESS = 1.3
@@ -188,16 +189,21 @@ def probe_cell(cell: Cell, load: float, may_stop: bool) -> Cell:
     least = bench.num_prompts if "num_prompts" in bench.model_fields_set else _LEAST_REQUESTS
     if seek.counts:
         changes: dict[str, object] = {"max_concurrency": int(load)}
-        requests = max(least, _ROUNDS * int(load))
+        requests = max(least, _ROUNDS * int(load) * bench.turns)
     else:
         changes = {"request_rate": load, "duration": None}
         requests = max(1 if bench.duration else least, math.ceil(load * (bench.duration or _seconds_to_queue(seek))))
-    changes["num_prompts"] = min(requests, _MOST_REQUESTS)
+    changes["num_prompts"] = min(math.ceil(requests / _batch(bench)) * _batch(bench), _MOST_REQUESTS)
     if "num_warmups" not in bench.model_fields_set and bench.tool == "builtin":
         changes["num_warmups"] = 2  # They also show that the server has got over the probe before.
     stop_at = {name: limit.max * HOPELESS for name, limit in seek.limits.items() if limit.max is not None}
     settings = cell.settings.model_copy(update={"bench": bench.model_copy(update=changes), "seek": None})
     return replace(cell, settings=settings, probing=Probing(load, stop_at if may_stop else None))
+
+
+def _batch(bench: Bench) -> int:
+    """Return the number of requests that belong together: a conversation's, or one for each shared prefix."""
+    return bench.prefix_repetition_num_prefixes if bench.dataset_name == "prefix_repetition" else bench.turns
 
 
 def _seconds_to_queue(seek: Seek) -> float:
