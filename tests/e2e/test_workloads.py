@@ -35,4 +35,4 @@ def test_a_crash_under_a_trace_is_replayed_at_its_times(user, tmp_path):
     sent = map(json.loads, (tmp_path / "open/requests.jsonl").read_text().splitlines())
     assert [request["at"] for request in sent] == pytest.approx([0, 0.1, 0.2, 0.3])
     assert "self-timed" in (tmp_path / "open/playbook.yaml").read_text()
-    user.run("replay", str(bundle), "--topology", "pair.yaml", "--yes")
+    user.run("replay", str(bundle), "--yes", "--out", "again")
