@@ -1,10 +1,10 @@
 """A cell and its topology without what belongs to one user's hosts: addresses, mounts, secrets and data."""
 
 from orchestrator.engines import ENGINES
+from orchestrator.node.bench.spec import GENERATED
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.flat import Flat, flatten
 from orchestrator.secrets import HIDDEN, hide_data
-from orchestrator.spec.bench import GENERATED
 from orchestrator.spec.topology import Topology
 
 _OF_THE_SITE = {"CUDA_VISIBLE_DEVICES", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT"} | {

@@ -8,7 +8,7 @@ from orchestrator.plan.commands import TRACES
 from orchestrator.providers.node import Node
 from orchestrator.serving.server import Server
 
-_START_SECONDS = 120.0
+_START_SECONDS, _STOP_SECONDS = 120.0, 900.0
 _NOTE = "The profiler ran during this bench and slowed the server, so do not compare these figures with others."
 
 
@@ -20,21 +20,21 @@ def profiling(server: Server) -> Iterator[None]:
         return
     evidence = server.evidence
     server.cluster.each(lambda node: node.supervisor.remove(TRACES))
-    if refusal := _ask(server, "/start_profile", _START_SECONDS):
-        evidence.missing.append(refusal)
-    else:
+    if not (refusal := _ask(server, "/start_profile", _START_SECONDS)):
         evidence.notes.append(_NOTE)
     yield
-    if evidence.progress.get("phase") != "done":  # A server that hangs would not answer, and its stacks come first.
-        evidence.notes.append("There is no profile, because the load did not reach its end.")
+    # A server that hangs or is dying would not answer, and its stacks come first.
+    if evidence.progress.get("phase") != "done" or evidence.progress.get("failed"):
+        evidence.notes.append("There is no profile, because the load did not end well.")
         return
     server.cluster.progress.status(f"{server.cell.id}: writing the profile")
-    if (failure := _ask(server, "/stop_profile", server.cell.settings.timeouts.work)) and not refusal:
-        evidence.missing.append(failure)
+    failure = _ask(server, "/stop_profile", min(server.cell.settings.timeouts.work, _STOP_SECONDS))
     traces = sum(server.cluster.each(lambda node: _copy(server, node)).values())
     layouts = [server.cell.workers[one.role].topology.parallelism for one in server.cell.replicas]
     ranks = sum(sizes.tp * sizes.pp * sizes.dp for sizes in layouts)
-    if traces < ranks and not (refusal or failure):
+    if problem := refusal or failure:
+        evidence.missing.append(problem)
+    elif traces < ranks:
         evidence.missing.append(f"The profile has {traces} traces for {ranks} ranks. See the server's log.")
 
 

@@ -98,7 +98,7 @@ class Server:
         self.evidence = Evidence(
             phase="start",
             ending=Ending(kind="interrupted", detail="interrupted"),
-            requested=0 if cell.settings.bench.duration else cell.settings.bench.num_prompts,
+            requested=cell.settings.bench.requested,
             probe=cell.probing.load if cell.probing else None,
             fabric=cell.topology.fabric,
             references=cell.references,

@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from orchestrator.node.bench.spec import GENERATED, tool_sets_the_count
 from orchestrator.spec.dataset import Dataset, read_dataset
 from orchestrator.spec.model import Model, fold_keys
 from orchestrator.spec.scalars import (
@@ -47,8 +48,6 @@ BENCH_IGNORED = frozenset(
     | {"append_result", "ready_check_timeout_sec"}
 )
 BENCH_ALIASES = {"input_len": "random_input_len", "output_len": "random_output_len"}
-GENERATED = ("random", "prefix_repetition", "random-mm")
-"""The data sets that a seed makes, with no file."""
 
 
 class OutputLen(Plain):
@@ -130,6 +129,11 @@ class Bench(Workload):
     def has_own_data(self) -> bool:
         """Whether the prompts' text comes from a data set, and is not generated."""
         return self.source not in (*GENERATED, "timed_trace", "random-rerank")
+
+    @property
+    def requested(self) -> int:
+        """The number of requests that a pass needs, or 0 if only the bench itself can tell."""
+        return 0 if self.duration or tool_sets_the_count(self.dataset_name, self.flags) else self.num_prompts
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -252,7 +256,7 @@ class Bench(Workload):
             path = Path((info.context or {}).get("folder", "."), os.path.expanduser(self.dataset_path))
             own_lengths = self.custom_output_len == -1 or self.dataset_name == "recorded"
             self._dataset = read_dataset(path, self.dataset_name, own_lengths, self._trace_format())
-            if self.dataset_name == "timed_trace" or self.flags.get("no-oversample"):
+            if self.dataset_name == "timed_trace":
                 self._send_only(self._dataset.size)
         return self
 

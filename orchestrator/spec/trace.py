@@ -43,6 +43,8 @@ def arrival(item: Any, form: TraceFormat) -> Arrival:
     length = f"a whole number from 1 to {_MOST_TOKENS:,}"
     prompt, output = (int(number(field, length, 1, _MOST_TOKENS)) for field in ("input_length", "output_length"))
     ids = [] if item.get(form.hash_ids) is None else item[form.hash_ids]
+    if isinstance(ids, list):
+        ids = [int(one) if isinstance(one, float) and one.is_integer() else one for one in ids]
     if not (isinstance(ids, list) and all(type(one) in (int, str) for one in ids)):
         raise ValueError(f"`{form.hash_ids}` is not a list of ids. Write whole numbers or strings")
     # The last block may be a part of one, which some traces give no id.

@@ -59,6 +59,7 @@ def test_a_pasted_command_reaches_the_tool(tmp_path, pasted, absent):
     line = " ".join(tool_argv(cell)) + " "
     assert all(f"--{flag.strip()} " in line for flag in pasted.replace("'", "").split("--")[1:]) and absent not in line
     assert isolation(cell) == ("salt" if "hf" in pasted else "none")
+    assert cell.settings.bench.requested == (0 if "hf" in pasted or "batch" in pasted else 1000)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import cast
 
 from .exchange import Exchange
 from .ledger import Ledger
-from .spec import Spec
+from .spec import GENERATED, Spec
 from .wire import MAX_HEAD
 
 
@@ -48,7 +48,7 @@ class ToolRelay:
     def save_body(self, body: bytes) -> None:
         """Save what a tool sends of its own data, so that the controller learns which prompts to keep private."""
         spec = self.spec
-        unknown = spec.dataset_name != "random" and not spec.dataset_file  # A file's prompts are known already.
+        unknown = spec.dataset_name not in GENERATED and not spec.dataset_file  # A file's prompts are known already.
         if body and (spec.tool == "command" or spec.flags or unknown):
             with open(self._seen, "ab") as file:
                 file.write(body.replace(b"\n", b" ") + b"\n")

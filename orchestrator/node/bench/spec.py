@@ -8,6 +8,16 @@ from typing import Any, NamedTuple, TypedDict
 
 from .prometheus import Metered
 
+GENERATED = ("random", "prefix_repetition", "random-mm")
+"""The data sets that a seed makes, with no file."""
+_OF_KNOWN_SIZE = (*GENERATED, "custom", "sharegpt", "recorded", "timed_trace")
+_CHANGE_THE_COUNT = ("random-batch-size", "no-oversample", "probe-request-rate")
+
+
+def tool_sets_the_count(dataset_name: str, flags: Mapping[str, object]) -> bool:
+    """Return whether `vllm bench serve` may rightly send another number of requests than `num_prompts`."""
+    return dataset_name not in _OF_KNOWN_SIZE or any(flags.get(name) for name in _CHANGE_THE_COUNT)
+
 
 class CheckPrompt(TypedDict):
     prompt: str

@@ -15,7 +15,7 @@ from time import perf_counter
 
 from .ledger import Ledger
 from .relay import ToolRelay
-from .spec import Spec
+from .spec import Spec, tool_sets_the_count
 
 _MAX_METRICS = 1000
 _MAX_RESULT_BYTES = 256 << 20
@@ -31,6 +31,7 @@ class Tool:
         """Why the tool gave no result that could be judged."""
         self.numbers: dict[str, float] = {}
         self._spec, self._ledger, self._key = spec, ledger, key
+        self._own_count = spec.tool == "command" or tool_sets_the_count(spec.dataset_name, spec.flags or {})
         # The controller copies `out` by offset, so a file gets there only once it can no longer be rewritten.
         self._draft, self._out = os.path.join(folder, "writing"), os.path.join(folder, "out")
 
@@ -109,7 +110,7 @@ class Tool:
         kept.append("client_saturated")
         result = {**own, **self.numbers, **{key: own[key] for key in kept}}
         result.update(tool=self._spec.tool, tool_status=self.status, tool_error=self.error, tool_shortfall=None)
-        result["num_prompts"] = self._ledger.measured if self._spec.tool == "command" else own["num_prompts"]
+        result["num_prompts"] = self._ledger.measured if self._own_count else own["num_prompts"]
         del result["prompt_lengths"]
         if self._spec.tool == "vllm" and self.status == 0 and not self.error:
             result["tool_shortfall"] = self._shortfall()
@@ -117,9 +118,10 @@ class Tool:
 
     def _shortfall(self) -> str | None:
         completed, tokens = self.numbers.get("completed", 0), self.numbers.get("total_output_tokens", 0)
-        if completed != self._spec.num_prompts:
-            return f"vllm bench serve completed {completed} of {self._spec.num_prompts} requests"
-        if tokens < self.relay.promised:
+        wanted = max(completed + self.numbers.get("failed", 0), 1) if self._own_count else self._spec.num_prompts
+        if completed != wanted:
+            return f"vllm bench serve completed {completed} of {wanted} requests"
+        if tokens < self.relay.promised and not self._own_count:
             return f"vllm bench serve got {tokens} of {self.relay.promised} output tokens"
         return None
 

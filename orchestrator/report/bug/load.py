@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from orchestrator.engines import DEFAULT
 from orchestrator.engines.issues import RandomLoad
 from orchestrator.node.bench.garbage import PLAIN_TOKENS
+from orchestrator.node.bench.spec import GENERATED
 from orchestrator.plan import tools
 from orchestrator.plan.archs import release_of
 from orchestrator.plan.cells import Cell
 from orchestrator.report.bug.case import Case
 from orchestrator.report.bug.steps import left_out, pasteable
-from orchestrator.spec.bench import GENERATED
 from orchestrator.spec.settings import ROUTER
 from orchestrator.store.files import read_json
 from orchestrator.store.records import Bench, Evidence, Load
