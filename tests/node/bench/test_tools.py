@@ -110,3 +110,12 @@ def test_the_server_is_watched_behind_a_command(user, fault):
     assert cell["outcome"] == fault
     assert [json.loads(line)["ok"] for line in user.read(cell, "requests.jsonl").splitlines()][:2] == [True, False]
     user.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_flag_may_let_the_tool_decide_the_count(bench, scripted):
+    reply = stream(token(" a", "length"), usage(4), DONE).replace(b"\r\n", b"\r\nConnection: close\r\n", 1)
+    scripted.routes["/v1/completions"] = lambda body: reply
+    flags = {"random-batch-size": 2}
+    summary = bench(scripted.port, tool="vllm", num_prompts=6, flags=flags, argv=client("0", "stream")).summary
+    assert (summary["num_prompts"], summary["completed"], summary["tool_shortfall"]) == (3, 3, None)
