@@ -146,8 +146,8 @@ def _show_results(summary: "Summary") -> None:
     for line in summary.comparison_lines:
         show(line)
     show(f"\n{words.tally(cells) or 'no cell'}: {words.ending(summary)}. The evidence is in {summary.folder}")
-    if summary.winner_text:
-        show(textwrap.fill(summary.winner_text, width, break_long_words=False, break_on_hyphens=False))
+    for line in (summary.winner_text or "").splitlines():
+        show(textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False))
 
 
 def _details(cell: "Row", placed: str) -> Iterator[str]:

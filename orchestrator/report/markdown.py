@@ -42,7 +42,7 @@ def table_row(*fields: str) -> str:
 def markdown(summary: Summary) -> str:
     rows = sorted(summary.cells, key=urgency)
     lines = [f"## {code(summary.playbook)}: {ending(summary)}", "", tally(rows), ""]
-    lines += [code(summary.winner_text, 1000), ""] if summary.winner_text else []
+    lines += [f"{code(line, 1000)}\n" for line in (summary.winner_text or "").splitlines()]
     lines += [f"- Test bed: {code(problem)}" for problem in summary.problems]
     if found := summary.findings:
         lines += [findings(found)]

@@ -14,7 +14,18 @@ from orchestrator.report import columns, excerpts
 from orchestrator.report.placement import placement
 from orchestrator.report.setups import setups
 from orchestrator.report.timeline import timeline
-from orchestrator.report.words import COLUMNS, ending, figure, filled, is_alike, outcome, plain, tally, urgency
+from orchestrator.report.words import (
+    COLUMNS,
+    ending,
+    figure,
+    filled,
+    held_no_load,
+    is_alike,
+    outcome,
+    plain,
+    tally,
+    urgency,
+)
 from orchestrator.store.records import Findings, Row, Sought, Summary
 from orchestrator.verdict.expect import margin_words
 
@@ -77,10 +88,8 @@ def page(run: Path, summary: Summary) -> str:
 
 
 def _winner(summary: Summary) -> str:
-    tone = "pass" if summary.winner else "inconclusive"
-    return (
-        f'<p id="winner" class="callout {tone}">{escape(plain(summary.winner_text))}</p>' if summary.winner_text else ""
-    )
+    lines = "".join(f"<p>{escape(plain(line))}</p>" for line in (summary.winner_text or "").splitlines())
+    return lines and f'<div id="winner" class="callout {"pass" if summary.winner else "inconclusive"}">{lines}</div>'
 
 
 def _template(name: str) -> str:
@@ -116,7 +125,7 @@ def _cell(row: Row, metrics: dict[str, str]) -> dict[str, object]:
     tone = "pass" if row.outcome == "pass" else "expected"
     if row.outcome in ("skipped", "inconclusive"):
         tone = row.outcome
-    elif row.unmet:
+    elif row.unmet or held_no_load(row):
         tone = "unmet"
     shown = {label: key for label, key in metrics.items() if figure(row, key) is not None}
     labels = {key: label for label, key in metrics.items()}

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.report.columns import caveats, columns, limited
 from orchestrator.report.words import figure, plain
-from orchestrator.store.records import Row, Summary
+from orchestrator.store.records import Summary
 
 _FIELDS = ("outcome", "expected", "category", "root_cause", "signature", "seconds", "folder")
 _OF_ROLES = ("role", "replica")
@@ -26,7 +26,7 @@ def results_csv(summary: Summary) -> str:
     rows = summary.cells
     axes = list(dict.fromkeys(key for row in rows for key in row.axes))
     measured = dict.fromkeys(key for row in rows for key in row.metrics if figure(row, key) is not None)
-    metrics = [key for key in measured | dict.fromkeys(limited(rows)) if key not in _COUNTS]
+    metrics = [key for key in measured | dict.fromkeys(limited(rows)) if key not in (*_COUNTS, "seek_value")]
     ranged = [key for key in columns(rows).values() if any(key in row.spread for row in rows)]
     sought = _OF_SEEK * any(row.seek for row in rows)
     added = [*(f"{key}_{end}" for key in ranged for end in ("min", "max")), *(f"seek_{key}" for key in sought)]
@@ -36,14 +36,9 @@ def results_csv(summary: Summary) -> str:
     writer.writerow(map(_field, ["id", *axes, *fields, "unmet", "repeats", *_COUNTS, *metrics, *added, "notes"]))
     for row in rows:
         values = [row.id, *map(row.axes.get, axes), *(getattr(row, key) for key in fields), "; ".join(row.unmet)]
-        values += [_repeats(row), *map(row.metrics.get, _COUNTS), *(figure(row, key) for key in metrics)]
+        values += [len(row.attempts), *map(row.metrics.get, _COUNTS), *(figure(row, key) for key in metrics)]
         spreads = (row.spread.get(key) if figure(row, key) is not None else None for key in ranged)
         values += [getattr(spread, end, None) for spread in spreads for end in ("min", "max")]
         values += [*(getattr(row.seek, key, None) for key in sought), " ".join(caveats(row))]
         writer.writerow(map(_field, values))
     return out.getvalue()
-
-
-def _repeats(row: Row) -> int:
-    """The attempts of a `seek` are its probes, which repeat nothing."""
-    return row.repeats if row.seek else len(row.attempts)

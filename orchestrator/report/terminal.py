@@ -69,7 +69,7 @@ def _notes(row: Row) -> list[str]:
     """A cell that did not pass has a paragraph of its own instead."""
     if row.outcome != "pass":
         return []
-    doubt = [row.seek.text] if row.seek and row.seek.text and not row.seek.settled else []
+    doubt = [row.seek.text] if row.seek and row.seek.text and not (row.seek.settled and row.seek.value) else []
     return list(dict.fromkeys([*row.unmet, *doubt, *columns.caveats(row)]))
 
 

@@ -177,5 +177,6 @@ def _server(path: Path) -> _Series:
     for job, rank in sorted(engines, key=lambda engine: (engine[0], engine[1].zfill(10))):
         for label, key in _SERVER.items():
             if key in engines[job, rank]:
-                series[label][f"{job} rank {rank}" if ranks[job] > 1 else job] = engines[job, rank][key].points
+                name = job if ranks[job] == 1 or rank == "all" else f"{job} rank {rank}"
+                series[label][name] = engines[job, rank][key].points
     return {label: lines for label, lines in series.items() if lines}

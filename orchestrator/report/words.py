@@ -49,8 +49,13 @@ def tally(rows: list[Row]) -> str:
 
 def outcome(row: Row) -> str:
     if row.outcome == "pass":
-        return _shortfall(row) if row.unmet else "pass"
+        return _shortfall(row) if row.unmet or held_no_load(row) else "pass"
     return located(row) + (" (expected)" if is_foreseen(row) else "")
+
+
+def held_no_load(row: Row) -> bool:
+    """Tell whether the server worked, but its `seek` found no load within the limits."""
+    return row.outcome == "pass" and row.seek is not None and row.seek.value is None
 
 
 def _shortfall(row: Row) -> str:
@@ -60,7 +65,7 @@ def _shortfall(row: Row) -> str:
     count = len(row.missed) or sum(bool(re.search(r" is \S+, (below|above) ", text)) for text in row.unmet)
     if count > 1:
         return f"missed {count} limits"
-    return "missed a limit" if count or (row.seek and row.seek.value is None) else "missed an expectation"
+    return "missed a limit" if count or held_no_load(row) else "missed an expectation"
 
 
 def located(row: Row) -> str:

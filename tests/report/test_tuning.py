@@ -93,6 +93,7 @@ def test_the_name_of_a_metric_stays_in_a_code_span(tmp_path):
         ({"unmet": ["completed is 4, below 5"]}, "missed a limit"),
         ({"unmet": ["a is 4, below 5", "b is 2, above 1"]}, "missed 2 limits"),
         ({"unmet": ["no log line matches `x`"]}, "missed an expectation"),
+        ({"seek": {"vary": "bench.request-rate", "value": None, "probes": 3}}, "missed a limit"),
         ({"unmet": ["expected crash, got pass"], "expected": "crash"}, "pass (expected crash)"),
     ],
 )

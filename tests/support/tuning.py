@@ -65,7 +65,7 @@ def seeks(run):
         best = max((point for point in points if point["result"] == "met"), key=lambda point: point["load"])
         seek = {"vary": "bench.max-concurrency", "value": best["load"], "probes": len(loads), "settled": tp < 4}
         seek |= {"text": f"tp {tp} holds {best['load']} users.", "points": points}
-        result = {"metrics": best["metrics"], "folder": best["folder"], "attempts": ["pass"] * len(loads)}
+        result = {"metrics": best["metrics"], "folder": best["folder"]}
         cells.append(row(name, axes={"parallelism.tp": tp}, limits=LIMITS, seek=seek, **result))
         sampled(run / best["folder"])
     return finished(run, cells, folder=str(run), winner=cells[0]["id"], winner_text="The best set-up is tp 1.")

@@ -48,14 +48,14 @@ function evidenceView({evidence, folder, replica}) {
   ];
 }
 
-function probesView({vary, text, value, points}, limits) {
+function probesView({vary, text, value, points}, limits, reason) {
   const names = [...new Set([rate, SPEED, ...Object.keys(limits)])].filter(name => points.some(one => name in one.figures));
-  return [html("h3", {}, "Probes, in the order that they ran"), text && html("p", {}, text),
+  return [html("h3", {}, "Probes, in the order that they ran"), text !== reason && html("p", {}, text),
     list([["probe"], [lastPart(vary), "figure"], ["result"], ...names.map(name => [name, "figure"]), ["why"]].map(heading),
       points.map((point, n) => html("tr", {}, html("td", {}, link(point.folder, String(n + 1))),
         html("td", {class: "figure"}, point.load === value ? html("b", {}, point.shown) : point.shown),
         html("td", {class: `toned ${PROBE_TONES[point.result]}`}, point.result, point.partial && ", partial"),
-        names.map(name => html("td", {class: "figure"}, name in point.figures ? number(point.figures[name]) : "–")),
+        names.map(name => html("td", {class: "figure"}, name in point.figures && !point.partial ? number(point.figures[name]) : "–")),
         html("td", {class: "words"}, point.why))))];
 }
 
@@ -75,5 +75,5 @@ function cellView(cell) {
       folders.map(folder => link(folder, `attempt ${folder.split("/").pop()}`))),
     pairs(cell.axes), pairs(Object.keys(cell.figures).map(name => figurePair(cell, name))), causeView(cell),
     cell.notes.length > 0 && html("div", {class: "callout inconclusive notes"}, cell.notes.map(text => html("p", {}, text))),
-    cell.seek && probesView(cell.seek, cell.limits), cell.against && baselineView(cell.against), evidenceView(cell));
+    cell.seek && probesView(cell.seek, cell.limits, cell.tone === "pass" ? "" : cell.reason), cell.against && baselineView(cell.against), evidenceView(cell));
 }

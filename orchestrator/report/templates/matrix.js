@@ -47,7 +47,7 @@ function drawGrid() {
     axes.length > 0 && html("thead", {},
       html("tr", {}, heading(axes.includes(across) ? `${shortName(across)} →` : "", "quiet"), columns.map(value => heading(value)))),
     html("tbody", {}, [...rows].map(([name, row]) =>
-      html("tr", {}, heading(name), row.map(here => html("td", {}, here.map(cellButton))))))));
+      html("tr", {}, heading(name), row.map(here => html("td", {style: `width: ${99 / columns.length}%`}, here.map(cellButton))))))));
   drawLists();
 }
 

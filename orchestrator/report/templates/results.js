@@ -20,7 +20,9 @@ function figureField(cell, name) {
 }
 
 function resultColumns(shown) {
-  const remarks = cell => cell.tone === "skipped" ? [cell.reason] : [...cell.unmet, ...cell.notes.map(text => `⚠ ${text}`)];
+  const cause = cell => (cell.root_cause || cell.reason).replace(/(?<=^.{160}).+/s, "…");
+  const remarks = cell => !/^(pass|missed)/.test(cell.outcome) ? [cause(cell)].filter(Boolean)
+    : [...cell.unmet, ...cell.seek?.value === null ? [cell.seek.text] : [], ...cell.notes.map(text => `⚠ ${text}`)];
   return [
     ...axes.map(axis => ({name: shortName(axis), kind: "axis", value: cell => axisValue(cell, axis)})),
     {name: "outcome", value: cell => cell.outcome, field: outcomeField},
@@ -64,7 +66,7 @@ function seeksView(seeking) {
       `${shown} ${PROBE_SIGNS[result]}`));
   return html("div", {}, html("h3", {}, "The highest load within the limits"),
     list([["set-up"], [sought, "figure"], [rate, "figure"], ["probes"]].map(heading), ranked.map(cell => cellRow(cell,
-      html("td", {class: "axis"}, cell.setup[1], cell.best && html("b", {class: "toned pass"}, " best"),
+      html("td", {class: "axis"}, cell.setup[1].split(/(?<= ·) /).map(part => [html("span", {}, part), " "]), cell.best && html("b", {class: "toned pass"}, "best"),
         cell.outcome !== "pass" && html("div", {class: `toned ${cell.tone}`}, cell.outcome)),
       html("td", {class: "figure"}, html("b", {}, cell.seek.shown || "–")),
       html("td", {class: "figure"}, cell.seek.value === null ? "–" : figureField(cell, rate)),

@@ -18,14 +18,15 @@ function pointsOf(cell) {
   const result = cell.seek.points.find(one => one.folder === cell.folder && one.load === cell.seek.value);
   if (result) probes.set(result.load, result);
   return [...probes.values()].map(({load, shown, result, why, partial, figures}) => ({
-    cell, figures, shown, partial, missed: result === "missed", doubtful: result === "unknown", why: [why],
+    cell, figures: load === cell.seek.value ? {...figures, ...cell.figures} : figures,
+    shown, partial, missed: result === "missed", doubtful: result === "unknown", why: [why],
     stands: load === cell.seek.value,
   }));
 }
 
 function paretoFront(points, across) {
   const gain = point => (across === SPEED ? 1 : -1) * point.figures[across];
-  const sound = points.filter(point => !(point.missed || point.partial || point.doubtful));
+  const sound = points.filter(point => point.cell.tone === "pass" && !(point.missed || point.partial || point.doubtful));
   let most = -Infinity;
   return sound.sort((a, b) => gain(b) - gain(a) || b.figures[rate] - a.figures[rate])
     .filter(point => point.figures[rate] > most && (most = point.figures[rate], true));
