@@ -18,7 +18,7 @@ from orchestrator.errors import OrchestratorError
 
 # Each adds its commands when imported, and `--help` lists them in this order.
 _MODULES = (
-    *("init", "discover", "doctor", "playbook", "build", "cluster", "matrix", "compare"),
+    *("init", "discover", "doctor", "playbook", "build", "cluster", "matrix", "compare", "history"),
     *("diagnose", "report", "importer", "investigate", "schema"),
 )
 for _name in _MODULES:

@@ -19,7 +19,7 @@ def _beta_fraction(a: float, b: float, x: float) -> float:
     return value
 
 
-def _both_tails(t: float, freedom: float) -> float:
+def both_tails(t: float, freedom: float) -> float:
     a, b, x = freedom / 2, 0.5, freedom / (freedom + t * t)
     front = math.exp(math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)) * math.pow(x, a) * math.pow(1 - x, b)
     if x < (a + 1) / (a + b + 2):
@@ -33,5 +33,5 @@ def critical_value(alpha: float, freedom: float) -> float:
     low, high = 1e-3, 1e9
     for _ in range(36):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if _both_tails(middle, freedom) > alpha else (low, middle)
+        low, high = (middle, high) if both_tails(middle, freedom) > alpha else (low, middle)
     return high
