@@ -102,7 +102,8 @@ const offered = [sought, ...metrics.filter(isMeasured)].filter(Boolean);
 offer("figure", offered, sought || (offered.includes(rate) ? rate : offered[0]));
 const horizontal = [SPEED, ...metrics.filter(name => name.endsWith(" ms"))].filter(isMeasured);
 offer("latency", horizontal, horizontal[0]);
-byId("listing").open = cells.length > 1;
+// After a failure, its cause should be on view without scrolling.
+byId("listing").open = cells.length > 1 && !cells.some(cell => cell.tone === "unmet" && cell.root_cause);
 let drawnWidth = innerWidth;
 addEventListener("resize", () => drawnWidth !== innerWidth && (drawnWidth = innerWidth, choose(chosen)));
 byId("filter").oninput = drawGrid;
