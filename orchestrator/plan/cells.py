@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from orchestrator.engines.base import Engine, Needs
 from orchestrator.errors import InputError
 from orchestrator.plan.layout import Layout, NoFitError, Replica, Wish, fit, place
 from orchestrator.spec.assignments import Assignment
+from orchestrator.spec.bench import Bench
 from orchestrator.spec.image import Image
 from orchestrator.spec.pasted import is_command
 from orchestrator.spec.playbook import Choice, Playbook
@@ -174,7 +175,7 @@ def _crossed(playbook: Playbook) -> Iterator[Cell]:
     for choices in product:
         # Each server and each bench is validated once. Sharing them, and the cluster, keeps a large matrix small.
         choice = tuple(itertools.chain(*choices))
-        server = tuple(id(one) for one in choice if one.path[0] != "bench")
+        server = tuple(id(one) for one in choice if one.path[0] != "bench" or one.path[1:] == ("profile",))
         bench = tuple(id(one) for one in choice if one.path[0] == "bench")
         if server in servers and bench in benches:
             yield _with_bench(servers[server], benches[bench], choice)
@@ -311,8 +312,11 @@ def _image(topology: Topology, settings: Settings) -> Image | None:
     return image and image.serving(settings.engine if other else None, needs)
 
 
-def _lookup(cell: Cell, path: Iterable[str]) -> Any:
+def _lookup(cell: Cell, path: Sequence[str]) -> Any:
     value: Any = cell.values
+    if path[0] == "bench" and path[1:] and path[1] not in (bench := value["bench"]):
+        # A workload's key that has its default, or one that was passed on to `vllm bench serve`.
+        value = {"bench": {path[1]: bench["flags"].get(path[1].replace("_", "-"), Bench.unset_values().get(path[1]))}}
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

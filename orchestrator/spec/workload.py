@@ -37,12 +37,12 @@ def _buckets(value: Any) -> Any:
 
 
 def _functions(tools: tuple[dict[str, Any], ...]) -> tuple[dict[str, Any], ...]:
-    """A function may be written without the API's wrapper."""
+    """A function may be written without the API's wrapper. Unless it is strict, vLLM lets its arguments be any JSON."""
     functions = [tool.get("function", tool) for tool in tools]
     if not all(isinstance(one, dict) and isinstance(one.get("name"), str) for one in functions):
         raise ValueError("a tool has no name. Write a list of {name: NAME, parameters: SCHEMA}")
     bare = ({key: value for key, value in one.items() if key != "type"} for one in functions)
-    return tuple({"type": "function", "function": one} for one in bare)
+    return tuple({"type": "function", "function": {"strict": True} | one} for one in bare)
 
 
 _Json = BeforeValidator(_json)
@@ -82,6 +82,11 @@ class Workload(Model):
     random_mm_bucket_config: (
         Annotated[dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]], BeforeValidator(_buckets)] | None
     ) = _optional()
+
+    @classmethod
+    def unset_values(cls) -> dict[str, Any]:
+        """Return the defaults of these keys, which a dump leaves out."""
+        return {name: field.default for name, field in Workload.model_fields.items()}
 
     @property
     def shape(self) -> dict[str, Any]:

@@ -80,8 +80,14 @@ def test_a_workload_that_cannot_be_sent_is_refused(tmp_path, keys, remedy):
     assert remedy in problem
 
 
+def test_an_axis_shows_a_default_and_a_flag_of_the_tool(tmp_path):
+    found = cells(tmp_path, "matrix: {bench.turns: [1, 2], exclude: [{bench.turns: 2}]}")
+    found += cells(tmp_path, "bench: {tool: vllm}\nmatrix: {bench.min-p: [0.5]}")
+    assert [cell.axes for cell in found] == [{"bench.turns": 1}, {"bench.min-p": 0.5}]
+
+
 def test_a_profile_takes_a_server_of_its_own_and_an_engine_that_can(tmp_path):
-    plain, profiled = cells(tmp_path, "matrix: {bench.profile: [false, true]}")
-    assert plain.server_key != profiled.server_key
+    found = cells(tmp_path, "matrix: {serve.seed: [1, 2], bench.profile: [false, true]}")
+    assert len({cell.server_key for cell in found}) == 4
     [problem] = problems(tmp_path, "engine: custom\ncommand: serve {{ port }}\nbench: {profile: true}")
     assert "only vLLM and SGLang" in problem

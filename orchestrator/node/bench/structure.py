@@ -27,11 +27,11 @@ def fault(spec: Spec, reply: Reply) -> str | None:
         return None  # Nothing holds the model to the tools then, so a bad call is not the server's fault.
     if not reply.calls:
         return "the reply has no tool call, though tool_choice is 'required'"
-    offered = {tool["function"]["name"]: tool["function"].get("parameters") for tool in spec.tools}
+    offered = {tool["function"]["name"]: tool["function"] for tool in spec.tools}
     for name, arguments in reply.calls.values():
         if name not in offered:
             return "the reply calls a tool that was not offered"
-        if flaw := _flaw(arguments or "{}", offered[name]):
+        if offered[name].get("strict") and (flaw := _flaw(arguments or "{}", offered[name].get("parameters"))):
             return f"the arguments of a call to {name} break its parameters: {flaw}"
     return None
 

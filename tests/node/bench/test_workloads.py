@@ -13,7 +13,7 @@ from .support import DONE, GOOD, stream, token, usage, write_spec
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "array", "items": {"type": "integer"}}}}
-TOOLS = [{"type": "function", "function": {"name": "add", "parameters": SCHEMA}}]
+TOOLS = [{"type": "function", "function": {"name": "add", "strict": True, "parameters": SCHEMA}}]
 
 
 def chat(*deltas, reason="stop"):
