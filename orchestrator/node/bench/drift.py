@@ -5,7 +5,6 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
-from statistics import median
 
 _SLICES = 20
 _WARM_UP = 0.1
@@ -45,7 +44,7 @@ class Drift:
             for at in range(max(bisect_left(edges, first) - 1, 0), min(last + 1, len(tokens))):
                 inside = min(end, edges[at + 1]) - max(first, edges[at])
                 tokens[at] += count * inside / (end - first) if end > first else count
-        medians = [median(one) if one else None for one in latencies]
+        medians = [_median(one) if one else None for one in latencies]
         rates = [count / (end - start) for count, start, end in zip(tokens, edges, edges[1:])]
         warm = max(1, round(_WARM_UP * len(rates)))
         slices = [
@@ -78,5 +77,11 @@ def _change(values: Sequence[float]) -> float | None:
     if len(values) < _FEWEST:
         return None
     quarter = max(2, -(-len(values) // 4))
-    before = median(values[:quarter])
-    return median(values[-quarter:]) / before - 1 if before else None
+    before = _median(values[:quarter])
+    return _median(values[-quarter:]) / before - 1 if before else None
+
+
+def _median(values: Sequence[float]) -> float:
+    """The module `statistics` would add a megabyte to every bench."""
+    ordered, middle = sorted(values), len(values) // 2
+    return (ordered[middle] + ordered[~middle]) / 2
