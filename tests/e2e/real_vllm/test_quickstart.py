@@ -108,7 +108,7 @@ def test_the_fake_engines_contract_holds_for_real_vllm_and_the_figures_are_its_o
 
     preemptions, hits = (after[name] - before[name] for name in ("num_preemptions_total", "prefix_cache_hits_total"))
     assert crowded["server_preemptions"] == sum(one["server_preemptions"] for one in figures) == preemptions > 0
-    assert 0.5 < crowded["server_kv_cache_peak"] <= 1
+    assert round(crowded["server_kv_cache_peak"] * 7, 3) in range(1, 8)
     assert [any("preempted" in note for note in cell["advisories"]) for cell in cells] == [
         one is crowded for one in figures
     ]
