@@ -101,7 +101,7 @@ class Finder:
     def breaks(self, track: Track) -> Iterator[Finding]:
         for run, *_ in track.stability.breaks:
             row = track.rows[run]
-            text = "broke: " + (_cause(row) if _failed(row) else "; ".join(row.unmet)[:200])
+            text = "broke: " + (_cause(row) if _failed(row) else ("; ".join(row.unmet) or row.reason)[:200])
             stands, search = track.is_still_broken_by(run), self._failure(track, run)
             details = {"signature": row.signature}
             yield Finding("broke", track.id, run, track.previous(run), text, True, stands, search, details)
@@ -110,7 +110,9 @@ class Finder:
         row, goal = track.rows[run], None
         if (good := track.last_pass(run)) is None:
             return nothing("no earlier run of this cell passed.")
-        if not _failed(row) and not (goal := _first_missed(row.metrics, track.limits)):
+        if not _failed(row) and not (
+            goal := _first_missed(row.metrics, track.limits) or _limit_that_binds(row, track.limits)
+        ):
             return nothing("the cell passed, and no metric of it is beyond a limit.")
         notes = [f"It last passed in {self.names[good]}."] * (good != track.previous(run))
         if track.stability.state == "flaky":

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from orchestrator.store.records import Bounds, Row
-from orchestrator.verdict.history.stability import is_judged
+from orchestrator.verdict.history.stability import holds_no_load, is_judged
 
 SEEK = "seek_value"
 MAIN = ("output_throughput", "request_goodput", "median_ttft_ms", "p99_ttft_ms", "median_tpot_ms")
@@ -16,7 +16,7 @@ Better = Literal["higher", "lower"]
 
 def series_of(rows: Mapping[int, Row], limits: Mapping[str, Bounds]) -> dict[str, dict[int, float]]:
     """Return each metric's values by run. The figures of a run that failed describe no steady state."""
-    passed = {run: row.metrics for run, row in rows.items() if row.outcome == "pass"}
+    passed = {run: row.metrics for run, row in rows.items() if row.outcome == "pass" and not holds_no_load(row)}
     found: dict[str, dict[int, Any]] = {
         name: {run: metrics.get(name) for run, metrics in passed.items()} for name in (SEEK, *MAIN, *limits)
     }

@@ -103,7 +103,8 @@ class History:
 
     @property
     def span(self) -> str:
-        return f"{_counted(len(self.runs), 'run')} from {self.runs[0].time[:10]} to {self.runs[-1].time[:10]}"
+        first, last = self.runs[0].time[:10], self.runs[-1].time[:10]
+        return _counted(len(self.runs), "run") + (f" on {first}" if first == last else f" from {first} to {last}")
 
     def to_json(self) -> dict[str, Any]:
         head = {"regressed": self.regressed, "exit_status": self.exit_status}

@@ -24,8 +24,12 @@ def is_judged(row: Row) -> bool:
     return row.outcome not in ("inconclusive", "skipped")
 
 
+def holds_no_load(row: Row) -> bool:
+    return row.seek is not None and row.seek.value is None
+
+
 def is_bad(row: Row) -> bool:
-    return bool(row.unmet) or row.outcome != row.expected
+    return bool(row.unmet) or row.outcome != row.expected or (row.outcome == "pass" and holds_no_load(row))
 
 
 def stability_of(rows: Mapping[int, Row]) -> Stability:

@@ -96,6 +96,12 @@ def test_a_seek_is_bisected_with_one_bench_between_its_levels(tmp_path):
     given = options(step)
     assert (list(given["sets"]), given["metric"]) == (["seek=null", "bench.max-concurrency=48"], "p99_ttft_ms<=500")
 
+    none = seek | {"value": None, "points": [point | {"load": 1}]}
+    night(tmp_path, 6, [passing(1.0) | {"seek": none, "reason": "no load"}], playbook=playbook)
+    (cell,), broke = history_of([tmp_path]).cells, findings(tmp_path)[-1]
+    assert (cell.state, cell.trends["output_throughput"].values[-1], broke.text) == ("broken", None, "broke: no load")
+    assert list(options(broke)["sets"]) == ["seek=null", "bench.max-concurrency=1"]
+
 
 def test_a_signature_comes_once_and_is_bisected_from_the_last_pass(tmp_path):
     playbook = {"matrix": {"bench.max-concurrency": [1, 2]}}
