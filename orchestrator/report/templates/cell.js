@@ -8,7 +8,7 @@ function causeView(cell) {
   if (cell.tone === "pass") return cell.advice.map(text => html("p", {class: "quiet"}, text));
   return html("div", {class: `callout ${cell.tone}`},
     cell.root_cause && [html("b", {}, cell.category), html("pre", {}, cell.root_cause)],
-    [cell.reason === cell.root_cause ? "" : cell.reason, ...cell.unmet].map(text => text && html("p", {}, text)),
+    [cell.reason === cell.root_cause || /^passed \d+ of \d+$/.test(cell.reason) ? "" : cell.reason, ...cell.unmet].map(text => text && html("p", {}, text)),
     cell.where && html("p", {}, "At ", link(`${cell.folder}/${cell.where.replace(/:\d+$/, "")}`, cell.where),
       cell.ranks && `, on ${cell.ranks}`, cell.signature && ` · signature ${cell.signature}`),
     cell.advice.map(text => html("p", {class: "quiet"}, text)));

@@ -80,7 +80,9 @@ function visit(cell) {
 }
 
 function followAddress() {
+  const slower = cells.some(one => one.against?.state === "slower");
   const cell = cells.find(one => "#" + encodeURIComponent(one.id) === location.hash)
+    ?? cells.find(one => one.tone === "unmet" && one.root_cause && !slower)
     ?? cells.find(one => one.tone === "unmet" || one.against?.state === "slower")
     ?? cells.find(one => one.best) ?? cells.find(one => one.tone === "expected") ?? cells[0];
   if (!cell || cell !== chosen) choose(cell);
