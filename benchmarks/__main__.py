@@ -14,7 +14,7 @@ from tests.lab import LabError
 
 USUAL = ("native", "on-ray", "round-trips", "sweep", "load", "saturation", "commands", "scaling", "overheads")
 ON_REQUEST = ("patch", "schedulers")
-STUDIES = ("diagnose", "false-alarms", "bisection")
+STUDIES = ("diagnose", "false-alarms", "bisection", "history", "seek")
 """Each has options and a table of its own."""
 
 

@@ -36,9 +36,8 @@ def write(user, files):
 
 def digests(user, software):
     (cell,) = plan_cells(load_playbook(str(user.folder / "play.yaml")))
-    with Pool() as pool:
-        with provider_for(pool, cell.topology).views(cell.topology, software, {}, Progress()) as views:
-            found = read_contents(views, [cell])[cell.id]
+    with Pool() as pool, provider_for(pool, cell.topology).views(cell.topology, software, {}, Progress()) as views:
+        found = read_contents(views, [cell])[cell.id]
     return found.server | found.bench
 
 
