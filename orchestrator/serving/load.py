@@ -41,6 +41,8 @@ class Loads:
         self.cells: list[Cell] = []
         self._served: list[Served] = []
         self._digests: list[str] = []
+        self._left_requests = False
+        """Whether the last bench hung up on requests, which the server may still be working on."""
 
     @property
     def have_filled_the_cache(self) -> bool:
@@ -54,13 +56,14 @@ class Loads:
         self._digests.append(bench := digest(cell.values["bench"]))
         salt = f"{bench}-{self._digests.count(bench)}" + ("" if server.owned else f"-{server.cluster.id}")
         try:
-            if cell.probing and self.cells[1:]:
+            if cell.probing and self._left_requests:
                 _drain(server)
             rule = StallRule(cell.settings.bench, cell.settings.timeouts, tuple(self._served))
             _keep_counters(server, "before")
             with profiling(server):
                 ending = _watch(server, rule, lambda: _start(server, salt, warm, self._version))
             _keep_counters(server, "after")
+            self._left_requests = server.evidence.progress.get("sent") != server.evidence.progress.get("completed")
             self._served.append(Served(cell.settings.bench, server.evidence.progress.get("longest_silence_s", 0)))
             return ending
         finally:

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from orchestrator import interrupt
 from orchestrator.errors import BedError, LinkError, TakenAwayError
 from orchestrator.hosts.fanout import fan_out
-from orchestrator.hosts.prefixed import PrefixedShell
 from orchestrator.hosts.runtime import Fate
 from orchestrator.progress import Progress
 from orchestrator.providers.kubernetes.kubectl import ROLE, Kubectl, Manifest, complaint
@@ -67,10 +66,9 @@ class Job:
             if fresh or time.monotonic() - self._seen > _FRESH:
                 self.note([Pod(data) for data in self.kubectl.get("pods", self._selector)])
 
-    def shell(self, index: int) -> PrefixedShell:
-        name = self.pods[index].name
-        prefix = [*self.kubectl.argv, "exec", "--stdin", name, f"--container={CONTAINER}", "--"]
-        return PrefixedShell(f"pod {name}", self.kubectl.shell, lambda _: prefix)
+    def entering(self, index: int) -> list[str]:
+        """Return the words that run a command in a pod."""
+        return [*self.kubectl.argv, "exec", "--stdin", self.pods[index].name, f"--container={CONTAINER}", "--"]
 
     def fate(self, index: int) -> Fate | None:
         self.look()
@@ -180,8 +178,8 @@ class Job:
                 raise BedError(f"{self}: its pods did not start within {_STARTING:g} s: {reason}. Check their nodes.")
             if now - touched > FIRST_CONTACT / 5:
                 touched = now
-                running = [pod.index for pod in pods if pod.runs]
-                fan_out(running, lambda index: self.shell(index).run(["touch", f"{ROOT}/waiting"], timeout=10))
+                touches = [(*self.entering(pod.index), "touch", f"{ROOT}/waiting") for pod in pods if pod.runs]
+                fan_out(touches, lambda argv: self.kubectl.shell.run(argv, timeout=10))
             queue.pause(reason, placed < count, self._await_ready if placed == count else time.sleep)
 
     def _await_ready(self, seconds: float) -> None:

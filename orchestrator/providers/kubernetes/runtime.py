@@ -1,6 +1,5 @@
 """A node that is a pod. Its folder ends with it, and can be read only while it runs."""
 
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,9 @@ from orchestrator.hosts.facts import gather
 from orchestrator.hosts.folder import NodeFolder
 from orchestrator.hosts.link import SupervisorGoneError
 from orchestrator.hosts.pool import Host, Pool
+from orchestrator.hosts.prefixed import PrefixedShell
 from orchestrator.hosts.runtime import HOME, MODELS, NODE_FOLDER, NOT_RUNNING, Fate, Runtime
-from orchestrator.hosts.shell import Command, Result, Shell, Sink
+from orchestrator.hosts.shell import Command, Shell, Sink
 from orchestrator.hosts.supervised import SupervisedShell
 from orchestrator.hosts.supervisor import Supervisor
 from orchestrator.node.protocol import NodeRecord
@@ -41,41 +41,20 @@ os.execvp(sys.argv[2], sys.argv[2:])
 """
 
 
-class _PodShell(Shell):
-    """The shell of whichever pod has the index now, since a Job that starts over has new ones."""
-
-    def __init__(self, job: Job, index: int, name: str) -> None:
-        self._job, self._index, self.name = job, index, name
-
-    def _now(self) -> Shell:
-        pod = self._job.pods.get(self._index)
-        if not pod or not pod.runs or pod.is_cut_off:
-            fate = self._job.fate(self._index)
-            raise SupervisorGoneError(f"{self.name}: {fate.text if fate else NOT_RUNNING}.")
-        return self._job.shell(self._index)
-
-    def open(self, argv: Sequence[str], on_stderr: Sink | None = None) -> Command:
-        return self._now().open(argv, on_stderr)
-
-    def run(
-        self,
-        argv: Sequence[str],
-        stdin: bytes | Iterable[bytes] = b"",
-        timeout: float = 30,
-        on_stdout: Sink | None = None,
-        on_stderr: Sink | None = None,
-    ) -> Result:
-        return self._now().run(argv, stdin, timeout, on_stdout, on_stderr)
-
-    def close(self) -> None:
-        """The commands belong to this machine's shell."""
-
-
 class PodRuntime(Runtime):
     def __init__(self, pool: Pool, job: Job, index: int, record: NodeRecord, hub: str | None) -> None:
-        super().__init__(NodeFolder(_PodShell(job, index, record["node"]), NODE_FOLDER, record))
+        shell = PrefixedShell(record["node"], job.kubectl.shell, self._prefix)
+        super().__init__(NodeFolder(shell, NODE_FOLDER, record))
         self.job, self.index = job, index
         self._pool, self._hub = pool, hub
+
+    def _prefix(self, _: bool) -> list[str]:
+        """Enter whichever pod has the index now, since a Job that starts over has new ones."""
+        pod = self.job.pods.get(self.index)
+        if not pod or not pod.runs or pod.is_cut_off:
+            fate = self.job.fate(self.index)
+            raise SupervisorGoneError(f"{self.folder.shell.name}: {fate.text if fate else NOT_RUNNING}.")
+        return self.job.entering(self.index)
 
     def reach_host(self, supervisor: Supervisor) -> Host:
         return self.host_by(SupervisedShell(supervisor, self.folder.shell))
