@@ -49,7 +49,7 @@ def describe(cells: list[Cell], with_files: bool = False) -> dict[str, Any]:
                 "expected": cell.expect.outcome if cell.expect else "pass",
                 "server": cell.server_key,
                 "bench": benches[id(cell.values["bench"])],
-                **({"seek": cell.settings.seek.model_dump(exclude_none=True)} if cell.settings.seek else {}),
+                **({"seek": cell.settings.seek.model_dump()} if cell.settings.seek else {}),
                 "bench_command": hide_data(tool_argv(cell)),
                 "nodes": [] if cell.skip_reason else servers[cell.server_key],
             }

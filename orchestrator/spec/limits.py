@@ -9,9 +9,14 @@ from orchestrator.spec.model import Model
 from orchestrator.spec.scalars import Finite
 
 
+def _bound(description: str | None = None) -> Any:
+    """One that is not set is left out where the limit is shown, as in a cell's id."""
+    return Field(default=None, description=description, exclude_if=lambda bound: bound is None)
+
+
 class Limit(Model):
-    min: Finite | None = None
-    max: Finite | None = None
+    min: Finite | None = _bound()
+    max: Finite | None = _bound()
 
     @classmethod
     def from_shorthand(cls, data: Any) -> Any:
@@ -45,8 +50,8 @@ class Seek(Model):
 
     vary: Annotated[Literal["bench.max-concurrency", "bench.request-rate"], BeforeValidator(_varied)]
     limits: Annotated[dict[str, Limit], AfterValidator(_metric_names)]
-    min: Annotated[Finite, Field(gt=0)] | None = Field(default=None, description="The lowest load to try.")
-    max: Annotated[Finite, Field(gt=0)] | None = Field(default=None, description="The highest load to try.")
+    min: Annotated[Finite, Field(gt=0)] | None = _bound("The lowest load to try.")
+    max: Annotated[Finite, Field(gt=0)] | None = _bound("The highest load to try.")
     within: Annotated[float, Field(ge=0.005, le=0.5), BeforeValidator(_share)] = 0.05
     probes: Annotated[int, Field(ge=2, le=100)] = Field(default=10, description="The most benches to run.")
 

@@ -16,10 +16,19 @@ def faulty(fault):
     return {"serve.worker-cls": "faulty_worker.FaultyWorker", "env.PYTHONPATH": str(PLUGIN), "env.FAULT": fault}
 
 
+SLOTS = 48
+# A request that finds no slot waits for a whole reply, which takes far longer than the limit.
+SEEKING = {
+    "serve.max-num-seqs": SLOTS,
+    "bench.max-concurrency": 16,
+    "bench.random-output-len": 768,
+    "seek": {"vary": "bench.max-concurrency", "limits": {"p99_ttft_ms": "<= 400"}},
+}
 # Each case has its settings, and the outcome, category and kernel that are right for it.
 CASES = {
     "native": ({"launcher": "native"}, ("pass", "none", None)),
     "ray": ({"launcher": "ray"}, ("pass", "none", None)),
+    "seek": (SEEKING, ("pass", "none", None)),
     "spin": (faulty("spin"), ("hang", "engine_stall", "spinning_kernel")),
     "write": (faulty("write"), ("crash", "cuda_illegal_access", "stray_write_kernel")),
     "oom": ({"serve.kv-cache-memory-bytes": 1 << 40}, ("start_failure", "gpu_oom", None)),
@@ -57,6 +66,9 @@ def is_right(case, options):
         return False
     (cell,) = json.loads(done.stdout)["cells"]
     seen, right = (cell["outcome"], cell["category"], cell["kernel"]), CASES[case][1]
+    if cell["seek"]:
+        seen, right = (*seen, SLOTS / 1.05 <= (cell["seek"]["value"] or 0) <= SLOTS), (*right, True)
+        print(f"{case}: {cell['seek']['text']}")
     print(
         f"{case}: {'right' if seen == right else f'WRONG, not {right}'}: {seen} in {cell['seconds']:.0f} s", flush=True
     )
