@@ -160,7 +160,7 @@ def test_other_folders_are_named_and_hide_nothing(tmp_path):
     (at / "summary.json").write_text("{}")
     (at / "photos/old").mkdir(parents=True)
     with tarfile.open(FORMAT_1 / "minimize.tar.gz") as archive:
-        archive.extractall(at, filter="data")
+        archive.extractall(at)
     history = history_of([tmp_path])
     assert [run.name for run in history.runs] == ["night-0", "night-1", "night-4"]
     assert {Path(one.folder).name: one.kind for one in history.notices} == {
@@ -182,7 +182,7 @@ def test_other_folders_are_named_and_hide_nothing(tmp_path):
 
 def test_a_run_of_the_first_release_opens_even_without_its_journal(tmp_path):
     with tarfile.open(FORMAT_1 / "run.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(tmp_path)
     (tmp_path / "run/events.jsonl").unlink()
     history = history_of([tmp_path])
     assert (history.runs[0].time, history.exit_status) == ("2026-12-25T12:18:14Z", 0)
