@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -55,6 +56,19 @@ def ray_environment() -> Path:
         run(argv, timeout=1200, env=settings.uv_environment(os.environ), umask=0o022)
 
     return _cached("ray", (os.path.realpath(_PYTHON), TOOLS.read_text()), install)
+
+
+def install_product(folder: Path) -> None:
+    """Put this checkout's package in a folder, with what it needs on the system's Python other than Ray."""
+    settings, checkout = read_pip_settings(), LOCK.parent
+    needs = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["dependencies"]
+    argv = [
+        *(uv.find_uv_bin(), "pip", "install", "--quiet", "--only-binary=:all:", *settings.uv_flags()),
+        *("--python", _PYTHON, "--target", folder, "--link-mode=copy", "--constraints", LOCK),
+        *(need for need in needs if not need.startswith("ray")),
+    ]
+    run(argv, timeout=600, env=settings.uv_environment(os.environ), umask=0o022)
+    shutil.copytree(checkout / "orchestrator", folder / "orchestrator")
 
 
 def remove() -> None:

@@ -2,12 +2,10 @@
 
 import json
 import shutil
-import sysconfig
 
 import pytest
 
-from orchestrator import paths
-from tests.lab import images
+from tests.lab import images, programs
 from tests.support.scheduled import assert_real_vllm_passes_and_a_frozen_rank_is_named
 from tests.support.user import eventually
 
@@ -102,16 +100,17 @@ def test_inside_an_allocation_only_our_steps_are_ended(on_slurm, slurm_lab):
 
 
 def on_the_login_node(lab):
-    """Return the command that runs this checkout there, from a copy, since alice may be unable to read ours."""
-    copy = lab.home() / "orchestrator-copy"
-    shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(paths.shipped("images").parent / "orchestrator", copy / "orchestrator")
-    return ["env", f"PYTHONPATH=orchestrator-copy:{sysconfig.get_path('purelib')}", "python3", "-m", "orchestrator"]
+    """Return the command that runs this checkout there. It is a copy, since the node may be unable to see ours."""
+    site = lab.home() / "site"
+    shutil.rmtree(site, ignore_errors=True)
+    programs.install_product(site)
+    return ["env", "PYTHONPATH=site", "python3", "-m", "orchestrator"]
 
 
+@pytest.mark.usefixtures("session_kubernetes_lab")  # It keeps this machine's Docker running, with the lab's images.
 def test_apptainer_runs_an_image_that_two_runs_convert_at_once(on_slurm, slurm_lab):
     user = on_slurm
-    contained = {"runtime": None, "image": {"from": images.RAY}, "mounts": ["/opt/fake_engine"], "launcher": "ray"}
+    contained = {"runtime": None, "image": {"from": images.BASE, "tools": False}, "mounts": ["/opt/fake_engine"]}
     book = user.playbook(topology=user.topology(provider={"container": "apptainer"}, **contained))
     slurm_lab.run(["rm", "-rf", ".cache/orchestrator/converted"])
 
