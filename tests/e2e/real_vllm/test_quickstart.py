@@ -35,7 +35,7 @@ def run_offline(user, playbook):
     ran = subprocess.run(argv, cwd=user.folder, env=user.env, capture_output=True, text=True)
 
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert ran.stdout.count(" 8/8 ") == 2
+    assert ran.stdout.split().count("8/8") == 2
     cells = json.loads((user.folder / "run/summary.json").read_text())["cells"]
     for cell in cells[:2]:
         assert '"total_input_tokens": 256' in user.read(cell, "bench.json")
