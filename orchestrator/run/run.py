@@ -58,7 +58,8 @@ class Run:
             remove_leftovers(folder, provider, cells[0], self.progress)
         gate = QuickChecks.of_cells(self.playbook, cells, self.options.waived, self.progress, folder.event)
         prepared = prepare(provider, topology, cells, gate, self.progress)
-        self.lock(cells[0], prepared, facts)
+        if facts or not folder.resumed:  # Allocated hosts are known only once they start, which they may never again.
+            self.lock(cells[0], prepared, facts)
         return prepared
 
     def lock(self, cell: Cell, prepared: Prepared, facts: Mapping[str, Facts]) -> None:

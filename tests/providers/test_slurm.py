@@ -40,6 +40,8 @@ def test_a_cancelled_job_is_no_verdict_and_the_run_resumes_in_a_new_one(on_slurm
     user.topology(provider={"time": "2h"})
     resumed = user.run(*RUN, "--resume", "--set", "bench.num-prompts=1")
     assert "keeping 1 finished" in resumed.stderr
+    (locked,) = json.loads((user.folder / "run/lock.json").read_text())["clusters"].values()
+    assert list(locked["nodes"]) == ["node-0", "node-1"]
 
 
 def test_the_queue_says_why_has_a_deadline_and_is_left_when_the_controller_is_killed(on_slurm, slurm_lab):
