@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.errors import InputError
 from orchestrator.run.resume import merge_contents
-from orchestrator.run.seek import winner_among
 from orchestrator.run.summary import exit_status, write_summary
+from orchestrator.run.winner import winner_among
 from orchestrator.store.records import RESTORE, Lock, Row, Shard, Summary
 from orchestrator.store.run import reserve
 

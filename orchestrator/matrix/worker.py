@@ -57,8 +57,8 @@ def _follow_up(run: Run, executor: Executor, cell: Cell, attempt: Attempt, pendi
     ledger, ending = run.ledger, attempt.evidence.ending.kind
     if run.options.fail_fast and ledger.falls_short(cell):
         ledger.stop(f"--fail-fast stopped the run at {cell.id}")
-    passed = ledger.seeking(cell).conclude()[1] if cell.settings.seek else attempt.verdict
-    if attempt.broke_cluster or ending == "interrupted" or passed.outcome == "pass":
+    verdict = ledger.seeking(cell).conclude()[1] if cell.settings.seek else attempt.verdict
+    if attempt.broke_cluster or ending == "interrupted" or verdict.outcome == "pass":
         return True
     if run.options.keep and (ending != "finished" or not cell.references):
         ledger.kept = cell.id

@@ -1,4 +1,4 @@
-"""A cell's attempts as the probes of its `seek`, and the winner among a run's cells."""
+"""A cell's attempts as the probes of its `seek`."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,17 +7,16 @@ from pathlib import Path
 
 from orchestrator.plan.cells import Cell
 from orchestrator.plan.seek import HOPELESS, Probe, bracket, first_load, may_stop_early, next_load, probe_cell
-from orchestrator.report.words import plain
+from orchestrator.report.columns import PER_GPU
 from orchestrator.spec.limits import Seek
-from orchestrator.store.records import Evidence, Point, Row, Sought
+from orchestrator.store.records import Evidence, Point, Sought
 from orchestrator.verdict.expect import miss_words, misses
 from orchestrator.verdict.judge import Verdict
 
 VALUE = "seek_value"
 """This metric of a row has the load that was found, so that `expect` can name it."""
-_PER_GPU = "output_throughput_per_gpu"
 _DRAWN = (
-    *(_PER_GPU, "output_speed_per_user", "output_throughput", "request_throughput", "request_goodput"),
+    *(PER_GPU, "output_speed_per_user", "output_throughput", "request_throughput", "request_goodput"),
     *("median_ttft_ms", "median_tpot_ms", "server_preemptions", "server_kv_cache_peak"),
 )
 _LEAST_PRESSURE = 1e-3
@@ -154,47 +153,3 @@ class Seeking:
             then = "that is the highest load allowed" if narrow else "no higher load was seen to miss them"
         more = "; raise `seek.probes` to narrow it" if over and not narrow else ""
         return f"{self._words(value)} meets the limits; {then}{more}"
-
-
-def winner_among(rows: Sequence[Row]) -> tuple[str | None, str | None]:
-    """Return the id of the cell that serves most within its limits, and a line for each workload, which has its own."""
-    workloads: dict[str, list[Row]] = {}
-    for row in rows:
-        if row.seek:
-            own = [
-                f"{key}={plain(value)}" for key, value in row.axes.items() if key.partition(".")[0] in ("bench", "seek")
-            ]
-            workloads.setdefault(", ".join(own), []).append(row)
-    ranked = {name: _ranked(same) for name, same in workloads.items()}
-    lines = [_winner_words(name, ranked[name], len(workloads[name])) for name in workloads]
-    return next((best[0].id for best in ranked.values() if best), None), "\n".join(lines) or None
-
-
-def _score(row: Row) -> float:
-    return float(row.metrics.get(_PER_GPU) or row.metrics.get("output_throughput") or 0)
-
-
-def _ranked(rows: Sequence[Row]) -> list[Row]:
-    found = [row for row in rows if row.outcome == "pass" and row.seek and row.seek.value and not row.unmet]
-    return sorted(found, key=_score, reverse=True)
-
-
-def _winner_words(workload: str, ranked: Sequence[Row], among: int) -> str:
-    subject = f" for {workload}" if workload else ""
-    if not ranked:
-        return f"No winner{subject}: no cell both passed and met its limits."
-    best = ranked[0]
-    assert best.seek
-    load = f"{best.seek.vary.removeprefix('bench.')} {best.seek.value:g}" + " or more" * (not best.seek.settled)
-    unit = "output tokens/s" + " per GPU" * bool(best.metrics.get(_PER_GPU))
-    text = f"Winner{subject}: {_set_up(best)}, with {_score(best):,.1f} {unit} at {load}."
-    if ranked[1:] and _score(ranked[1]):
-        lead = _score(best) / _score(ranked[1]) - 1
-        doubt = ", which is too close to tell from noise" if lead < 0.05 else ""
-        text += f" That is {lead * 100:.0f} % more than {_set_up(ranked[1])}{doubt}."
-    return text + (f" {among - len(ranked)} of {among} cells gave no such load." if among > len(ranked) else "")
-
-
-def _set_up(row: Row) -> str:
-    own = [f"{key}={plain(value)}" for key, value in row.axes.items() if key.partition(".")[0] not in ("bench", "seek")]
-    return f"{' '.join(own)} ({row.id})" if own else row.id
